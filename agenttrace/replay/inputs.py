@@ -43,6 +43,12 @@ class PolicyContext:
         inputs = RequestHistory(self.compiled.workload).inputs(predictor.input_names)
         return predictor.predict_batch(inputs, outputs)
 
+    def still_away(self) -> tuple[Array, Array]:
+        """Idle ages in seconds, and for each request the chance of no return by each of them."""
+        predictor = self.predictor("return-time")
+        edges_s = np.array(predictor.settings["age_edges_s"], np.float64)
+        return edges_s, self.predict(predictor, ["survival"])["survival"]
+
 
 def no_inputs(context: PolicyContext) -> Arguments:
     return {}

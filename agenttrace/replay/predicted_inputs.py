@@ -15,9 +15,7 @@ _HUMAN_REMAINING_S = 1e12
 
 def laru_gaps(context: PolicyContext) -> Arguments:
     """The median return time; infinite where a return is less likely than not."""
-    predictor = context.predictor("return-time")
-    survival = context.predict(predictor, ["survival"])["survival"]
-    edges_s = np.array(predictor.settings["age_edges_s"])
+    edges_s, survival = context.still_away()
     at_start = np.pad(survival[:, :-1], ((0, 0), (1, 0)), constant_values=1)
     passed = np.clip((at_start - 0.5) / np.maximum(at_start - survival, 1e-9), 0, 1)
     median_s = np.where(survival[:, -1] > 0.5, np.inf, passed @ np.diff(edges_s, prepend=0))

@@ -45,8 +45,12 @@ class Predictions(PolicyContext):
     @cached_property
     def return_curves(self) -> Arguments:
         """See core/cluster/returns.h."""
-        edges_s = np.array(self.predictor("return-time").settings["age_edges_s"], np.float64)
-        survival = self._predict("return-time", ["survival"])["survival"]
+        edges_s, still_away = self.still_away()
+        return {"idle_edges_s": edges_s, "still_away": still_away}
+
+    def still_away(self) -> tuple[Array, Array]:
+        """From a request's finish, given that its context had not returned by then."""
+        edges_s, survival = super().still_away()
         knots_s = np.append(0, edges_s)
         curves = np.column_stack([np.ones(len(survival)), survival])
 
@@ -58,7 +62,7 @@ class Predictions(PolicyContext):
 
         took_s = recorded_durations_s(self.compiled.workload)[:, None]
         still_away = at(took_s + edges_s) / np.maximum(at(took_s), 1e-9)
-        return {"idle_edges_s": edges_s, "still_away": np.float32(still_away.clip(0, 1))}
+        return edges_s, still_away.clip(0, 1).astype(np.float32)
 
     def counted_from_finish(self, policy_arguments: Mapping[str, Any]) -> Arguments:
         """Replay ages blocks from a request's start, and a cluster from its finish. So no recorded

@@ -1,6 +1,7 @@
 """The function, the command and the report, as a user meets them."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ import agenttrace
 from agenttrace.errors import InputError
 from agenttrace.hardware import GPUS, MODELS
 from agenttrace.models import open_models
+from agenttrace.replay.predicted_inputs import laru_gaps
 from agenttrace.simulate.calibration import calibrate
 from agenttrace.simulate.cluster import spare_kv_tokens
 from agenttrace.simulate.predictions import Predictions
@@ -96,6 +98,25 @@ def test_curves_count_from_the_finish(unseen_store, synthetic_models):
     moved = predictions.counted_from_finish(by_age)["retention"][:, 3]
     assert np.abs(moved - (3 + took_s))[took_s < 150].max() <= 0.5
     assert (np.diff(predictions.return_curves["still_away"], axis=1) <= 1e-6).all()
+
+
+def test_larus_gap_counts_from_the_finish(unseen_store):
+    """A return that is uniform over the 200 s from a request's start is due halfway through what is
+    left of them."""
+    edges_s = np.arange(1.0, 201)
+
+    class Uniform(Predictions):
+        def predictor(self, name, method=None):
+            return SimpleNamespace(settings={"age_edges_s": edges_s})
+
+        def predict(self, predictor, outputs=None):
+            return {"survival": np.tile(1 - edges_s / 200, (len(took_s), 1))}
+
+    compiled = Simulator(load_workload(unseen_store)).compiled
+    took_s = compiled.workload.requests["duration_s"].to_numpy()
+    gap_s = laru_gaps(Uniform(compiled, None))["predicted_gap_s"]
+    assert took_s.max() > 10
+    assert np.abs(gap_s - (200 - took_s) / 2)[took_s < 190].max() < 0.01
 
 
 def test_tenants_come_from_annotations_and_stay_text(unseen_store, tmp_path):

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "replay/core/policy.h"
+#include "replay/core/run_heap.h"
 
 #define NOTIFY(cache, hook, ...)                                                                   \
     do {                                                                                           \
@@ -81,6 +82,15 @@ Cache *cache_create(Call *call, const Prompts *prompts, const Policy *policy,
     return cache;
 }
 
+void cache_follow_requests(Cache *cache, const bool *has_finished) {
+    if (!cache->policy->needs_replies) return;
+    cache->has_finished = has_finished;
+    /* A run's place in this heap goes behind the policy's state. */
+    cache->awaiting_leaves = call_alloc(cache->call, 1, sizeof(RunHeap));
+    *cache->awaiting_leaves = run_heap_create(cache->call, cache->run_bytes - sizeof(Run));
+    cache->run_bytes += sizeof(int64_t);
+}
+
 /* `depth` must lie inside the path. */
 static int32_t chain_at(const Path *path, int32_t depth) {
     int32_t level = 0;
@@ -128,10 +138,28 @@ int32_t cache_match(const Cache *cache, int32_t request) {
     return blocks;
 }
 
+static void add_leaf(Cache *cache, Run *run) {
+    if (run->awaits_reply) {
+        run_heap_push(cache->awaiting_leaves, run, 0);
+    } else {
+        cache->evictable_leaves++;
+        NOTIFY(cache, on_evictable, run);
+    }
+}
+
+static void remove_leaf(Cache *cache, Run *run) {
+    if (run->awaits_reply) {
+        run_heap_remove(cache->awaiting_leaves, run);
+    } else {
+        cache->evictable_leaves--;
+        NOTIFY(cache, on_unevictable, run);
+    }
+}
+
 static void add_pin(Cache *cache, Run *run) {
     if (run->pins++) return;
     cache->pinned_blocks += run_blocks(run);
-    if (!run->children) NOTIFY(cache, on_unevictable, run);
+    if (!run->children) remove_leaf(cache, run);
     NOTIFY(cache, on_pin, run);
 }
 
@@ -144,7 +172,7 @@ void cache_unhold(Cache *cache, Run *tip) {
         if (--run->pins) continue;
         cache->pinned_blocks -= run_blocks(run);
         NOTIFY(cache, on_release, run);
-        if (!run->children) NOTIFY(cache, on_evictable, run);
+        if (!run->children) add_leaf(cache, run);
     }
 }
 
@@ -205,25 +233,31 @@ void cache_drop(Cache *cache, Run *run, int32_t blocks) {
     cache->cached_blocks -= blocks;
     if (blocks < run_blocks(run)) {
         run->end -= blocks;
-        NOTIFY(cache, on_trimmed, run);
+        if (!run->awaits_reply) NOTIFY(cache, on_trimmed, run);
         return;
     }
     Run *parent = run->parent;
-    NOTIFY(cache, on_unevictable, run);
+    remove_leaf(cache, run);
     index_remove(cache, run);
     recycle_run(cache, run);
     parent->children--;
-    if (run_is_evictable(parent)) NOTIFY(cache, on_evictable, parent);
+    if (run_is_free_leaf(parent)) add_leaf(cache, parent);
+}
+
+static Victim choose_victim(Cache *cache, int64_t needed_blocks) {
+    if (!cache->evictable_leaves) return whole_run(run_heap_top(cache->awaiting_leaves));
+    Victim victim = cache->policy->choose_victim(cache->policy_state, needed_blocks);
+    if (!victim.run || !run_is_evictable(victim.run) || victim.blocks < 1 ||
+        victim.blocks > run_blocks(victim.run))
+        call_fail(cache->call, "the policy chose blocks that cannot be evicted");
+    return victim;
 }
 
 void cache_evict(Cache *cache, int64_t blocks) {
     if (blocks > cache->cached_blocks - cache->pinned_blocks)
         call_fail(cache->call, "the cache was asked for more room than it can free");
     while (blocks > 0) {
-        Victim victim = cache->policy->choose_victim(cache->policy_state, blocks);
-        if (!victim.run || !run_is_evictable(victim.run) || victim.blocks < 1 ||
-            victim.blocks > run_blocks(victim.run))
-            call_fail(cache->call, "the policy chose blocks that cannot be evicted");
+        Victim victim = choose_victim(cache, blocks);
         int32_t dropped = (int32_t)MIN(blocks, victim.blocks);
         cache_drop(cache, victim.run, dropped);
         blocks -= dropped;
@@ -291,18 +325,29 @@ static void merge_upward(Cache *cache, Run *lower) {
 }
 
 void cache_release(Cache *cache, int32_t request, Run *tip) {
-    NOTIFY(cache, on_finish, request, tip);
+    bool awaits_reply = cache->has_finished && !cache->has_finished[request];
+    if (!awaits_reply) NOTIFY(cache, on_finish, request, tip);
     int64_t order = cache->releases++;
     for (Run *run = tip; !run_is_root(run); run = run->parent) {
         run->last_request = request;
+        run->awaits_reply = awaits_reply;
         run->last_use_us = cache->now_us;
         run->last_use_order = order;
         if (--run->pins) continue;
         cache->pinned_blocks -= run_blocks(run);
         if (cache->policy->merge) merge_upward(cache, run);
         NOTIFY(cache, on_release, run);
-        if (!run->children) NOTIFY(cache, on_evictable, run);
+        if (!run->children) add_leaf(cache, run);
     }
+}
+
+void cache_finish(Cache *cache, int32_t request) {
+    if (!cache->has_finished) return;
+    int32_t blocks;
+    Run *found = cache_find(cache, request, &blocks);
+    Run *tip = blocks < found->end ? split_and_pin(cache, found, blocks) : found;
+    cache_hold(cache, tip == found ? tip : tip->parent);
+    cache_release(cache, request, tip);
 }
 
 int32_t cache_serve(Cache *cache, int32_t request) {

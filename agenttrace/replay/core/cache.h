@@ -5,7 +5,11 @@
  * from its deep end, so what is cached is always a set of prefixes.
  *
  * A request goes through cache_pin, cache_allocate and cache_release. Between them it holds its
- * `tip`, the deepest run that it has pinned, which stays valid whatever other requests do. */
+ * `tip`, the deepest run that it has pinned, which stays valid whatever other requests do.
+ *
+ * In a cluster a request can release its blocks before it finishes: when it is preempted, or handed
+ * to a decoder. A policy that `needs_replies` is not shown those leaves until it has finished. The
+ * cache keeps them itself, and evicts them, oldest first, only when the policy has no leaf left. */
 #ifndef AGENTTRACE_CACHE_H
 #define AGENTTRACE_CACHE_H
 
@@ -16,6 +20,7 @@
 #define MAX_CAPACITY_BLOCKS ((int64_t)1 << 52)
 
 typedef struct Policy Policy;
+typedef struct RunHeap RunHeap;
 
 typedef struct Run {
     struct Run *parent;
@@ -24,6 +29,7 @@ typedef struct Run {
     int64_t last_use_us;
     int64_t last_use_order; /* counts releases, so it orders uses that share a time */
     int32_t last_request;
+    bool awaits_reply; /* last_request has not finished, and the policy must wait for that */
 
     /* Private to the cache: chains depend on the future. */
     int32_t first_chain, last_chain;
@@ -38,6 +44,10 @@ typedef struct Cache {
     const Policy *policy;
     void *policy_state;
     int64_t now_us; /* set by the driver; never decreases */
+    /* By request. Set by a driver that releases requests early, through cache_follow_requests. */
+    const bool *has_finished;
+    RunHeap *awaiting_leaves;
+    int64_t evictable_leaves;
 
     int64_t capacity_blocks;
     int64_t cached_blocks;   /* in the tree */
@@ -63,6 +73,10 @@ typedef struct Cache {
 Cache *cache_create(Call *call, const Prompts *prompts, const Policy *policy,
                     int64_t capacity_blocks);
 
+/* Call before the first request. The driver sets has_finished[request] before it releases the
+ * request for the last time. */
+void cache_follow_requests(Cache *cache, const bool *has_finished);
+
 /* The blocks of the request's longest cached prefix. Changes nothing. */
 int32_t cache_match(const Cache *cache, int32_t request);
 
@@ -84,6 +98,10 @@ Run *cache_allocate(Cache *cache, int32_t request, Run *tip, int32_t blocks);
 /* Unpins, and stamps the runs as last used now by this request. */
 void cache_release(Cache *cache, int32_t request, Run *tip);
 
+/* A request that left this cache early has finished elsewhere. To a policy that needs replies, it
+ * releases now whatever is left of its prompt. */
+void cache_finish(Cache *cache, int32_t request);
+
 /* The run that ends at `depth` on the path to `tip`, which the caller holds. Splits one if need be.
  * The depth must follow from what is known by now, or the split would tell of the future. */
 Run *cache_run_ending_at(Cache *cache, Run *tip, int32_t depth);
@@ -94,7 +112,7 @@ void cache_reserve(Cache *cache, int64_t blocks);
 /* Evicts this many blocks, chosen by the policy. That many must be unpinned. */
 void cache_evict(Cache *cache, int64_t blocks);
 
-/* Evicts the last `blocks` blocks of an evictable run. The run is gone if that is all of it. */
+/* Evicts the last `blocks` blocks of an unpinned leaf. The run is gone if that is all of it. */
 void cache_drop(Cache *cache, Run *run, int32_t blocks);
 
 /* Pin, allocate and release in one instant. Returns the hit in blocks. */
@@ -102,8 +120,13 @@ int32_t cache_serve(Cache *cache, int32_t request);
 
 static inline int32_t run_blocks(const Run *run) { return run->end - run->start; }
 static inline bool run_is_root(const Run *run) { return !run->parent; }
-static inline bool run_is_evictable(const Run *run) {
+static inline bool run_is_free_leaf(const Run *run) {
     return !run->children && !run->pins && !run_is_root(run);
+}
+
+/* Whether the policy may choose it. */
+static inline bool run_is_evictable(const Run *run) {
+    return run_is_free_leaf(run) && !run->awaits_reply;
 }
 
 static inline bool run_has_expired(const Cache *cache, const Run *run) {

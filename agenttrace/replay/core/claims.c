@@ -148,6 +148,7 @@ const Policy claims_policy = {
     .create = claims_create,
     .choose_victim = claims_choose_victim,
     .on_request = claims_on_request,
+    .on_finish = claims_on_finish,
     .on_evictable = claims_on_evictable,
     .on_unevictable = run_heap_on_unevictable,
 };

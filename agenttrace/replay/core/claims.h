@@ -50,7 +50,7 @@ void claims_on_evict(void *self, Run *run, int32_t blocks);
 
 /* The hooks that a policy built on claims has no reason to replace. */
 #define CLAIM_KEEPING_HOOKS                                                                        \
-    .on_finish = claims_on_finish, .on_insert = claims_on_insert, .on_split = claims_on_split,     \
+    .needs_replies = true, .on_insert = claims_on_insert, .on_split = claims_on_split,             \
     .merge = claims_merge, .on_evict = claims_on_evict
 
 /* Evicts the leaf of least value, and does nothing else. */

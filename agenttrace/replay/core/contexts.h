@@ -15,7 +15,7 @@
 typedef struct {
     int32_t latest; /* request */
     bool is_released;
-    bool was_released; /* also before a preemption, if `latest` is now running again */
+    bool was_released; /* also before `latest` was shown again, as a prefetch does */
     int64_t started_us, released_us, finished_us;
     Run *leaf;       /* at most one leaf belongs to it, as a prompt is one path */
     Link in_session; /* while it has a leaf */
@@ -66,7 +66,8 @@ void contexts_on_evictable(void *self, Run *run);
 void contexts_on_unevictable(void *self, Run *run);
 
 #define CONTEXT_LEAF_HOOKS                                                                         \
-    .on_evictable = contexts_on_evictable, .on_unevictable = contexts_on_unevictable
+    .needs_replies = true, .on_evictable = contexts_on_evictable,                                  \
+    .on_unevictable = contexts_on_unevictable
 
 /* All but on_request and on_finish, which must call the two above. */
 #define CONTEXT_HOOKS                                                                              \

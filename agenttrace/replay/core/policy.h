@@ -3,6 +3,8 @@
  *
  * A policy's rule is about blocks: its result must not depend on how they are grouped into runs.
  * Unless it is an oracle it reads per-request inputs only for requests that it has been shown.
+ * An input that depends on a reply may be read only by a policy that sets `needs_replies`, and only
+ * for a request given to on_finish or for the last_request of an evictable run.
  * Every hook but choose_victim may be NULL. `self` is what create returned. */
 #ifndef AGENTTRACE_POLICY_H
 #define AGENTTRACE_POLICY_H
@@ -17,6 +19,7 @@ typedef struct {
 struct Policy {
     size_t run_state_bytes; /* zeroed for a new run, copied on a split */
     bool may_decline;       /* cache_serve lets new blocks compete with cached ones for room */
+    bool needs_replies; /* on_finish and on_evictable wait for a request's true end; see cache.h */
 
     void *(*create)(Cache *cache);
     Victim (*choose_victim)(void *self, int64_t needed_blocks);
@@ -43,7 +46,7 @@ struct Policy {
     void (*on_pin)(void *self, Run *run);
     void (*on_release)(void *self, Run *run);
 
-    /* A run becomes an unpinned leaf; stops being one, by a pin or by being evicted whole. */
+    /* A run becomes evictable; stops being so, by a pin or by being evicted whole. */
     void (*on_evictable)(void *self, Run *run);
     void (*on_unevictable)(void *self, Run *run);
 

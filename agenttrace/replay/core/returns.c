@@ -19,7 +19,6 @@ static void count_return(ReturnCounts *counts, double gap_s, int32_t added_block
 
 double returns_note(Returns *self, const Contexts *contexts, int32_t request) {
     const Context *context = context_of(contexts, request);
-    self->class_count = MAX(self->class_count, self->class[request] + 1);
     if (!context->is_released || context->latest == request) return -1;
 
     const Cache *cache = contexts->ranking.cache;
@@ -33,6 +32,7 @@ double returns_note(Returns *self, const Contexts *contexts, int32_t request) {
 void returns_on_finish(void *self, int32_t request, Run *tip) {
     Returns *returns = &((LearningContexts *)self)->returns;
     const Context *context = context_of(self, request);
+    returns->class_count = MAX(returns->class_count, returns->class[request] + 1);
     if (context->latest == request && !context->was_released) {
         returns->all.requests++;
         returns->of_class[returns->class[request]].requests++;

@@ -11,12 +11,12 @@ typedef struct {
     Run *run;
 } HeapEntry;
 
-typedef struct {
+struct RunHeap {
     Call *call;
     size_t slot_offset;
     HeapEntry *entries;
     int32_t count, room;
-} RunHeap;
+};
 
 static inline RunHeap run_heap_create(Call *call, size_t slot_offset) {
     return (RunHeap){.call = call, .slot_offset = slot_offset};

@@ -215,6 +215,7 @@ struct Cluster {
     uint64_t seed, draws, sequence, probe;
     Pool everyone, unplanned, entries, decoders;
     Link spare_jobs;
+    bool *has_finished; /* by request */
     int32_t in_flight, admitted, finished, ended;
     int64_t finished_input_tokens, finished_output_tokens;
 };
@@ -266,6 +267,8 @@ int64_t job_missing_blocks(const Cluster *cluster, const Job *job, const Replica
 void lease_open(Cluster *cluster, Job *job);
 void lease_publish(Cluster *cluster, const Job *job, Lease *lease, int32_t blocks);
 void lease_close(Cluster *cluster, const Job *job, Lease *lease);
+/* Tells the caches of the replica that prefilled a request that it has finished on its decoder. */
+void prefiller_on_finish(Cluster *cluster, Replica *prefiller, const Job *job);
 /* Pins what the replica has of the request's prompt for its thread, until `until_s`, or if the
  * thread's next request comes sooner, until that is admitted. */
 void hold_begin(Cluster *cluster, RuleKind holder, Replica *replica, int32_t request,

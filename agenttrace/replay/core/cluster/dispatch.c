@@ -208,6 +208,9 @@ void job_hand_over(Cluster *cluster, Job *job) {
 
 void job_finish(Cluster *cluster, Job *job) {
     Thread *thread = job->thread;
+    Replica *first = &cluster->replicas[cluster->outcome.replica[job->request]];
+    cluster->has_finished[job->request] = true;
+    if (first != job->replica) prefiller_on_finish(cluster, first, job);
     lease_close(cluster, job, &job->lease);
     tiers_store(cluster, job->replica, job->request);
     leave(cluster, job);

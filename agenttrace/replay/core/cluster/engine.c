@@ -20,7 +20,7 @@ static void start_running(Cluster *cluster, Replica *replica, Job *job) {
     replica->running[replica->running_count++] = job;
 }
 
-/* Frees the job's memory. What it had computed stays cached for as long as the policy likes. */
+/* Frees the job's memory. What it had computed stays cached until it is evicted. */
 static Job *stop_running(Cluster *cluster, Replica *replica, int32_t place) {
     Job *job = replica->running[place];
     memmove(&replica->running[place], &replica->running[place + 1],

@@ -47,6 +47,16 @@ void lease_close(Cluster *cluster, const Job *job, Lease *lease) {
     *lease = (Lease){0};
 }
 
+void prefiller_on_finish(Cluster *cluster, Replica *prefiller, const Job *job) {
+    cache_finish(cache_at_now(cluster, prefiller->cache), job->request);
+    for (int32_t level = 0; level < cluster->tier_count; level++) {
+        Cache *tier = prefiller->tiers[level].cache;
+        /* The decoder stores the prompt in a shared tier itself. */
+        if (tier != job->replica->tiers[level].cache)
+            cache_finish(cache_at_now(cluster, tier), job->request);
+    }
+}
+
 void hold_begin(Cluster *cluster, RuleKind holder, Replica *replica, int32_t request,
                 double until_s) {
     Thread *thread = &cluster->threads[cluster->trace.thread[request]];

@@ -77,7 +77,9 @@ static Cache *create_cache(Cluster *cluster, int64_t capacity_blocks) {
     const Policy *policy = policy_find(cluster->call, call_text(cluster->call, "policy"));
     if (policy == &policy_belady || policy == &policy_belady_bypass)
         return foresight_cache(cluster, capacity_blocks, policy->may_decline);
-    return cache_create(cluster->call, &cluster->prompts, policy, capacity_blocks);
+    Cache *cache = cache_create(cluster->call, &cluster->prompts, policy, capacity_blocks);
+    cache_follow_requests(cache, cluster->has_finished);
+    return cache;
 }
 
 static const double *read_at_least(Call *call, const char *name, int64_t count, double lowest) {
@@ -188,6 +190,7 @@ Cluster *cluster_create(Call *call) {
     ALLOCATE(cluster, cluster->unplanned.replicas, cluster->replica_count);
     ALLOCATE(cluster, cluster->entries.replicas, cluster->replica_count);
     ALLOCATE(cluster, cluster->decoders.replicas, cluster->replica_count);
+    ALLOCATE(cluster, cluster->has_finished, cluster->prompts.count);
     read_trace(cluster);
     cluster->outcome = create_outcome(cluster);
     create_replicas(cluster);

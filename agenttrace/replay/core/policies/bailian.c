@@ -66,6 +66,7 @@ static Victim choose_victim(void *bailian, int64_t needed_blocks) {
 
 const Policy policy_bailian = {
     .run_state_bytes = sizeof(int32_t),
+    .needs_replies = true,
     .create = create,
     .choose_victim = choose_victim,
     .on_request = on_request,

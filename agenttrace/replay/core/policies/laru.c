@@ -105,7 +105,7 @@ static void on_evict(void *laru, Run *run, int32_t blocks) {
     Laru *self = laru;
     recency_on_evict(self, run, blocks);
     self->owed_to_lru = MAX(0, self->owed_to_lru - blocks);
-    int32_t past = (self->chose_by_prediction ? BY_PREDICTION : 0) |
+    int32_t past = (self->chose_by_prediction && run_is_evictable(run) ? BY_PREDICTION : 0) |
                    (*phase_of(run) == self->phase ? USED_IN_PHASE : 0);
     if (past) ghosts_add_evicted(&self->ghosts, past, run, blocks);
 }
@@ -113,7 +113,9 @@ static void on_evict(void *laru, Run *run, int32_t blocks) {
 static Victim choose_victim(void *laru, int64_t needed_blocks) {
     (void)needed_blocks;
     Laru *self = laru;
-    Run *victim = recency_run(self->queue.next);
+    Link *oldest = self->queue.next;
+    while (!run_is_evictable(recency_run(oldest))) oldest = oldest->next;
+    Run *victim = recency_run(oldest);
     self->chose_by_prediction = !self->owed_to_lru && self->candidate_blocks > 1;
     if (self->owed_to_lru)
         return (Victim){victim, (int32_t)MIN(self->owed_to_lru, run_blocks(victim))};
@@ -122,10 +124,10 @@ static Victim choose_victim(void *laru, int64_t needed_blocks) {
 
     int64_t older_blocks = 0;
     double latest_us = predicted_use_us(self, victim);
-    for (Link *link = self->queue.next;
-         link != &self->queue && older_blocks < self->candidate_blocks; link = link->next) {
+    for (Link *link = oldest; link != &self->queue && older_blocks < self->candidate_blocks;
+         link = link->next) {
         Run *run = recency_run(link);
-        if (!run->children && predicted_use_us(self, run) > latest_us)
+        if (run_is_evictable(run) && predicted_use_us(self, run) > latest_us)
             latest_us = predicted_use_us(self, victim = run);
         older_blocks += run_blocks(run);
     }
@@ -136,6 +138,7 @@ static Victim choose_victim(void *laru, int64_t needed_blocks) {
 
 const Policy policy_laru = {
     .run_state_bytes = sizeof(LaruRun),
+    .needs_replies = true,
     .create = create,
     .choose_victim = choose_victim,
     .on_request = on_request,

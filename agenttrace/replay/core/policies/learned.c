@@ -31,11 +31,19 @@ static void *create(Cache *cache) {
 static void on_request(void *learned, int32_t request) {
     Learned *self = learned;
     claims_on_request(self, request);
-    self->predicted_shadow->now_us = self->lru_shadow->now_us = self->claims.cache->now_us;
-    int64_t lead = self->lead_blocks + cache_serve(self->predicted_shadow, request) -
-                   cache_serve(self->lru_shadow, request);
+    int64_t lead = self->lead_blocks + cache_match(self->predicted_shadow, request) -
+                   cache_match(self->lru_shadow, request);
     int64_t limit = self->lru_shadow->capacity_blocks;
     self->lead_blocks = MAX(-limit, MIN(lead, limit));
+}
+
+/* The shadows take a prompt only now, since its curve depends on the reply. */
+static void on_finish(void *learned, int32_t request, Run *tip) {
+    Learned *self = learned;
+    claims_on_finish(self, request, tip);
+    self->predicted_shadow->now_us = self->lru_shadow->now_us = self->claims.cache->now_us;
+    cache_serve(self->predicted_shadow, request);
+    cache_serve(self->lru_shadow, request);
 }
 
 static void on_evictable(void *self, Run *run) {
@@ -60,6 +68,7 @@ const Policy policy_learned = {
     .create = create,
     .choose_victim = choose_victim,
     .on_request = on_request,
+    .on_finish = on_finish,
     .on_evictable = on_evictable,
     .on_unevictable = on_unevictable,
 };

@@ -10,7 +10,7 @@ static const double DEVIATIONS_TO_P95 = 1.645;
 /* Memory pressure shortens the time to live, by half in a full cache: the only one that evicts. */
 static const double TTL_SHARE_WHEN_FULL = 0.5;
 
-/* As they stood at the context's latest request. */
+/* As they stood when the context's latest request finished. */
 typedef struct {
     double reuse, ttl_us;
 } Estimates;
@@ -41,16 +41,26 @@ static void *create(Cache *cache) {
 
 static void on_request(void *saga, int32_t request) {
     Saga *self = saga;
-    int32_t class = self->returns.class[request];
     returns_note(&self->returns, &self->contexts, request);
+    contexts_on_request(self, request);
+}
+
+static Estimates estimate(const Saga *self, int32_t request) {
+    int32_t class = self->returns.class[request];
     double share = returns_share(&self->returns, class);
     double blocks = MAX(1, self->contexts.ranking.cache->prompts->blocks[request]);
     double p95_s = returns_gap_quantile_s(&self->returns.of_class[class], DEVIATIONS_TO_P95);
-    self->of_thread[self->contexts.thread[request]] = (Estimates){
+    return (Estimates){
         .reuse = share * blocks / (blocks + returns_added_blocks(&self->returns, class)),
         .ttl_us = MIN(self->max_ttl_s, p95_s * TTL_SHARE_WHEN_FULL) * 1e6,
     };
-    contexts_on_request(self, request);
+}
+
+static void on_finish(void *saga, int32_t request, Run *tip) {
+    Saga *self = saga;
+    if (context_of(&self->contexts, request)->latest == request)
+        self->of_thread[self->contexts.thread[request]] = estimate(self, request);
+    returns_on_finish(self, request, tip);
 }
 
 static Victim choose_victim(void *saga, int64_t needed_blocks) {
@@ -90,6 +100,6 @@ const Policy policy_saga = {
     .create = create,
     .choose_victim = choose_victim,
     .on_request = on_request,
-    .on_finish = returns_on_finish,
+    .on_finish = on_finish,
     .merge = policy_always_merge,
 };
