@@ -1,6 +1,7 @@
 """Turns predictions into the request fields of serving engines."""
 
 import datetime
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,6 +16,9 @@ _TOP_PRIORITY = 10
 _RETENTION_PRIORITIES = (36, 100)
 _STEPS_PER_DOUBLING = 16
 RETENTION_THRESHOLD = 0.6
+# vLLM drops an action with a longer lease id, and says so only in its debug log.
+_LONGEST_LEASE_ID = 256
+_LONGEST_LEASE_S = 3600.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,31 @@ class Hints:
     def vllm(self) -> dict[str, Any]:
         """Fields to add to the request body. vLLM serves the lowest priority first."""
         return {} if self.priority is None else {"priority": _TOP_PRIORITY - self.priority}
+
+    def vllm_kv_hints(self, lease_id: str, *, release: bool = False) -> dict[str, Any]:
+        """A ``KvHintsEnvelope`` as a dict, which renews or ends a lease on vLLM's CPU tier.
+
+        Give each context its own ``lease_id``. ``release`` ends the lease whatever was predicted.
+        """
+        if not isinstance(lease_id, str) or not 0 < len(lease_id) <= _LONGEST_LEASE_ID:
+            raise ValueError(
+                f"lease_id must be text of 1 to {_LONGEST_LEASE_ID} characters, not {lease_id!r}"
+            )
+        payload: dict[str, Any] = {"lease_id": lease_id}
+        if self.ttl_s and not release:
+            kind, payload["ttl_s"] = "cpu.retain", min(self.ttl_s, _LONGEST_LEASE_S)
+        elif release or self.return_chance is not None:
+            kind = "cpu.release"
+        else:
+            return {}
+        # A release cancels the pending retains of other messages only, so no two may share an id.
+        message_id = uuid.uuid4().hex
+        action = {"action_id": message_id, "action_type": kind, "action_version": "1"}
+        return {
+            "protocol_version": "0.1",
+            "message_id": message_id,
+            "actions": [{**action, "payload": payload}],
+        }
 
     def sglang(
         self, *, purpose: Literal["scheduling", "eviction"] = "scheduling"

@@ -9,7 +9,7 @@ def test_the_examples_run(synthetic_models, tmp_path, monkeypatch, capsys):
     shutil.copytree(synthetic_models, tmp_path / "models" / "latest")
     monkeypatch.chdir(tmp_path)
     for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
-        if "tensorrt_llm" not in example:
+        if not re.search("from (tensorrt_llm|vllm)", example):
             exec(example, {})
     assert "'agent_hints': {'osl':" in capsys.readouterr().out
 

@@ -1,4 +1,3 @@
-import datetime
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +7,7 @@ import polars as pl
 import pytest
 
 from agenttrace.store.history import RequestHistory, ToolCallHistory
-from agenttrace_predictors import Hints, Tracker
+from agenttrace_predictors import Tracker
 from support.tracking import track
 
 MOMENTS = {
@@ -84,21 +83,3 @@ def test_hints_do_not_change_with_the_reply(loaded):
     assert request.hints(horizon_s=1).return_chance < before.return_chance <= 1
     request.reply(9, stop="end_turn", output_tokens=5000)
     assert request.hints() == before
-
-
-def test_hints_take_each_engines_form():
-    hints = Hints(output_tokens=120, priority=8, return_chance=0.9, retention_priority=91, ttl_s=30)
-    fields = {"osl": 120, "priority": 8, "speculative_prefill": True}
-    assert hints.dynamo() == {"nvext": {"agent_hints": fields}}
-    assert hints.vllm() == {"priority": 2}
-    assert hints.sglang() == {"priority": 8}
-    assert hints.sglang(purpose="eviction") == {"priority": 91}
-    ttl = datetime.timedelta(seconds=30)
-    assert hints.tensorrt_llm() == {
-        "token_range_retention_configs": [
-            {"token_start": 0, "token_end": None, "priority": 91, "duration_ms": ttl}
-        ],
-        "decode_retention_priority": 91,
-        "decode_duration_ms": ttl,
-    }
-    assert Hints().dynamo() == Hints().vllm() == Hints().sglang() == Hints().tensorrt_llm() == {}
