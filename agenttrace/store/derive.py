@@ -23,7 +23,7 @@ _MAX_CHUNKS = 20
 _REQUEST_COLUMNS = (
     *("request_id", "session_id", "context_id", "parent_request_id"),
     *("agent", "model", "tenant", "deployment", "project", "trigger"),
-    *("start_time", "start_us", "end_us", "time_us", "duration_s", "first_token_s"),
+    *("start_time", "end_time", "start_us", "end_us", "time_us", "duration_s", "first_token_s"),
     *("input_tokens", "input_exact", "cached_tokens", "cache_write_tokens", "reusable_tokens"),
     *("moved_tokens", "output_tokens", "output_exact", "stop", "calls_tool", "compacted"),
     *("prefix_source", "block_size", "blocks", "segment"),
@@ -33,7 +33,10 @@ _TOOL_CALL_COLUMNS = (
     *("request_id", "session_id", "context_id", "call_id", "tool", "command", "arguments"),
     *("start_us", "elapsed_s", "run_s", "censored_s", "status", "request_index"),
 )
-_START_TIME = pl.when(pl.col("clock") == "utc").then("start_us").cast(pl.Datetime("us"))
+_START_TIME, _END_TIME = (
+    pl.when(pl.col("clock") == "utc").then(column).cast(pl.Datetime("us"))
+    for column in ("start_us", "end_us")
+)
 
 
 def derive_tables(
@@ -158,6 +161,7 @@ class _NamedTables:
                     pl.when(has_prefix).then(pl.col("blocks", "segment")).name.keep(),
                     context_id=CONTEXT_ID,
                     start_time=_START_TIME,
+                    end_time=_END_TIME,
                     duration_s=(pl.col("end_us") - pl.col("start_us")) / 1e6,
                     input_exact=pl.when(pl.col("input_tokens").is_not_null()).then(
                         ~pl.col("input_estimated")

@@ -15,7 +15,10 @@ from agenttrace.store.prefixes import dense_index
 from agenttrace.store.reading import Store
 
 # Ids are long, and the indexes stand in for them.
-_LEFT_IN_STORE = ("request_id", "session_id", "context_id", "start_time", "start_us", "end_us")
+_LEFT_IN_STORE = (
+    *("request_id", "session_id", "context_id"),
+    *("start_time", "end_time", "start_us", "end_us"),
+)
 _LABELS = (
     *("agent", "model", "tenant", "deployment", "project", "trigger", "stop", "prefix_source"),
     *("parent_request_id", "format", "source", "clock"),

@@ -142,6 +142,19 @@ def test_azure_has_neither_sessions_nor_prefixes(read):
     ]
 
 
+@pytest.mark.parametrize(
+    ("times", "end_time"),
+    [
+        ("2025-03-14T10:00:00+01:00,2025-03-14T10:00:07+01:00", at(7)),
+        ("2025-03-14T09:00:00Z,", None),
+        ("3,7", None),
+    ],
+)
+def test_end_time_is_in_utc_where_the_log_dates_the_end(read, times, end_time):
+    text = f"start_time,end_time,input_tokens,output_tokens\n{times},90,7\n"
+    assert read(text, "end_time") == [(end_time,)]
+
+
 def test_burstgpt_rows_without_a_session_stand_alone(read):
     text = (
         "Timestamp,Session ID,Elapsed time,Model,Request tokens,"
