@@ -105,10 +105,11 @@ def analyze(
     """Characterize a workload: all the analyses in ``agenttrace.analyses``, or ``only`` some.
 
     ``since`` and ``until`` are dates (UTC unless they name a zone), or seconds from the start.
-    ``model``, ``agent``, ``tenant`` and ``format`` keep requests by name; ``*`` matches anything.
-    ``by`` is one of those four or ``"day"``, and splits every table. ``served_model`` sets the KV
-    bytes of a token, ``price`` what a provider charges (``"input=3:output=15"``), and ``ttl_s`` how
-    long its cache is taken to last when a break is put down to expiry.
+    ``logged_model``, ``agent``, ``tenant`` and ``format`` keep requests by name; ``*`` matches
+    anything. ``by`` splits every table by model, agent, tenant, format or day. ``model`` is the
+    served one, which sets the KV bytes of a token. ``price`` is what a provider charges
+    (``"input=3:output=15"``), and ``ttl_s`` how long its cache is taken to last when a break is put
+    down to expiry.
     """
     named = listed(only)
     for name in named:

@@ -33,8 +33,9 @@ SQL_FOLDER = Path(__file__).parent / "sql"
 Moment = str | float | datetime.date
 Names = str | Sequence[str]
 
-_NAME_FILTERS = ("model", "agent", "tenant", "format")
-_GROUPS = {**{name: name for name in _NAME_FILTERS}, "day": "start_time::DATE::VARCHAR"}
+# The column that each option filters. In every command, ``model`` is the one that is served.
+_NAME_FILTERS = {"logged_model": "model", "agent": "agent", "tenant": "tenant", "format": "format"}
+_GROUPS = {**{name: name for name in _NAME_FILTERS.values()}, "day": "start_time::DATE::VARCHAR"}
 # Beyond this DuckDB spills to disk. Exact quantiles cannot, so very large stores get more.
 _MEMORY_BYTES = 2_400_000_000
 _MEMORY_BYTES_PER_REQUEST = 200
@@ -46,12 +47,12 @@ class Options(TypedDict, total=False):
 
     since: Moment | None
     until: Moment | None
-    model: Names | None
+    logged_model: Names | None
     agent: Names | None
     tenant: Names | None
     format: Names | None
     by: str | None
-    served_model: str | None
+    model: str | None
     price: PriceSpecs
     ttl_s: float | None
 
@@ -74,9 +75,9 @@ class Settings:
             raise unknown_name("grouping", by, _GROUPS)
         if ttl_s is not None and not 0 < ttl_s < math.inf:
             raise InputError(f"the TTL must be a positive number of seconds, not {ttl_s}")
-        served = find_model(options.get("served_model") or "deepseek-v3")
+        served = find_model(options.get("model") or "deepseek-v3")
         filters = {
-            name: value
+            _NAME_FILTERS.get(name, name): value
             for name, value in options.items()
             if name in ("since", "until", *_NAME_FILTERS) and value not in (None, [], ())
         }
@@ -185,7 +186,7 @@ class Scope:
             raise InputError(f"no request passes the filters ({describe_filters(filters)})")
 
     def _condition(self, name: str, value: object) -> str:
-        if name in _NAME_FILTERS:
+        if name in _NAME_FILTERS.values():
             self._set(f"only_{name}", self._matching(name, listed(value)))
             return f"list_contains(getvariable('only_{name}'), {name})"
         moment = _moment(name, value)

@@ -17,7 +17,7 @@ def analyze(
         str | None, typer.Option(help="Keep requests from this date (UTC), or second of the logs.")
     ] = None,
     until: Annotated[str | None, typer.Option(help="Keep requests before this one.")] = None,
-    model: Annotated[
+    logged_model: Annotated[
         list[str] | None, typer.Option(help="Keep these logged models; * matches anything.")
     ] = None,
     agent: Annotated[list[str] | None, typer.Option(help="Keep these agents.")] = None,
@@ -26,8 +26,8 @@ def analyze(
     by: Annotated[
         str | None, typer.Option(help="Split every table by model, agent, tenant, format or day.")
     ] = None,
-    served_model: Annotated[
-        str | None, typer.Option(help="The model whose KV size is used. Default: deepseek-v3.")
+    model: Annotated[
+        str | None, typer.Option(help="The served model, for KV sizes. Default: deepseek-v3.")
     ] = None,
     price: PriceOption = None,
     ttl_s: Annotated[
@@ -52,12 +52,12 @@ def analyze(
         only=only,
         since=since,
         until=until,
-        model=model,
+        logged_model=logged_model,
         agent=agent,
         tenant=tenant,
         format=format,
         by=by,
-        served_model=served_model,
+        model=model,
         price=price,
         ttl_s=ttl_s,
     )

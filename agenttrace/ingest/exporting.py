@@ -49,12 +49,12 @@ def export(
     *,
     format: str = "mooncake",
     concurrency: int | None = None,
-    sessions: bool = False,
+    session_ids: bool = False,
 ) -> ExportSummary:
     """Write the requests as a trace of times, lengths and block ids, with no text or names.
 
-    ``concurrency`` re-times sessions as ``replay`` does. ``sessions`` numbers each conversation in
-    ``session_id``. A name that ends in ``.gz`` or ``.zst`` is compressed.
+    ``concurrency`` re-times sessions as ``replay`` does. ``session_ids`` numbers each conversation
+    in ``session_id``. A name that ends in ``.gz`` or ``.zst`` is compressed.
     """
     if format not in FORMATS:
         raise unknown_name("export format", format, FORMATS)
@@ -69,7 +69,7 @@ def export(
     block_size = workload.block_size()
     encoder = msgspec.json.Encoder()
     with replacing_file(path) as draft, _compressing(draft, path.suffix) as file:
-        for row in _rows(workload, block_size, sessions):
+        for row in _rows(workload, block_size, session_ids):
             file.write(encoder.encode(row) + b"\n")
 
     requests = workload.requests
@@ -123,7 +123,7 @@ class _BlockNumbers:
         return ids
 
 
-def _rows(workload: Workload, block_size: int, sessions: bool) -> Iterator[dict[str, Any]]:
+def _rows(workload: Workload, block_size: int, session_ids: bool) -> Iterator[dict[str, Any]]:
     prompts = workload.prompts
     numbers = _BlockNumbers(prompts)
     columns = workload.requests.select(
@@ -144,6 +144,6 @@ def _rows(workload: Workload, block_size: int, sessions: bool) -> Iterator[dict[
         }
         if position == 0:
             row["block_size"] = block_size
-        if sessions:
+        if session_ids:
             row |= {"session_id": f"session-{context}", "context_mode": _WHOLE_PROMPTS}
         yield row | {"hash_ids": numbers.of(chain, blocks, -(-input_tokens // block_size))}

@@ -9,7 +9,7 @@ from agenttrace.pipeline.synthetic import write_synthetic_logs
 from agenttrace.store.reading import Store
 
 
-def synthetic_store(sessions: int = 120, seed: int = 0) -> Store:
+def synthetic_store(*, sessions: int = 120, seed: int = 0) -> Store:
     """A temporary store of synthetic coding sessions. It says nothing of real workloads."""
     if sessions < 1:
         raise InputError(f"sessions must be at least 1, not {sessions}")

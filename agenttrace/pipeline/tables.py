@@ -20,7 +20,7 @@ from agenttrace.options import listed
 Options = dict[str, Any]
 
 # Text that is a path only if there is such a file; otherwise it is a preset's name.
-_NAME_OR_PATH = ("model", "served_model", "tokenizer")
+_NAME_OR_PATH = ("model", "tokenizer")
 _TOML_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 

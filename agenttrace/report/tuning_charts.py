@@ -32,6 +32,6 @@ def _held_out(tuning: Tuning, axes: Axes) -> None:
 def charts(tuning: Tuning) -> list[Chart]:
     height_in = max(2.0, 0.7 + 0.21 * len(tuning._means()))
     return [
-        Chart("search", "Trials", partial(_search, tuning), tuning.search_title),
-        Chart("held_out", "Held out", partial(_held_out, tuning), tuning.title, height_in),
+        Chart("search", "Trials", partial(_search, tuning), tuning._search_title),
+        Chart("held_out", "Held out", partial(_held_out, tuning), tuning._title, height_in),
     ]

@@ -41,8 +41,8 @@ class Tuning(Result):
     _best_trial: int
     _caveats: list[str]
 
-    title = "On the held-out sessions"
-    search_title = "The search, on the training sessions"
+    _title = "On the held-out sessions"
+    _search_title = "The search, on the training sessions"
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -105,9 +105,9 @@ class Tuning(Result):
         not_run = not_run_notes(self.unsupported)
         return [
             Section(
-                self.search_title,
+                self._search_title,
                 pl.DataFrame(rows, ["parameter", *OWN], orient="row"),
                 [outcome, f"Use it with: {usage}"],
             ),
-            Section(self.title, shown, [*self._caveats, *not_run, *self._verdict()]),
+            Section(self._title, shown, [*self._caveats, *not_run, *self._verdict()]),
         ]

@@ -400,9 +400,9 @@ def test_data_quality(analysis):
 @pytest.mark.parametrize(
     ("filters", "requests"),
     [
-        ({"model": "n"}, 1),
+        ({"logged_model": "n"}, 1),
         ({"agent": "sc*"}, 2),
-        ({"tenant": ["t2"], "model": "m,n"}, 2),
+        ({"tenant": ["t2"], "logged_model": "m,n"}, 2),
         ({"format": "test", "since": 8, "until": "434"}, 3),
         ({"since": "2026-01-01T02:00+01:00"}, 2),
     ],
@@ -411,8 +411,17 @@ def test_filters(store, filters, requests):
     assert agenttrace.analyses.overview(store, **filters)["requests"].item() == requests
 
 
+def test_model_is_the_served_one_and_filters_nothing(store):
+    default = agenttrace.analyses.parked_kv(store)
+    served = agenttrace.analyses.parked_kv(store, model="llama-3-70b")
+    # Keys and values of 80 layers, 8 heads and 128 dimensions, at 2 bytes.
+    ratio = 2 * 80 * 8 * 128 * 2 / 70_272
+    column = next(name for name in served.columns if name.endswith("_bytes"))
+    assert served[column].to_list() == approx((default[column] * ratio).to_list())
+
+
 def test_a_filter_keeps_the_real_predecessor(store):
-    breaks = agenttrace.analyses.cache_breaks(store, model="n")
+    breaks = agenttrace.analyses.cache_breaks(store, logged_model="n")
     assert breaks.row(0) == ("model switch", 1, 1, 4, 1)
 
 
@@ -439,8 +448,8 @@ def test_findings_are_computed_from_the_data(analysis):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": "m' OR 1=1 --"}, "unknown model"),
-        ({"model": "n", "tenant": "t1"}, "no request passes the filters"),
+        ({"logged_model": "m' OR 1=1 --"}, "unknown model"),
+        ({"logged_model": "n", "tenant": "t1"}, "no request passes the filters"),
         ({"since": "yesterday"}, "'yesterday' is not a time"),
         ({"by": "tool"}, "unknown grouping 'tool'"),
         ({"only": "resue"}, "Did you mean 'reuse'"),

@@ -57,9 +57,9 @@ def test_ids_are_equal_exactly_where_prefixes_are(tmp_path, seed):
 
 
 @pytest.mark.parametrize("format", ["weka", "claude-code", "bailian", "mooncake-delta", "table"])
-@pytest.mark.parametrize(("name", "sessions"), [("t.jsonl.gz", False), ("t.jsonl.zst", True)])
-def test_reading_an_export_gives_the_same_reuse(tmp_path, format, name, sessions):
-    agenttrace.export(SAMPLES / format, tmp_path / name, sessions=sessions)
+@pytest.mark.parametrize(("name", "session_ids"), [("t.jsonl.gz", False), ("t.jsonl.zst", True)])
+def test_reading_an_export_gives_the_same_reuse(tmp_path, format, name, session_ids):
+    agenttrace.export(SAMPLES / format, tmp_path / name, session_ids=session_ids)
     assert reuse(tmp_path / name) == reuse(SAMPLES / format)
 
 
