@@ -4,9 +4,7 @@ import codecs
 import io
 from typing import BinaryIO
 
-import polars as pl
-
-from agenttrace.ingest import limits
+from agenttrace.ingest import limits, parquet
 from agenttrace.ingest.containers import Entry
 from agenttrace.ingest.streams import Chunks, chunks_of, stream_of
 
@@ -18,8 +16,6 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _SNIFF_BYTES = 16
-_FIRST_PARQUET_ROWS = 1000
-_PARQUET_SLICE_BYTES = 32 << 20
 
 
 def open_text(entry: Entry) -> BinaryIO:
@@ -78,14 +74,6 @@ def _parquet_as_json_lines(entry: Entry) -> Chunks:
         entry.faults.add(f"packed Parquet is limited to {limits.in_mib(limits.MAX_DOCUMENT_BYTES)}")
         return
     try:
-        source = bytes(content) if isinstance(content, bytearray) else content
-        table = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-        table = table.drop(pl.selectors.binary())
-        offset, rows = 0, _FIRST_PARQUET_ROWS
-        while (piece := table.slice(offset, rows).collect()).height:
-            text = piece.write_ndjson().encode()
-            yield text
-            offset += piece.height
-            rows = max(_PARQUET_SLICE_BYTES * piece.height // len(text), 1)
-    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        entry.faults.add(f"not readable as Parquet: {str(error).partition(chr(10))[0]}")
+        yield from parquet.json_lines(bytes(content) if isinstance(content, bytearray) else content)
+    except parquet.DamagedParquetError as error:
+        entry.faults.add(f"not readable as Parquet: {error}")

@@ -252,3 +252,24 @@ def test_real_azure_matches_a_plain_read(real_data, real_store):
     plain = pl.read_csv(real_data / "samples/azure/*.csv", try_parse_dates=True)
     ours = real_store("samples/azure").requests.sort("log_order")
     assert ours.select("start_time", "input_tokens", "output_tokens").rows() == plain.rows()
+
+
+def test_parquet_that_aborts_polars_is_one_damaged_file(tmp_path):
+    file = io.BytesIO()
+    calls = pl.DataFrame({"timestamp": [1.5, None, 3.5], "input_tokens": 90, "output_tokens": 7})
+    calls.write_parquet(file, compression="uncompressed")
+    sound = file.getvalue()
+    # A data page's header counts its values as a zigzag number, in which 6 is 3 and 7 is -4.
+    assert b"\x2c\x15\x06" in sound
+    (tmp_path / "a.parquet").write_bytes(sound.replace(b"\x2c\x15\x06", b"\x2c\x15\x07", 1))
+    calls.drop_nulls().write_parquet(tmp_path / "b.parquet")
+    with pytest.warns(agenttrace.AgenttraceWarning, match="a.parquet: not readable as Parquet"):
+        summary = agenttrace.ingest(sorted(tmp_path.iterdir()), tmp_path / "store")
+    assert (summary.damaged_records, summary.requests) == (1, 2)
+
+
+def test_parquet_is_read_whole_across_slices(tmp_path):
+    calls = pl.select(timestamp=pl.int_range(2500), input_tokens=pl.int_range(2500) + 1)
+    calls.with_columns(output_tokens=1, note=pl.lit("a\nb")).write_parquet(tmp_path / "a.parquet")
+    requests = agenttrace.open(tmp_path / "a.parquet").requests
+    assert requests["input_tokens"].to_list() == list(range(1, 2501))
