@@ -15,7 +15,7 @@ from agenttrace.replay.policies import POLICIES
 from agenttrace.replay.recall import LatestAnswer
 from agenttrace.replay.variations import in_another_order, with_shared_prefix
 from support import block_model
-from support.replaying import hits, workload_with
+from support.replaying import hits
 from support.stores import random_trace, workload_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:concurrency")
@@ -97,7 +97,7 @@ def test_a_warm_up_fills_the_cache_and_is_not_scored(warm_up, tmp_path):
 def test_a_shared_prefix_replaces_the_first_blocks_for_each_model(seed):
     prompts, sessions, times_s = random_trace(seed)
     models = [f"m{session % 2}" for session in sessions]
-    shared = with_shared_prefix(workload_with(prompts, sessions, times_s, model=models), 3)
+    shared = with_shared_prefix(workload_of(prompts, sessions, times_s, model=models), 3)
     # Prompts that differed in their first three blocks still differ after them.
     expected = [
         [model if depth < 3 else prompt[: depth + 1] for depth in range(len(prompt))]
@@ -110,7 +110,7 @@ def test_a_shared_prefix_replaces_the_first_blocks_for_each_model(seed):
 def test_the_lru_curve_is_lru_at_every_capacity(seed):
     prompts, sessions, times_s = random_trace(seed, 60)
     tokens = [max(0, 4 * len(prompt) - number % 4) for number, prompt in enumerate(prompts)]
-    workload = workload_with(prompts, sessions, times_s, block_size=[4] * 60, input_tokens=tokens)
+    workload = workload_of(prompts, sessions, times_s, block_size=[4] * 60, input_tokens=tokens)
     sizes = list(range(4, 600, 4))
     board = agenttrace.replay(workload, policy="lru", capacity=sizes)
     curve = board.lru_curve

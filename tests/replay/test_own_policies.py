@@ -4,7 +4,7 @@ import pytest
 
 import agenttrace
 from agenttrace import CurvePolicy, EvictionPolicy
-from support.replaying import hits, workload_with
+from support.replaying import hits
 from support.stores import random_trace, workload_of
 
 
@@ -45,7 +45,7 @@ def test_a_policy_is_told_of_requests_hits_and_evictions():
         def on_evict(self, run, now_s):
             events.append(("evict", run.start_tokens, run.end_tokens, run.last_request.position))
 
-    hits(workload_with(["abc", "ad"], [0, 0], [0, 8], ["Bash"]), Listening, 3)
+    hits(workload_of(["abc", "ad"], [0, 0], [0, 8], ["Bash"]), Listening, 3)
     assert events == [(0, 0, "Bash"), (8, 1, None), ("hit", 0, 1, 0), ("evict", 2, 3, 0)]
 
 
@@ -104,7 +104,7 @@ def test_two_policies_cannot_share_a_name():
 @pytest.mark.parametrize(("third_s", "expected"), [(9, 1), (10, 0)])
 def test_a_curve_gives_priority_by_label_and_age(third_s, expected):
     table = CurvePolicy(by="tool", ages_s=[10], curves={"Read": [5, 0]}, default=[1, 1])
-    workload = workload_with("abca", [0, 1, 2, 0], [0, 1, third_s, 11], ["Read"])
+    workload = workload_of("abca", [0, 1, 2, 0], [0, 1, third_s, 11], ["Read"])
     assert hits(workload, table, 2)[-1] == expected
 
 

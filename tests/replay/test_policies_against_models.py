@@ -6,8 +6,8 @@ import pytest
 import agenttrace
 from agenttrace.replay.compile import compile_workload
 from support import policy_models as models
-from support.replaying import hits, workload_with
-from support.stores import random_trace
+from support.replaying import hits
+from support.stores import random_trace, workload_of
 
 CAPACITIES = (1, 4, 11, 30, 70)
 PLAIN = {
@@ -26,7 +26,7 @@ PLAIN = {
 def trace(request):
     prompts, sessions, times_s = random_trace(request.param, 200)
     triggers = ["tool" if number % 2 else "user" for number in range(len(prompts))]
-    workload = workload_with(
+    workload = workload_of(
         prompts, sessions, times_s, trigger=triggers, output_tokens=[2] * len(prompts)
     )
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from agenttrace.replay.predicted_inputs import discounted_visits
-from support.replaying import hits, workload_with
+from support.replaying import hits
+from support.stores import workload_of
 
 
 class Table:
@@ -51,24 +52,24 @@ def last_hits(workload, name, capacity, models=None):
     ],
 )
 def test_policies_that_see_only_blocks(name, prompts, capacity, expected):
-    assert last_hits(workload_with(prompts), name, capacity) == expected
+    assert last_hits(workload_of(prompts), name, capacity) == expected
 
 
 def test_ttl_counts_from_the_last_use():
-    workload = workload_with("aaaa", times_s=[0, 9, 18, 28])
+    workload = workload_of("aaaa", times_s=[0, 9, 18, 28])
     assert hits(workload, "ttl:seconds=10", 5) == [0, 1, 1, 0]
 
 
 def test_lhd_keeps_the_block_whose_hit_is_nearer():
     # Every hit so far came in the step from 3 to 4 s. At c, a is 2 s old and has 2 s left to stay
     # for its hit; b is 1 s old and has 3.
-    workload = workload_with("aaaabca", times_s=[0, 3, 6, 9, 10, 11, 12])
+    workload = workload_of("aaaabca", times_s=[0, 3, 6, 9, 10, 11, 12])
     assert last_hits(workload, "lhd:refit_requests=1", 2) == (1, 0)
 
 
 def test_rlt_draws_evenly_among_unmarked_leaves():
     # d clears the marks and takes one of three places. It is then marked, so e spares it.
-    drawn, spared = workload_with("abcda"), workload_with("abcded")
+    drawn, spared = workload_of("abcda"), workload_of("abcded")
     survived = [hits(drawn, f"rlt:seed={seed}", 3)[-1] for seed in range(150)]
     assert np.mean(survived) == pytest.approx(2 / 3, abs=0.1)
     assert all(hits(spared, f"rlt:seed={seed}", 3)[-1] for seed in range(30))
@@ -101,14 +102,14 @@ TOOL_LATENCY = {
     ],
 )
 def test_continuum(tools, third_s, expected):
-    workload = workload_with("abca", [0, 1, 2, 0], [0, 1, third_s, 6], tools)
+    workload = workload_of("abca", [0, 1, 2, 0], [0, 1, third_s, 6], tools)
     name = "continuum:prefill_tokens_per_s=1:queue_delay_s=9"
     assert last_hits(workload, name, 2, TOOL_LATENCY) == (expected, 0)
 
 
 def test_continuum_counts_from_the_end_of_the_request():
     ends_us = [3_000_000, 1_000_000, 7_000_000, 8_000_000]
-    workload = workload_with("abca", [0, 1, 2, 0], [0, 1, 7, 8], ["fast"], end_us=ends_us)
+    workload = workload_of("abca", [0, 1, 2, 0], [0, 1, 7, 8], ["fast"], end_us=ends_us)
     assert last_hits(workload, "continuum:queue_delay_s=10", 2, TOOL_LATENCY) == (1, 0)
 
 
@@ -123,7 +124,7 @@ def test_continuum_counts_from_the_end_of_the_request():
     ],
 )
 def test_cachewise(tools, third_s, expected):
-    workload = workload_with("abca", [0, 1, 2, 0], [0, 1, third_s, 10], tools)
+    workload = workload_of("abca", [0, 1, 2, 0], [0, 1, third_s, 10], tools)
     assert last_hits(workload, "cachewise", 2, TOOL_LATENCY) == (expected, 0)
 
 
@@ -131,7 +132,7 @@ def taking_turns():
     """A planner with prompt a and a coder with prompt b alternate, and another session cuts in."""
     agents = ["planner", "coder"] * 3 + ["planner"] * 2
     contexts = [*agents[:6], "other", "planner"]
-    return workload_with("abababca", [0] * 6 + [1, 0], agent=agents, context_id=contexts)
+    return workload_of("abababca", [0] * 6 + [1, 0], agent=agents, context_id=contexts)
 
 
 def test_kvflow_keeps_the_agent_that_runs_next():
@@ -159,14 +160,14 @@ def test_pbkv_discounts_by_step_and_by_the_chance_of_having_ended():
 
 def test_saga_weighs_size_against_idle_time():
     # a scores 0.3 x 10/10 + 0.2 x 1/3, and bcd 0.3 x 9/10 + 0.2 x 3/3.
-    workload = workload_with(["a", "bcd", "e", "a"], [0, 1, 2, 0], [0, 1, 10, 11])
+    workload = workload_of(["a", "bcd", "e", "a"], [0, 1, 2, 0], [0, 1, 10, 11])
     assert last_hits(workload, "saga:reuse_weight=0", 4) == (1, 0)
     assert last_hits(workload, "saga:reuse_weight=0:size_weight=0.04", 4) == (0, 0)
 
 
 def test_saga_protects_a_context_within_its_time_to_live():
     # Gaps after `slow` have been 100 s, so a lives 50 s. Nothing is known of b's tool.
-    workload = workload_with("aabca", [0, 0, 1, 2, 0], [0, 100, 139, 140, 141], ["slow", "slow"])
+    workload = workload_of("aabca", [0, 0, 1, 2, 0], [0, 100, 139, 140, 141], ["slow", "slow"])
     assert last_hits(workload, "saga:reuse_weight=0", 2) == (1, 0)
     assert last_hits(workload, "saga:reuse_weight=0:max_ttl_s=40", 2) == (0, 0)
 
@@ -174,7 +175,7 @@ def test_saga_protects_a_context_within_its_time_to_live():
 def test_mori_evicts_the_context_that_mostly_waits():
     # At 10 s, a has waited 1 s of 10 and b 8 of 9.
     ends_us = [9_000_000, 2_000_000, 11_000_000, 12_000_000]
-    workload = workload_with("abca", [0, 1, 2, 0], [0, 1, 10, 11], end_us=ends_us)
+    workload = workload_of("abca", [0, 1, 2, 0], [0, 1, 10, 11], end_us=ends_us)
     assert last_hits(workload, "mori", 2) == (1, 0)
 
 
@@ -182,27 +183,27 @@ def test_mori_remembers_earlier_cycles():
     # In this cycle a has waited 1 s of 2 and b none; over two cycles, 1 of 10 against 7 of 9.
     times_s = [0, 1, 8, 9, 10, 11]
     ends_us = [seconds * 1_000_000 for seconds in (8, 2, 9, 10, 11, 12)]
-    workload = workload_with("ababca", [0, 1, 0, 1, 2, 0], times_s, end_us=ends_us)
+    workload = workload_of("ababca", [0, 1, 0, 1, 2, 0], times_s, end_us=ends_us)
     assert last_hits(workload, "mori:cycles=2", 2) == (1, 0)
     assert last_hits(workload, "mori:cycles=1", 2) == (0, 0)
 
 
 def test_unison_evicts_the_context_with_long_gaps():
     # a scores 1.3 / 0.35 + 0.65 x 2,120 = 1,380, and b 100 / 0.5 + 0.5 x 3,360 = 1,880.
-    workload = workload_with("bbaabca", [1, 1, 0, 0, 1, 2, 0], [0, 100, 198, 199, 200, 201, 202])
+    workload = workload_of("bbaabca", [1, 1, 0, 0, 1, 2, 0], [0, 100, 198, 199, 200, 201, 202])
     assert last_hits(workload, "unison:max_turn=0", 2) == (1, 0)
 
 
 def test_bailian_evicts_the_first_turn_that_seldom_returns():
     # Gaps average 1 s. a has 0.64 x exp(-1) = 0.24, and b 0.52 x exp(-0.9) = 0.21.
-    workload = workload_with("aaaabca", [0, 0, 0, 0, 1, 2, 0], [0, 1, 2, 3, 3.1, 4, 5])
+    workload = workload_of("aaaabca", [0, 0, 0, 0, 1, 2, 0], [0, 1, 2, 3, 3.1, 4, 5])
     assert last_hits(workload, "bailian:turns=2", 2) == (1, 0)
     assert last_hits(workload, "bailian:turns=1", 2) == (0, 0)
 
 
 def test_sutradhara_evicts_tool_output_before_a_system_prompt():
     triggers = ["user", "user", "tool", "user", "user"]
-    workload = workload_with(["c", "a", "ab", "d", "c"], [1, 0, 0, 2, 1], trigger=triggers)
+    workload = workload_of(["c", "a", "ab", "d", "c"], [1, 0, 0, 2, 1], trigger=triggers)
     assert last_hits(workload, "sutradhara", 3) == (1, 0)
 
 
@@ -211,5 +212,5 @@ def test_laru_evicts_the_latest_median_return():
     rows = {"a": [0.6, 0], "slow": [1, 0.5], "quick": [0, 0]}
     table = Table("agent", {k: {"survival": v} for k, v in rows.items()}, age_edges_s=[10, 100])
     for second, expected in (("slow", 1), ("quick", 0)):
-        workload = workload_with("abca", agent=["a", second, "a", "a"])
+        workload = workload_of("abca", agent=["a", second, "a", "a"])
         assert last_hits(workload, "laru", 2, {"return-time": table}) == (expected, 0)

@@ -5,7 +5,7 @@ import pytest
 import agenttrace
 from agenttrace.replay.policies import POLICIES
 from agenttrace.store.workload import Workload
-from support.replaying import workload_with
+from support.stores import workload_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::agenttrace.AgenttraceWarning")
 
@@ -33,7 +33,7 @@ def test_every_policy_serves_a_crowded_cluster(tiers, unseen_store, synthetic_mo
 
 def test_a_time_to_live_runs_from_the_finish():
     # The gap is far longer than serving two tokens takes.
-    workload = workload_with(
+    workload = workload_of(
         ["ab", "abc"], [0, 0], [0, 100], output_tokens=[1, 1], output_exact=[True] * 2
     )
     table = agenttrace.simulate(

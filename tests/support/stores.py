@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from agenttrace.store.facts import Request, SourceFile
+from agenttrace.store.facts import Request, SourceFile, ToolCall
 from agenttrace.store.reading import Store
 from agenttrace.store.workload import Workload
 from agenttrace.store.writing import transaction
@@ -43,18 +43,25 @@ def hashed_request(number, prompt, *, time_s=None, block_size=1, **fields):
     return Request(**(defaults | fields))
 
 
-def workload_of(prompts, sessions=None, times_s=None):
-    """One token a block; by default a session each, one second apart."""
+def workload_of(prompts, sessions=None, times_s=None, tools=(), **columns):
+    """One token a block; by default a session each, one second apart. `tools` has each request's
+    tool call or None, and `columns` a list of values for any other field."""
     requests = [
         hashed_request(
             number,
             prompt,
             time_s=times_s and times_s[number],
             session_id=f"s{sessions[number] if sessions else number}",
+            **{name: values[number] for name, values in columns.items()},
         )
         for number, prompt in enumerate(prompts)
     ]
-    return Workload.from_store(store_of(requests))
+    calls = [
+        ToolCall(request_id=f"r{number}", call_id="c", tool=tool)
+        for number, tool in enumerate(tools)
+        if tool
+    ]
+    return Workload.from_store(store_of([*requests, *calls]))
 
 
 def random_trace(seed, requests=120):
