@@ -11,11 +11,10 @@ import contextlib
 import json
 import os
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
+
+from timing import cpu_seconds
 
 os.environ["POLARS_MAX_THREADS"] = "1"
 
@@ -35,12 +34,6 @@ def ingest(folder: Path) -> None:
         agenttrace.ingest(folder, store, jobs=1)
 
 
-def cpu_seconds(work: Callable[[], None]) -> float:
-    started = time.process_time()
-    work()
-    return time.process_time() - started
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", type=Path, nargs="+")
@@ -52,7 +45,7 @@ def main() -> None:
         files = sorted(path for path in folder.rglob("*") if path.is_file())
         # Taking turns spreads a busy machine's noise over both.
         pairs = [
-            (cpu_seconds(partial(parse_only, files)), cpu_seconds(partial(ingest, folder)))
+            (cpu_seconds(parse_only, files), cpu_seconds(ingest, folder))
             for _ in range(arguments.repeats)
         ]
         peer_s, ours_s = map(min, zip(*pairs, strict=True))

@@ -25,6 +25,7 @@ from agenttrace.replay.compile import compile_workload
 from agenttrace.replay.inputs import PolicyContext
 from agenttrace.replay.policies import find_policy, policy_arguments
 from agenttrace.source import load_workload
+from timing import cpu_seconds
 
 PEER_POLICIES = {"lru": "LRU", "belady": "Belady", "arc": "ARC", "s3-fifo": "S3FIFO"}
 HASH_POWERS = (16, 18, 20)
@@ -64,15 +65,6 @@ def write_flat_trace(prompts, path):
     records.tofile(path)
 
 
-def best_cpu_seconds(work, *arguments, repeats=7):
-    timings = []
-    for _ in range(repeats):
-        started = time.process_time()
-        work(*arguments)
-        timings.append(time.process_time() - started)
-    return min(timings)
-
-
 @functools.cache
 def run_peer(python, path, policy, blocks):
     """Its CPU seconds with its best hash table size, and the share of blocks that it hit."""
@@ -102,7 +94,7 @@ def main():
     def compile_afresh():
         return compile_workload(replace(workload).retime(options.concurrency))
 
-    compiled, compile_s = compile_afresh(), best_cpu_seconds(compile_afresh)
+    compiled, compile_s = compile_afresh(), cpu_seconds(compile_afresh, repeats=7)
     blocks = token_count(options.capacity) // compiled.block_size
     total_blocks = compiled.workload.prompts.blocks.sum()
     print(f"{total_blocks:,} blocks; compiling takes {compile_s * 1000:.1f} ms")
@@ -114,7 +106,7 @@ def main():
             started = time.process_time()
             arguments = policy_arguments(find_policy(name), PolicyContext(compiled, models))
             inference_s = time.process_time() - started
-            own_s = best_cpu_seconds(compiled.run, arguments, blocks)
+            own_s = cpu_seconds(compiled.run, arguments, blocks, repeats=7)
             own_hits = compiled.run(arguments, blocks)["hit_blocks"].sum() / total_blocks
             peer_s, peer_hits = run_peer(options.peer_python, path, peer_name, blocks)
             print(

@@ -7,7 +7,6 @@ the same cluster and load.
 """
 
 import argparse
-import time
 from dataclasses import replace
 
 import msgspec
@@ -24,15 +23,11 @@ from agenttrace.simulate.scenario import Scenario
 from agenttrace.simulate.simulator import Simulator
 from agenttrace.source import load_workload
 from agenttrace.store.forest import Forest
+from timing import cpu_seconds
 
 
-def cpu_seconds(simulator, scenario, repeats=3):
-    arguments, timings = simulator.arguments(scenario), []
-    for _ in range(repeats):
-        started = time.process_time()
-        run_routine("simulate", arguments)
-        timings.append(time.process_time() - started)
-    return min(timings)
+def run_seconds(simulator, scenario, repeats=3):
+    return cpu_seconds(run_routine, "simulate", simulator.arguments(scenario), repeats=repeats)
 
 
 def repeated(workload, copies):
@@ -77,11 +72,11 @@ def main():
     longer = Simulator(repeated(workload, 10))
     for router in ("round-robin", "dynamo"):
         scenario = replace(base(pooled), router=router)
-        once_s = cpu_seconds(simulator, scenario, 9)
-        wide_s = cpu_seconds(simulator, replace(base(uniform_plan(256)), router=router))
+        once_s = run_seconds(simulator, scenario, 9)
+        wide_s = run_seconds(simulator, replace(base(uniform_plan(256)), router=router))
         print(
             f"{router}: {once_s / workload.requests.height * 1e6:.1f} us a request; "
-            f"{cpu_seconds(longer, scenario) / once_s:.1f} times as long for ten times the "
+            f"{run_seconds(longer, scenario) / once_s:.1f} times as long for ten times the "
             f"requests, and {wide_s / once_s:.1f} on 256 replicas"
         )
 
@@ -92,8 +87,8 @@ def main():
     }
     for name, plan in plans.items():
         scenarios, unsupported = grid.prepare(simulator, [base(plan)], grid.designs(system="all"))
-        plain_s = cpu_seconds(simulator, base(plan), 9)
-        ratios = {each.system: cpu_seconds(simulator, each, 2) / plain_s for each in scenarios}
+        plain_s = run_seconds(simulator, base(plan), 9)
+        ratios = {each.system: run_seconds(simulator, each, 2) / plain_s for each in scenarios}
         ranked = sorted(ratios.items(), key=lambda item: -item[1])
         print(f"{name}:", ", ".join(f"{system} {ratio:.1f}" for system, ratio in ranked))
         print(f"  not run: {', '.join(unsupported)}")
