@@ -145,7 +145,7 @@ def _cell(column: str, value: object) -> str:
         return str(value)
     if not isinstance(value, float):
         return f"{value:,}"
-    if column.endswith(("share", "_rate")):
+    if column.endswith(("share", "_rate")) or column.startswith("hit at "):
         return f"{value:.1%}"
     if column.endswith("_change"):
         return f"{value:+z.1%}"

@@ -69,7 +69,7 @@ def _policies(board: Scoreboard) -> Section:
         rates = dict(rows.select("policy", "hit_rate").iter_rows())
         label = f"hit at {short_count(tokens)}"
         label = f"hit at {tokens:,}" if label in shown.columns else label
-        shown = shown.with_columns(pl.Series(label, [f"{rates[p]:.1%}" for p in kept["policy"]]))
+        shown = shown.with_columns(pl.Series(label, [rates[p] for p in kept["policy"]]))
     if hidden := ranked.height - kept.height:
         notes.append(f"The report has {hidden} more policies.")
     return Section(board.title, shown, notes)
