@@ -21,6 +21,7 @@ from agenttrace.plan.result import BASELINE, RECOMMENDED, Plan, design_name
 from agenttrace.plan.runs import Point, Runs
 from agenttrace.plan.settings import engine_settings
 from agenttrace.plan.support import ORACLE, PATCH, Engine
+from agenttrace.replay.compile import Compiled
 from agenttrace.simulate import grid
 from agenttrace.simulate.api import DEFAULT_REPLICAS, Names, Numbers
 from agenttrace.simulate.caveats import cluster_notes
@@ -125,6 +126,7 @@ def plan(
     return Plan(
         asked,
         target,
+        _hit_rate_ceiling(meter.compiled),
         engine,
         _frame([{"role": role, **point.row()} for role, point in answers.items()]),
         _frame([point.row() for point in runs.points.values()]),
@@ -189,8 +191,7 @@ def _question(
     start = replace(layouts[0], replicas=count, capacity=compiled.default_capacities()[-1] // count)
     # With room for every block and every reply, more memory changes nothing.
     blocks = int(compiled.next_uses.deepest()[0].sum()) + compiled.workload.requests.height
-    replies = int(compiled.workload.requests["output_tokens"].cast(pl.Int64).sum())
-    enough_tokens = 2 * (blocks * compiled.block_size + replies)
+    enough_tokens = 2 * (blocks * compiled.block_size + meter.reply_tokens)
     return LeastSize(runs, start, "capacity", round_sizes(compiled.block_size, enough_tokens))
 
 
@@ -218,6 +219,11 @@ def _answers(
         roles[BASELINE] = plain, ORACLE
     answers = {role: question.answer(*each) for role, each in roles.items()}
     return {role: answer for role, answer in answers.items() if answer}
+
+
+def _hit_rate_ceiling(compiled: Compiled) -> float:
+    seen_blocks = compiled.workload.prompts.previous_uses().deepest()[0]
+    return int(compiled.hit_tokens(seen_blocks).sum()) / max(int(compiled.input_tokens.sum()), 1)
 
 
 def _cluster_caveats(scenario: Scenario, chosen: Point) -> list[str]:

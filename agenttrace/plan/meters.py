@@ -25,6 +25,8 @@ _KEPT = ("slo_share", "goodput_per_s", "ttft_p50_s", "ttft_p99_s", "tpot_p50_s",
 
 class Meter(Protocol):
     compiled: Compiled
+    # The room that all replies together would take, imputed ones included.
+    reply_tokens: int
 
     def prepare(self, design: Design, layout: Layout) -> None:
         """Makes its predictions, so that threads can measure it; or raises UnsupportedPartError."""
@@ -41,6 +43,7 @@ class ClusterMeter:
         self._simulator = Simulator(workload, models=models, max_gap_s=conditions.max_gap_s)
         self._conditions = conditions
         self.compiled = self._simulator.compiled
+        self.reply_tokens = int(self._simulator.trace.output_tokens.sum())
 
     def scenario(self, design: Design, layout: Layout) -> Scenario:
         (base,) = self._conditions.scenarios(layout.cluster(self._conditions))
@@ -84,6 +87,8 @@ class ClusterMeter:
 
 class CacheMeter:
     """``Layout.capacity`` and ``Layout.host_capacity`` are in tokens."""
+
+    reply_tokens = 0
 
     def __init__(self, workload: Workload, conditions: Conditions, models: Bundle | None) -> None:
         self._workload, self._models = workload, models

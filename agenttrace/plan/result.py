@@ -1,5 +1,6 @@
 """The result of ``plan``."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,10 +42,12 @@ class Plan(Result):
 
     ``question`` is ``replicas``, ``memory`` or ``layout``. ``settings`` are the engine's own for
     the recommended row, by where they go. ``observed`` compares a simulation with the logs.
+    ``hit_rate_ceiling`` is the hit rate of a cache that never evicts.
     """
 
     question: str
     target: dict[str, float]
+    hit_rate_ceiling: float
     engine: str | None
     table: pl.DataFrame
     runs: pl.DataFrame
@@ -67,6 +70,7 @@ class Plan(Result):
         return {
             "question": self.question,
             "target": self.target,
+            "hit_rate_ceiling": self.hit_rate_ceiling,
             "engine": self.engine,
             "observed": None if self.observed is None else json_rows(self.observed),
             "recommended": json_value(self.recommended),
@@ -111,6 +115,13 @@ class Plan(Result):
         answer = f"{self._size(row)}, running {design}: {self._reached(row)}."
         if row["meets_target"]:
             return f"Recommended: {answer}"
+        if self.target.get("hit_rate", 0) > self.hit_rate_ceiling:
+            # Rounded down, so that it is below the target and can itself be asked for.
+            ceiling = math.floor(self.hit_rate_ceiling * 10_000) / 10_000
+            return (
+                f"No cache can meet the target: even one that never evicts hits only {ceiling:.2%} "
+                f"of input tokens, since the rest are new. The nearest is {answer}"
+            )
         what = f"that {self.engine} offers" if self.engine else "tried"
         return f"Nothing {what} meets the target. The nearest is {answer}"
 

@@ -57,6 +57,24 @@ def test_the_least_memory_for_a_loop():
     assert sizes["oracle"] == 1 + (rates >= 0.4).arg_max() < 12
 
 
+@pytest.mark.parametrize("cluster", [{}, {"replicas": 2, "router": "round-robin"}])
+def test_a_hit_rate_above_the_ceiling_names_it(cluster):
+    """Of three rounds of a loop, the first cannot hit."""
+    loop = workload_of(list("abcd" * 3))
+    plan = agenttrace.plan(loop, hit_rate=0.7, policy="lru", **cluster)
+    assert not plan.recommended["meets_target"]
+    assert plan.to_json()["hit_rate_ceiling"] == 8 / 12
+    assert "even one that never evicts hits only 66.66%" in " ".join(repr(plan).split())
+
+
+def test_a_miss_below_the_ceiling_is_not_blamed_on_it():
+    """Round robin sends each of three prompts to both replicas, so half of all requests miss."""
+    loop = workload_of(list("abc" * 4))
+    plan = agenttrace.plan(loop, hit_rate=0.7, policy="lru", replicas=2, router="round-robin")
+    assert (plan.recommended["hit_rate"], plan.hit_rate_ceiling) == (0.5, 0.75)
+    assert "Nothing tried meets the target" in repr(plan)
+
+
 def test_rejecting_long_prompts_does_not_raise_the_hit_rate():
     """Of 40 tokens, the short prompt's repeats give 9 hits and the long one's 15 more."""
     prompts = [*"a" * 10, "b" * 15, "b" * 15]
