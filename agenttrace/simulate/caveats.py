@@ -9,6 +9,9 @@ from agenttrace.simulate.simulator import Simulator
 from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.wording import counted, duration, short_count
 
+# The busiest replica's load over the mean, from which a router's figures are about that replica.
+_LOPSIDED = 1.5
+
 
 def cost_basis(cluster: Cluster) -> str:
     if all(group.plan.cost for group in cluster.groups):
@@ -66,6 +69,12 @@ def caveats(
         notes.append(f"Up to {counted(too_large, 'request')} fit no replica, and were rejected.")
     if table["rejected"].sum():
         notes.append("A rejection misses the SLO, and leaves its session out of session times.")
+    matching = table.filter(pl.col("router").str.contains("^cache-aware(:|$)"))
+    if (matching["imbalance"] >= _LOPSIDED).any():
+        notes.append(
+            "cache-aware crowds one replica: like SGLang's gateway, it follows any match above "
+            "match_threshold, even a shared system prompt, until loads are balance_requests apart."
+        )
     rules = {spec.entry for scenario in scenarios for spec in scenario.rules().values()}
     guessing = sorted({rule.name for rule in rules if expected_output in rule.needs})
     if guessing and not simulator.predicts_output:

@@ -19,6 +19,7 @@ from agenttrace.simulate.simulator import Simulator
 from agenttrace.simulate.systems import SYSTEMS
 from agenttrace.source import load_workload
 from support.command import run_command
+from support.stores import hashed_request, store_of
 
 CLUSTER = """
 [[replicas]]
@@ -87,6 +88,17 @@ def test_noise_changes_only_the_systems_that_predict(unseen_store, synthetic_mod
     ).table
     outcomes = table.group_by("system").agg(pl.col("session_mean_s").n_unique())
     assert dict(outcomes.iter_rows()) == {"mori": 1, "learned": 2}
+
+
+def test_cache_aware_is_explained_where_a_system_prompt_crowds_one_replica():
+    """Every prompt starts with the same half, so all follow the first."""
+    fields = {"output_tokens": 500, "output_exact": True}
+    store = store_of([hashed_request(n, [99, n], time_s=n / 10, **fields) for n in range(16)])
+    crowded = agenttrace.simulate(store, router="cache-aware")
+    assert crowded.table["imbalance"][0] == pytest.approx(4)
+    assert "crowds one replica" in repr(crowded)
+    spread = agenttrace.simulate(store, router="cache-aware:match_threshold=0.6")
+    assert "crowds one replica" not in repr(spread)
 
 
 def test_curves_count_from_the_finish(unseen_store, synthetic_models):
