@@ -11,6 +11,8 @@ from agenttrace.wording import counted, duration, short_count
 
 # The busiest replica's load over the mean, from which a router's figures are about that replica.
 _LOPSIDED = 1.5
+# A smaller share would print as 0.0%.
+_LEAST_IMPUTED_SHARE = 0.0005
 
 
 def cost_basis(cluster: Cluster) -> str:
@@ -63,7 +65,7 @@ def caveats(
     ]
     if sessions["recovered"].any():
         notes.append("Requests with no logged session arrive on schedule, whatever came before.")
-    if simulator.trace.imputed_share:
+    if simulator.trace.imputed_share >= _LEAST_IMPUTED_SHARE:
         notes.append(f"{simulator.trace.imputed_share:.1%} of output lengths are imputed.")
     if too_large:
         notes.append(f"Up to {counted(too_large, 'request')} fit no replica, and were rejected.")

@@ -176,6 +176,14 @@ def test_stub_outputs_are_imputed_from_duration_and_reported(tmp_path):
     assert result.table["imputed_output_share"].item() == 0.5
 
 
+@pytest.mark.parametrize(("requests", "is_noted"), [(1900, True), (2100, False)])
+def test_a_share_of_imputed_outputs_that_rounds_to_nothing_is_not_noted(requests, is_noted):
+    facts = [_timed(n, 2 * n, 2 * n + 1, 3, output_exact=n > 0) for n in range(requests)]
+    result = agenttrace.simulate(store_of(facts), router="sticky")
+    assert result.table["imputed_output_share"].item() == pytest.approx(1 / requests)
+    assert ("of output lengths are imputed" in str(result)) == is_noted
+
+
 def test_one_session_that_idles_for_hours_does_not_dilute_the_rates():
     calls = [Call(n, (n,), session="s" if n == 0 else None) for n in range(40)]
     measures = run([*calls, Call(36_000, "a", session="s")]).measures()
