@@ -20,7 +20,7 @@ def plan(
     ] = None,
     minimize: Annotated[str | None, option("WHAT", "replicas or memory.")] = None,
     gpus: Annotated[int | None, option("COUNT", "Find the best layout of this many.")] = None,
-    engine: Annotated[str | None, option("NAME", "vllm, sglang, dynamo or trtllm.")] = None,
+    engine: Annotated[str | None, option("NAME", "vllm, sglang, dynamo or tensorrt-llm.")] = None,
     router: Annotated[Several, option("NAMES", "Choose among these. Default: all.")] = None,
     policy: Annotated[Several, option("NAMES", "Choose among these. Default: all.")] = None,
     config: shared.Config = None,

@@ -25,7 +25,7 @@ def tune(
     holdout: Annotated[
         float | None, option("SHARE", "Of the sessions, kept for scoring. Default: 0.2.")
     ] = None,
-    test: Annotated[Path | None, option("SOURCE", "Score on these logs instead.")] = None,
+    test_logs: Annotated[Path | None, option("SOURCE", "Score on these logs instead.")] = None,
     against: Annotated[Several, option("NAMES", "Rivals to score too, or all.")] = None,
     out: Annotated[Path | None, option("FILE", "Write the result, for --config.")] = None,
     models: shared.Models = None,

@@ -55,7 +55,7 @@ def _policies(board: Scoreboard) -> Section:
     """The best few, and the two that they are measured against, with a column a capacity."""
     notes = [*board._verdict(), *board._not_run()]
     if not board.eviction_matters:
-        return Section(board.title, None, notes)
+        return Section(board._title, None, notes)
     ranked = (
         board.table.group_by("policy", "oracle", maintain_order=True)
         .agg(pl.col("hit_rate", "gap_closed").mean())
@@ -72,7 +72,7 @@ def _policies(board: Scoreboard) -> Section:
         shown = shown.with_columns(pl.Series(label, [rates[p] for p in kept["policy"]]))
     if hidden := ranked.height - kept.height:
         notes.append(f"The report has {hidden} more policies.")
-    return Section(board.title, shown, notes)
+    return Section(board._title, shown, notes)
 
 
 def _cluster(simulation: Simulation) -> Section:

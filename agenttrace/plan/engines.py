@@ -88,7 +88,7 @@ def _sglang(replica: Replica) -> str:
     )
 
 
-def _trtllm(replica: Replica) -> str:
+def _tensorrt_llm(replica: Replica) -> str:
     cache: dict[str, Any] = {"enable_block_reuse": True}
     if replica.capacity_tokens:
         cache["max_tokens"] = replica.capacity_tokens
@@ -178,7 +178,7 @@ ENGINES = {
             "python -m dynamo.frontend",
         ),
         Engine(
-            "trtllm",
+            "tensorrt-llm",
             {
                 "lru": Support(),
                 "learned-hints": Support(
@@ -196,7 +196,7 @@ ENGINES = {
                     program=_NGINX,
                 ),
             },
-            _trtllm,
+            _tensorrt_llm,
             "",
             "trtllm-serve disaggregated -c SERVERS.yaml",
             split_routers=("round-robin",),

@@ -59,7 +59,7 @@ class Plan(Result):
     _observed_notes: list[str]
     _caveats: list[str]
 
-    title = "Plan"
+    _title = "Plan"
 
     @property
     def recommended(self) -> dict[str, Any]:
@@ -190,7 +190,7 @@ class Plan(Result):
         names = pl.Series([design_name(row) for row in self.table.iter_rows(named=True)])
         first = ["role", "design", *["mark"] * bool(self.engine)]
         answers = self._shown(self.table.with_columns(design=names), *first)
-        sections.append(Section(self.title, answers, notes))
+        sections.append(Section(self._title, answers, notes))
         if self.settings:
             lines = [f"{where}: {setting}" for where, setting in self.settings.items()]
             sections.append(Section(f"Settings for {self.engine}", None, lines))

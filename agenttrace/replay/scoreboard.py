@@ -54,7 +54,7 @@ class Scoreboard(Result):
         return max(self._headroom.values()) >= MIN_HEADROOM
 
     @property
-    def title(self) -> str:
+    def _title(self) -> str:
         if self.concurrency is None:
             return "Eviction policies at recorded times"
         return f"Eviction policies, re-timed to {self.concurrency} concurrent sessions"
@@ -130,4 +130,4 @@ class Scoreboard(Result):
             legend += " A range is the 5th to 95th percentile over the session orders."
         setup = ", ".join(f"{step} {seconds:.2f} s" for step, seconds in self.setup_seconds.items())
         notes = [*self._caveats, *self._verdict(), *self._not_run(), legend]
-        return [Section(self.title, self._shown_table(), [*notes, f"Before the runs: {setup}."])]
+        return [Section(self._title, self._shown_table(), [*notes, f"Before the runs: {setup}."])]

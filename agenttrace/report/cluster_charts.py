@@ -126,7 +126,7 @@ def charts(simulation: Simulation) -> list[Chart]:
             "causes",
             f"Missed blocks by cause{where}",
             partial(_causes, simulation, runs),
-            simulation.causes_title,
+            simulation._causes_title,
             height_in,
         ),
     ]

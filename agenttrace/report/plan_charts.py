@@ -78,11 +78,11 @@ def _layouts(plan: Plan, sweep: pl.DataFrame, axes: Axes) -> None:
 
 def charts(plan: Plan) -> list[Chart]:
     if plan.question != "layout":
-        return [Chart("frontier", "The frontier", partial(_frontier, plan), plan.title, 3.8)]
+        return [Chart("frontier", "The frontier", partial(_frontier, plan), plan._title, 3.8)]
     sweep = _shapes(plan)
     height_in = max(3.0, 1.1 + 0.3 * sweep["shape"].n_unique())
     draw = partial(_layouts, plan, sweep)
-    return [Chart("frontier", "Every layout", draw, plan.title, height_in)]
+    return [Chart("frontier", "Every layout", draw, plan._title, height_in)]
 
 
 def findings(plan: Plan) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from agenttrace.native import Arguments
 from agenttrace.simulate.trace import Trace
 
 
-class RouteRequest(NamedTuple):
-    """What a gateway knows of a request when it arrives. Read fields by name: more may come."""
+@dataclass(frozen=True, slots=True)
+class RouteRequest:
+    """What a gateway knows of a request when it arrives."""
 
     session_id: str
     tenant: str
@@ -24,8 +25,9 @@ class RouteRequest(NamedTuple):
     now_s: float
 
 
-class ReplicaState(NamedTuple):
-    """A replica that could serve the request. Read fields by name: more may come."""
+@dataclass(frozen=True, slots=True)
+class ReplicaState:
+    """A replica that could serve the request."""
 
     number: int
     # Running and queued.
@@ -55,7 +57,7 @@ def router_name(function: RouterFunction) -> str:
 
 
 def python_router_arguments(function: RouterFunction, trace: Trace, replicas: int) -> Arguments:
-    width = len(ReplicaState._fields)
+    width = len(fields(ReplicaState))
     exchange = np.zeros(_HEADER_FIELDS + width * replicas)
     session_ids, tenants = (trace.sessions[name].to_list() for name in ("session_id", "tenant"))
 
@@ -66,8 +68,8 @@ def python_router_arguments(function: RouterFunction, trace: Trace, replicas: in
             session_ids[session], tenants[session], int(turn), input_tokens, expected_output, now_s
         )
         states = [
-            ReplicaState._make([*map(int, fields[:_WHOLE_FIELDS]), *fields[_WHOLE_FIELDS:]])
-            for fields in exchange[_HEADER_FIELDS:].reshape(-1, width)[: int(count)].tolist()
+            ReplicaState(*map(int, values[:_WHOLE_FIELDS]), *values[_WHOLE_FIELDS:])
+            for values in exchange[_HEADER_FIELDS:].reshape(-1, width)[: int(count)].tolist()
         ]
         numbers = [state.number for state in states]
         choice = function(request, states)

@@ -47,8 +47,8 @@ class Simulation(Result):
     _timelines: list[Array]
     _caveats: list[str]
 
-    title = "A cluster in time"
-    causes_title = "Why blocks were missed"
+    _title = "A cluster in time"
+    _causes_title = "Why blocks were missed"
 
     def to_json(self) -> list[dict[str, Any]]:
         rows = json_rows(self.table)
@@ -165,8 +165,8 @@ class Simulation(Result):
         cause_notes = merged * self._runs["routing_share"].has_nulls() + self._verdict()
         causes = self._shown(*(f"{cause}_share" for cause in CAUSES))
         return [
-            Section(self.title, latencies, notes),
+            Section(self._title, latencies, notes),
             *self._seed_ranges(),
             *self._tenant_sections(),
-            Section(self.causes_title, causes, cause_notes),
+            Section(self._causes_title, causes, cause_notes),
         ]

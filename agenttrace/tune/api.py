@@ -50,7 +50,7 @@ def tune(
     trials: int = 60,
     seed: int = 0,
     holdout: float = 0.2,
-    test: Source | Workload | None = None,
+    test_logs: Source | Workload | None = None,
     against: Names = None,
     out: PathLike | None = None,
     models: Models | None = None,
@@ -77,9 +77,9 @@ def tune(
     objective or cluster option makes it a cluster, as in ``simulate``, where the default objective
     is ``goodput_per_s``.
 
-    The search never sees the held-out sessions: those of ``test``, or else the ``holdout`` share of
-    the source that ``fit`` would hold out with this ``seed``. On them, the result compares the
-    defaults, the tuned values, and the rivals of the first part that ``against`` names, or
+    The search never sees the held-out sessions: those of ``test_logs``, or else the ``holdout``
+    share of the source that ``fit`` would hold out with this ``seed``. On them, the result compares
+    the defaults, the tuned values, and the rivals of the first part that ``against`` names, or
     ``"all"``. ``out`` is a TOML file to write, for ``config`` in other commands.
     """
     parts = _named_parts(
@@ -121,7 +121,7 @@ def tune(
     require_extra("tune", "optuna", subject="tune")
 
     bundle = None if models is None else open_models(models)
-    train, held_out, caveats = _train_and_held_out(source, test, holdout, seed)
+    train, held_out, caveats = _train_and_held_out(source, test_logs, holdout, seed)
     if bundle is not None:
         warn_of_overlap(bundle, held_out)
     benches: list[Bench]
@@ -165,15 +165,15 @@ def _rivals(space: Space, against: Names) -> dict[str, Design]:
 
 
 def _train_and_held_out(
-    source: Source | Workload, test: Source | Workload | None, holdout: float, seed: int
+    source: Source | Workload, test_logs: Source | Workload | None, holdout: float, seed: int
 ) -> tuple[Workload, Workload, list[str]]:
     train = load_workload(source)
     notes = synthetic_notes(train.sessions)
-    if test is None:
+    if test_logs is None:
         data = split(train, holdout, seed)
         train, held_out, how = data.train, data.held_out, f"split by {data.method}"
     else:
-        held_out, how = load_workload(test), "given apart"
+        held_out, how = load_workload(test_logs), "given apart"
         if shared := len(set(session_digests(train)).intersection(session_digests(held_out))):
             warn(f"{shared:,} test sessions have the id of a training one, and may be the same")
     sizes = (counted(side.sessions.height, "session") for side in (train, held_out))

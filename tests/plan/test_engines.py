@@ -23,7 +23,7 @@ def test_every_policy_and_router_has_a_mark_on_every_engine():
     marks = {(entry["kind"], entry["name"]): entry["marks"] for entry in entries}
     for kind, registry in REGISTRIES.items():
         for name, entry in registry.items():
-            assert list(marks[kind, name]) == ["vllm", "sglang", "dynamo", "trtllm"]
+            assert list(marks[kind, name]) == ["vllm", "sglang", "dynamo", "tensorrt-llm"]
             assert set(marks[kind, name].values()) <= ({ORACLE} if entry.oracle else {*MARKS[:3]})
 
 
@@ -54,9 +54,9 @@ def test_what_an_engine_offers_is_registered_and_names_only_real_parameters(engi
         ("sglang", "p2c:memory_weight=0", "lru", False, STOCK),
         ("sglang", "least-loaded", "lru", True, PATCH),
         ("sglang", "sticky", "learned-hints", False, PATCH),
-        ("trtllm", "round-robin", "learned-hints:threshold=2", True, HINT),
-        ("trtllm", "consistent-hash", "lru", True, PATCH),
-        ("trtllm", "learned", "belady", False, ORACLE),
+        ("tensorrt-llm", "round-robin", "learned-hints:threshold=2", True, HINT),
+        ("tensorrt-llm", "consistent-hash", "lru", True, PATCH),
+        ("tensorrt-llm", "learned", "belady", False, ORACLE),
     ],
 )
 def test_marks(engine, router, policy, is_split, mark):
@@ -96,8 +96,8 @@ def test_dynamo_joins_the_connectors_of_split_pools_and_host_memory():
     assert after(settings["router"], "--router-prefill-load-scale") == "7.5"
 
 
-def test_trtllm_takes_host_memory_in_bytes_for_each_gpu_and_hints_with_each_request():
-    settings = settings_of("trtllm", "least-loaded", "learned-hints:threshold=2")
+def test_tensorrt_llm_takes_host_memory_in_bytes_for_each_gpu_and_hints_with_each_request():
+    settings = settings_of("tensorrt-llm", "least-loaded", "learned-hints:threshold=2")
     cache = json.loads(after(settings["4 replicas"], "echo"))["kv_cache_config"]
     assert cache["host_cache_size"] == 10**6 * KV_BYTES_PER_TOKEN // 4
     assert "hints(threshold=2).tensorrt_llm()" in settings["each request"]

@@ -24,7 +24,9 @@ def returning_after(gap_s, first_session):
 def test_it_finds_a_ttl_that_outlasts_the_training_gaps_and_scores_it_on_others():
     train = returning_after(500, 0)
     found = [
-        agenttrace.tune(train, test=returning_after(gap_s, 10), policy="ttl", capacity=9, trials=12)
+        agenttrace.tune(
+            train, test_logs=returning_after(gap_s, 10), policy="ttl", capacity=9, trials=12
+        )
         for gap_s in (400, 10**6)
     ]
     assert float(found[0].tuned["policy"].removeprefix("ttl:seconds=")) >= 500
@@ -40,7 +42,7 @@ def test_the_config_gives_simulate_the_held_out_figures(synthetic_store, unseen_
     config = tmp_path / "tuned.toml"
     tuning = agenttrace.tune(
         synthetic_store,
-        test=unseen_store,
+        test_logs=unseen_store,
         router="learned",
         objective="ttft_mean_s",
         against="lmetric,ppd",
@@ -72,7 +74,11 @@ def test_more_trials_make_no_more_predictions(
     counts = []
     for trials in (2, 5):
         agenttrace.tune(
-            synthetic_store, test=unseen_store, models=synthetic_models, trials=trials, **options
+            synthetic_store,
+            test_logs=unseen_store,
+            models=synthetic_models,
+            trials=trials,
+            **options,
         )
         counts.append(len(calls) - sum(counts))
     assert counts[0] == counts[1] > 0
