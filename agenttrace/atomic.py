@@ -1,5 +1,6 @@
 """Writes that either happen whole or leave what was there."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -29,6 +30,8 @@ def replacing_file(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file() and not path.is_dir():
         yield path  # a pipe or a device must be written to, not replaced
         return
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _sibling(path, "new")

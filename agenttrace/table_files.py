@@ -9,6 +9,7 @@ import polars as pl
 from agenttrace.atomic import replacing_file
 from agenttrace.errors import InputError
 from agenttrace.results import json_rows, json_value
+from agenttrace.store.layout import belongs_to_a_store
 
 # A spreadsheet runs a cell that starts so as a formula, unless an apostrophe comes first.
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
@@ -17,6 +18,19 @@ _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 def check_table_path(path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".json", ".parquet"):
         raise InputError(f"{path}: a table's file name must end in .csv, .json or .parquet")
+    require_free_names(path)
+
+
+def require_free_names(*paths: str | os.PathLike[str] | None) -> None:
+    """Refuse files to write that would replace part of a store, or each other."""
+    taken = set()
+    for path in filter(None, paths):
+        file = Path(path).expanduser().resolve()
+        if belongs_to_a_store(file):
+            raise InputError(f"{path} is part of a store: choose another name or folder")
+        if file in taken:
+            raise InputError(f"{path} is named for two tables: give each its own file")
+        taken.add(file)
 
 
 def save_table(table: pl.DataFrame, path: Path) -> Path:
@@ -58,6 +72,7 @@ def require_parquet_names(*paths: str | os.PathLike[str] | None) -> None:
     for path in filter(None, paths):
         if Path(path).suffix.lower() in (".csv", ".tsv", ".json", ".jsonl"):
             raise InputError(f"{path}: this table is written as Parquet, so name it *.parquet")
+    require_free_names(*paths)
 
 
 def save_parquet(path: str | os.PathLike[str], table: pl.DataFrame) -> None:

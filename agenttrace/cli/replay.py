@@ -55,10 +55,11 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Score eviction policies against Belady on one cache."""
-    from agenttrace.table_files import check_table_path
+    from agenttrace.table_files import check_table_path, require_free_names
 
     if lru_curve is not None:
         check_table_path(lru_curve)
+        require_free_names(lru_curve, per_request, evictions)
     scoreboard = agenttrace.replay(
         source,
         policy=policy,

@@ -44,6 +44,14 @@ def is_store(path: Path) -> bool:
     return current_file(path, MANIFEST).is_file()
 
 
+def belongs_to_a_store(file: Path) -> bool:
+    """Whether a store keeps a table, its manifest or its facts under this name."""
+    file = file.resolve()
+    if file.name in (MANIFEST, *(f"{table}.parquet" for table in TABLES)) and is_store(file.parent):
+        return True
+    return any(folder.name == "facts" and is_store(folder.parent) for folder in file.parents)
+
+
 def is_whole_parquet(path: Path) -> bool:
     """Whether the file is there and its footer, which is written last, can be read."""
     try:

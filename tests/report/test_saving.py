@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -72,3 +73,36 @@ def test_mistakes(analysis, tmp_path):
     with pytest.raises(agenttrace.InputError, match="Did you mean 'reuse'"):
         analysis.plot("resue")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["replay", "--per-request"],
+        ["simulate", "--router", "sticky", "--per-request"],
+        ["sql", "SELECT 1", "--out"],
+    ],
+)
+def test_a_table_never_replaces_part_of_a_store(capsys, command, tmp_path):
+    folder = tmp_path / "store"
+    agenttrace.ingest(Path(__file__).parents[1] / "ingest/samples/mooncake", store=folder)
+    name, *options = command
+    for own in (folder / "requests.parquet", next((folder / "facts").rglob("*.parquet"))):
+        before = own.read_bytes()
+        status, _, errors = run_command(capsys, name, folder, *options, own)
+        assert (status, own.read_bytes()) == (2, before)
+        assert "is part of a store" in errors
+    assert run_command(capsys, name, folder, *options, folder / "mine.parquet")[0] == 0
+
+
+@pytest.mark.parametrize("other", ["--per-request", "--lru-curve"])
+def test_two_tables_do_not_share_a_file(capsys, store, tmp_path, other):
+    file = tmp_path / "t.parquet"
+    status, _, errors = run_command(capsys, "replay", store.path, "--evictions", file, other, file)
+    assert (status, file.exists()) == (2, False)
+    assert "is named for two tables" in errors
+
+
+def test_a_folder_in_the_way_is_named_as_it_was_given(capsys, store, tmp_path):
+    errors = run_command(capsys, "replay", store.path, "--evictions", tmp_path)[2]
+    assert f"{tmp_path}: Is a directory" in errors
