@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -33,6 +34,9 @@ class Bundle:
 
     def __contains__(self, name: str) -> bool:
         return name in self._predictors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._predictors)
 
     @overload
     def __getitem__(self, name: Literal["tool-latency"]) -> Predictor[answers.ToolLatency]: ...

@@ -1,7 +1,7 @@
 """One ONNX graph, called with plain values."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -70,7 +70,11 @@ class Predictor(Generic[Answer]):
         """Predictions for columns of equal length; all outputs unless some are named."""
         if unknown := inputs.keys() - self._inputs.keys():
             raise self._no_such_input(min(unknown))
-        names = list(outputs or self.output_names)
+        for name, values in inputs.items():
+            # Text has a length too, and would be read as a row for each letter.
+            if isinstance(values, str | bytes) or not isinstance(values, Sized):
+                raise TypeError(f"{name} takes a column with a value for each row, not {values!r}")
+        names = [outputs] if isinstance(outputs, str) else list(outputs or self.output_names)
         if unknown := set(names).difference(self.output_names):
             raise ValueError(
                 f"unknown output {min(unknown)!r}; the outputs are {self.output_names}"

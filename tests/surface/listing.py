@@ -34,6 +34,7 @@ _MADE_BY_USERS = ("CurvePolicy", "Hints", "Tracker")
 _KEYED_BY_DATA = ("formats", "settings", "unsupported", "workloads")
 # A pipeline repeats these from `analyze` and `evaluate`.
 _LISTED_ELSEWHERE = ("analysis", "evaluation")
+_OPERATORS = ("__getitem__", "__contains__", "__iter__")
 _PIPELINE = '[workloads.only]\nlogs = "store"\n'
 _RUNS = (
     "export store --out trace.jsonl",
@@ -90,7 +91,7 @@ def _attributes(kind):
             }
     if dataclasses.is_dataclass(kind):
         names |= {field.name for field in dataclasses.fields(kind)}
-    return {name for name in names if name[0] != "_" or name in ("__getitem__", "__contains__")}
+    return {name for name in names if name[0] != "_" or name in _OPERATORS}
 
 
 def _parameters(path, function):
