@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from numbers import Integral
 from typing import Any, Generic, Protocol, TypeVar
 
 from agenttrace.errors import InputError, unknown_name
@@ -13,6 +14,7 @@ _TOKEN_COUNT = re.compile(r"(\d[\d_]*\.?\d*|\.\d+)\s*([kKmMgG]?)")
 _BYTE_SIZE = re.compile(r"(\d[\d_]*\.?\d*|\.\d+)\s*([KMGT])(i?)B", re.IGNORECASE)
 _MULTIPLIERS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9}
 MAX_CAPACITY_TOKENS = 10**15
+_MAX_COUNT = 10**9
 
 
 def listed(values: Any) -> list[Any]:
@@ -24,13 +26,18 @@ def listed(values: Any) -> list[Any]:
     return [item for item in dict.fromkeys(items) if item is not None]
 
 
-def token_count(value: int | float | str) -> int:
+def require_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or not 1 <= int(value) <= _MAX_COUNT:
+        raise InputError(f"{name} must be a whole number from 1 to {_MAX_COUNT}, not {value!r}")
+
+
+def token_count(value: int | float | str, what: str = "a capacity") -> int:
     """``2M`` is 2,000,000."""
     found = _TOKEN_COUNT.fullmatch(str(value).strip())
     tokens = int(Decimal(found[1]) * _MULTIPLIERS[found[2].upper()]) if found else 0
     if not 0 < tokens <= MAX_CAPACITY_TOKENS:
         raise InputError(
-            f"{value!r} is not a capacity. Give a number of tokens, such as 500000, 500k or 0.5M."
+            f"{value!r} is not {what}. Give a number of tokens, such as 500000, 500k or 0.5M."
         )
     return tokens
 
@@ -68,6 +75,10 @@ class Parameter:
     choices: tuple[str, ...] = ()
 
     @property
+    def _is_time(self) -> bool:
+        return self.name == "seconds" or (self.name.endswith("_s") and "_per_" not in self.name)
+
+    @property
     def valid_values(self) -> str:
         if isinstance(self.default, bool):
             return "true or false"
@@ -88,7 +99,8 @@ class Parameter:
             return _SWITCH_WORDS.get(text.lower())
         if isinstance(self.default, str):
             return text if text in self.choices or not self.choices else None
-        multiplier = _MULTIPLIERS.get(text[-1:].upper(), 1)
+        # Whoever writes a time as 5m means minutes, not five million seconds.
+        multiplier = 1 if self._is_time else _MULTIPLIERS.get(text[-1:].upper(), 1)
         try:
             number = float(text[:-1] if multiplier > 1 else text) * multiplier
         except ValueError:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from agenttrace.errors import InputError
+from agenttrace.errors import InputError, UnsupportedError
 from agenttrace.models import Models, open_models
 from agenttrace.native import Array
 from agenttrace.options import Spec, token_count
@@ -69,19 +69,25 @@ def check_policy(
     bundle = None if models is None else open_models(models)
     compiled = compile_workload(workload)
     tokens = compiled.default_capacities()[0] if capacity is None else token_count(capacity)
+    compiled.require_a_block(tokens)
     blocks = compiled.blocks_in(tokens)
 
     def run(spec: Spec[Policy], part: Workload = workload) -> dict[str, Array]:
         context = PolicyContext(compiled if part is workload else compile_workload(part), bundle)
         return context.compiled.run({**policy_arguments(spec, context), "log_evictions": 1}, blocks)
 
-    own = run(specs[0])
+    try:
+        own = run(specs[0])
+    except UnsupportedError as reason:
+        raise UnsupportedError(f"cannot run {specs[0].label}: {reason}") from None
     hits, peak, evicted = own["hit_blocks"], int(own["peak_blocks"][0]), own["evictions"].size > 0
     total, best = int(hits.sum()), int(run(find_policy("belady"))["hit_blocks"].sum())
     again = _first_difference(run(specs[0])["hit_blocks"], hits)
     moments_us = np.quantile(workload.time_us, _CUTS).astype(np.int64).tolist()
     cut_hits = (run(specs[0], workload.known_at(moment))["hit_blocks"] for moment in moments_us)
     cut = next(filter(None, (_first_difference(earlier, hits) for earlier in cut_hits)), None)
+    if cut and again:
+        cut = "this cannot be told until the policy is deterministic"
     rows = [
         (
             "evicts",

@@ -150,7 +150,7 @@ def _cell(column: str, value: object) -> str:
     if column.endswith("_change"):
         return f"{value:+z.1%}"
     if column in ("gap_closed", "lru_memory") or column.endswith("_usd"):
-        return f"{value:,.2f}"
+        return f"{value:z,.2f}"
     if column.endswith("_bytes") and math.isfinite(value):
         return byte_size(value)
     return f"{value:,.0f}" if abs(value) >= 100 or value.is_integer() else f"{value:#.3g}"

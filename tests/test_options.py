@@ -50,3 +50,10 @@ def test_commas_part_both_names_and_parameters():
 def test_a_bad_spec_is_explained(text, message):
     with pytest.raises(InputError, match=message):
         parse_specs("policy", text, REGISTRY)
+
+
+@pytest.mark.parametrize("name", ["seconds", "window_s"])
+def test_a_time_of_5m_is_not_five_million_seconds(name):
+    with pytest.raises(InputError, match=f"{name} must be a number from 0 up, not '5m'"):
+        Parameter(name, 1.0, "").parse("5m", "ttl")
+    assert Parameter("tokens_per_s", 1.0, "").parse("5m", "budget") == 5_000_000

@@ -10,7 +10,7 @@ import polars as pl
 from agenttrace.errors import InputError, UnsupportedError
 from agenttrace.hardware import find_model
 from agenttrace.models import Models, open_models, warn_of_overlap
-from agenttrace.options import Spec, capacity_tokens, listed, token_count
+from agenttrace.options import Spec, capacity_tokens, listed, require_count, token_count
 from agenttrace.progress import announce
 from agenttrace.replay import exports, variations
 from agenttrace.replay.compile import Compiled, compile_workload
@@ -77,8 +77,7 @@ def replay(
     token_bytes = None if model is None else find_model(model).kv_bytes_per_token
     capacities = listed([capacity_tokens(size, token_bytes) for size in listed(capacity)])
     host_tokens = 0 if host_capacity is None else capacity_tokens(host_capacity, token_bytes)
-    if orders < 1:
-        raise InputError(f"orders must be at least 1, not {orders}")
+    require_count("orders", orders)
     require_parquet_names(per_request, evictions)
 
     setup_seconds: dict[str, float] = {}
@@ -133,7 +132,8 @@ def replay(
 def _compile(workload: Workload, what_if: WhatIfSpecs, shared_prefix: int | str | None) -> Compiled:
     workload = apply_what_ifs(workload, what_if)
     if shared_prefix is not None:
-        workload = variations.with_shared_prefix(workload, token_count(shared_prefix))
+        tokens = token_count(shared_prefix, "the length of a shared prefix")
+        workload = variations.with_shared_prefix(workload, tokens)
     return compile_workload(workload)
 
 
@@ -159,11 +159,8 @@ def _with_noisy_copies(specs: list[Spec[Policy]], noise: object) -> list[Spec[Po
 
 def _check_load(compiled: Compiled, capacities: list[int], orders: int) -> None:
     for tokens in capacities:
-        if tokens and not compiled.blocks_in(tokens):
-            raise InputError(
-                f"a capacity of {tokens:,} tokens is less than one block of "
-                f"{compiled.block_size}. Write 2M for two million."
-            )
+        if tokens:
+            compiled.require_a_block(tokens)
     concurrency, sessions = compiled.workload.concurrency, compiled.workload.sessions.height
     if concurrency is None and orders > 1:
         raise InputError("orders needs a concurrency: at recorded times there is only one order")

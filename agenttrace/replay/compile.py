@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from agenttrace.errors import InputError
 from agenttrace.native import Arguments, Array, int64s, run_routine
 from agenttrace.store.forest import Uses
 from agenttrace.store.workload import Workload
@@ -39,6 +40,13 @@ class Compiled:
         uses = self.next_uses
         reused = np.bincount(uses.user, uses.end - uses.start(), len(self.input_tokens))
         return np.cumsum(uses.deepest()[0] - int64s(reused))
+
+    def require_a_block(self, capacity_tokens: int) -> None:
+        if not self.blocks_in(capacity_tokens):
+            raise InputError(
+                f"a capacity of {capacity_tokens:,} tokens is less than one block of "
+                f"{self.block_size}. Write 2M for two million."
+            )
 
     def default_capacities(self) -> list[int]:
         """A quarter, a half and all of the median live set, none below the largest prompt."""

@@ -1,7 +1,7 @@
 """A user's policy as a table of priority curves, which the core runs at full speed."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -37,15 +37,26 @@ class CurvePolicy:
     def __post_init__(self) -> None:
         if self.by not in LABELS:
             raise unknown_name("label", self.by, LABELS)
+        if not _are_numbers(self.ages_s):
+            raise InputError(f"ages_s must be a list of seconds, not {self.ages_s!r}")
         if not all(low < high for low, high in pairwise([0, *self.ages_s, _MAX_AGE_S])):
             raise InputError(f"ages_s must be positive and ascending, not {list(self.ages_s)}")
+        if not isinstance(self.curves, Mapping):
+            raise InputError(f"curves must map each {self.by} to its curve, not {self.curves!r}")
         spans = len(self.ages_s) + 1
         for key, curve in [*self.curves.items(), ("default", self.default)]:
-            if len(curve) != spans or any(math.isnan(priority) for priority in curve):
+            if not _are_numbers(curve) or len(curve) != spans:
                 raise InputError(
                     f"the curve {key!r} needs {spans} numbers, one more than ages_s, "
-                    f"and is {list(curve)}"
+                    f"and is {curve!r}"
                 )
+
+
+def _are_numbers(values: Sequence[float]) -> bool:
+    try:
+        return isinstance(values, Sized) and not any(map(math.isnan, values))
+    except TypeError:
+        return False
 
 
 def _inputs(policy: CurvePolicy, context: PolicyContext) -> Arguments:

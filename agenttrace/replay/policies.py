@@ -201,6 +201,8 @@ def find_policies(choices: Any) -> list[Spec[Policy]]:
             found |= {spec.label: spec for spec in parse_specs("policy", choice, POLICIES)}
             continue
         entry = _own_entry(choice)
+        if not isinstance(entry.name, str) or not entry.name:
+            raise InputError(f"a policy's name must be text, not {entry.name!r}")
         if entry.name in POLICIES or entry.name in found:
             raise InputError(f"two policies are called {entry.name!r}: give yours another name")
         defaults = {parameter.name: parameter.default for parameter in entry.parameters}

@@ -11,6 +11,8 @@ from agenttrace.results import Result, Section, json_rows
 
 # Where Belady leads LRU by less than this share of input tokens, no policy can matter.
 MIN_HEADROOM = 0.01
+# A winner by less than this share of the gap is not worth naming.
+_LEAST_GAP_CLOSED = 0.01
 _WITH_INTERVALS = ("hit_rate", "gap_closed", "lru_memory")
 
 
@@ -79,11 +81,13 @@ class Scoreboard(Result):
         notes = []
         if online.height > 1:
             name, gap_closed, memory = online.row(0)
-            if gap_closed > 0:
+            if gap_closed >= _LEAST_GAP_CLOSED:
                 notes.append(
                     f"Best online policy: {name}. On average it closes {gap_closed:.0%} of the gap "
                     f"from LRU to Belady, and LRU needs {memory:.2f} times the memory to match it."
                 )
+            elif gap_closed > 0:
+                notes.append("None of these online policies closes 1% of the gap to Belady.")
             else:
                 notes.append("None of these online policies beats LRU on average.")
         if idle:

@@ -10,7 +10,10 @@ from agenttrace.report.charts import COLORS, GREY, INK, count_axis, label, perce
 from agenttrace.report.registry import Chart, Finding
 from agenttrace.wording import short_count
 
-_ORACLE_LINES = ("--", "-.", ":")
+# Their markers differ too, since a single capacity draws no line.
+_ORACLE_LINES = ("^--", "s-.", "D:")
+# One policy far below LRU would squeeze all the others into a corner of the chart.
+_LOWEST_GAP = -1.0
 
 
 def _hit_rates(table: pl.DataFrame, axes: Axes) -> None:
@@ -20,15 +23,20 @@ def _hit_rates(table: pl.DataFrame, axes: Axes) -> None:
     oracles = table.filter("oracle")["policy"].unique(maintain_order=True)
     styles = {
         **{name: (GREY, line) for name, line in zip(oracles, _ORACLE_LINES, strict=False)},
-        **{name: (hue, "-") for name, hue in zip(ranked["policy"][::-1], COLORS[:5], strict=False)},
-        "lru": (INK, "-"),
+        **{
+            name: (hue, "o-") for name, hue in zip(ranked["policy"][::-1], COLORS[:5], strict=False)
+        },
+        "lru": (INK, "o-"),
     }
     for policy, (color, line) in styles.items():
         rows = table.filter(policy=policy).sort("capacity_tokens")
         if rows.height:
             points = rows["capacity_tokens"], rows["hit_rate"]
-            axes.plot(*points, line, marker="o", markersize=4, color=color, label=label(policy))
-    axes.set(xlabel="capacity in tokens (grey: oracles)", ylabel="input tokens hit")
+            axes.plot(*points, line, markersize=4, color=color, label=label(policy))
+    capacity = "capacity in tokens"
+    if "host_capacity_tokens" in table.columns:
+        capacity += f", over a {short_count(table['host_capacity_tokens'][0])} host tier"
+    axes.set(xlabel=f"{capacity} (grey: oracles)", ylabel="input tokens hit")
     count_axis(axes.xaxis)
     percent_axis(axes.yaxis)
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
@@ -47,7 +55,20 @@ def _mean_gaps(table: pl.DataFrame) -> pl.DataFrame:
 def _gap_closed(gaps: pl.DataFrame, axes: Axes) -> None:
     places = range(gaps.height)
     axes.hlines(places, gaps["least"], gaps["most"], "#b8c0cc", linewidth=3)
-    axes.plot(gaps["mean"], places, "o")
+    axes.plot(gaps["mean"].clip(_LOWEST_GAP), places, "o")
+    if (gaps["least"] < _LOWEST_GAP).any():
+        axes.set_xlim(_LOWEST_GAP - 0.05, max(1, *gaps["most"]) + 0.1)
+    for place, gap in enumerate(gaps["mean"]):
+        if gap < _LOWEST_GAP:
+            axes.annotate(
+                f"off scale: {gap:.1f}",
+                (_LOWEST_GAP, place),
+                (7, 0),
+                textcoords="offset points",
+                va="center",
+                fontsize=8,
+                bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
+            )
     for reference in (0, 1):
         axes.axvline(reference, color=GREY, linewidth=1)
     axes.set_yticks(places, [label(name) for name in gaps["policy"]])

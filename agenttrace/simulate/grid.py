@@ -8,7 +8,7 @@ from typing import Any
 
 from agenttrace.errors import InputError, UnsupportedError
 from agenttrace.options import listed, listed_specs, parse_specs
-from agenttrace.replay.policies import POLICIES
+from agenttrace.replay.policies import POLICIES, listed_policies
 from agenttrace.simulate.load import Load
 from agenttrace.simulate.scenario import PARTS, RULES, Scenario
 from agenttrace.simulate.simulator import Simulator, UnsupportedPartError
@@ -90,6 +90,8 @@ def _choices(part: str, values: Any) -> dict[Any, bool]:
     """Each label or function, and whether only ``all`` brought it in."""
     registry: Any = POLICIES if part == "policy" else SYSTEMS if part == "system" else RULES[part]
     chosen: dict[Any, bool] = {}
+    if part == "policy" and not all(isinstance(one, str) for one in listed_policies(values)):
+        raise InputError("simulate takes built-in policies by name; your own run in replay")
     for item in listed_specs(values):
         is_function = part == "router" and callable(item)
         for label in (

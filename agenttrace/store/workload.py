@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from agenttrace.errors import InputError, UnsupportedError, warn
+from agenttrace.errors import UnsupportedError, warn
 from agenttrace.native import Array
+from agenttrace.options import require_count
 from agenttrace.store.forest import Forest, Prompts
 from agenttrace.store.layout import read_manifest
 from agenttrace.store.prefixes import dense_index
@@ -173,8 +174,7 @@ class Workload:
         own gaps. A slot frees at the start of the session's last request."""
         if concurrency is None:
             return self
-        if concurrency < 1:
-            raise InputError(f"concurrency must be at least 1, not {concurrency}")
+        require_count("concurrency", concurrency)
         requests = self.requests.with_columns(time_us=self.time_us)
         spans = requests.group_by("session_index", maintain_order=True).agg(
             first=pl.col("time_us").first(), last=pl.col("time_us").last()

@@ -28,7 +28,7 @@ def test_json_is_alone_on_stdout(capsys, tmp_path):
         (["replay", MOONCAKE, "--policy", "lrru"], "Did you mean 'lru'?"),
         (["replay", MOONCAKE, "--capacity", "lots"], "'lots' is not a capacity"),
         (["replay", MOONCAKE, "--capacity", "2"], "less than one block"),
-        (["replay", MOONCAKE, "--concurrency", "0"], "at least 1"),
+        (["replay", MOONCAKE, "--concurrency", "0"], "a whole number from 1"),
         (["evaluate", MOONCAKE, MOONCAKE], "not a model bundle"),
         (["simulate", MOONCAKE, "--per-request", "rows.csv"], "name it *.parquet"),
         (["run", "nowhere.toml"], "nowhere.toml: No such file"),

@@ -233,7 +233,11 @@ def test_noise_adds_a_row_for_each_policy_with_predictions(unseen_store, synthet
         ({"warm_up": 5}, "not a warm-up"),
         ({"warm_up": "1h"}, "leaves no request"),
         ({"orders": 3}, "needs a concurrency"),
-        ({"orders": 0}, "at least 1"),
+        ({"orders": 0}, "orders must be a whole number from 1"),
+        ({"orders": 2.5}, "orders must be a whole number"),
+        ({"concurrency": [8, 16]}, "concurrency must be a whole number"),
+        ({"concurrency": 10**20}, "concurrency must be a whole number"),
+        ({"shared_prefix": "long"}, "'long' is not the length of a shared prefix"),
         ({"noise": "loud"}, "noise must be"),
         ({"policy": "learned:noise=2"}, "noise must be"),
         ({"policy": "lru", "noise": "shuffled"}, "none of these policies"),
@@ -266,3 +270,31 @@ def test_ctrl_c_stops_rows_that_are_running_on_other_threads(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         agenttrace.replay(workload_of("abab"), policy="lru", capacity=1)
     assert stopped.wait(30)
+
+
+def with_gaps(**gaps):
+    board = agenttrace.replay(workload_of("abcabc"), policy=list(gaps), capacity=2)
+    return replace(board, table=board.table.with_columns(gap_closed=pl.Series(list(gaps.values()))))
+
+
+def test_no_winner_is_named_for_a_sliver_of_the_gap():
+    assert "Best online policy: arc" in repr(with_gaps(lru=0.0, arc=0.011))
+    shown = repr(with_gaps(lru=0.0, arc=0.004, fifo=-0.001))
+    assert "None of these online policies closes 1% of the gap" in shown
+    assert "-0.00" not in shown
+
+
+def test_a_policy_far_below_lru_does_not_set_the_charts_scale():
+    (axes,) = with_gaps(lru=0.0, arc=0.3, lfu=-9.8).plot("gap_closed").axes
+    assert axes.get_xlim()[0] > -1.5
+    assert [text.get_text() for text in axes.texts] == ["off scale: -9.8"]
+
+
+def test_the_chart_says_that_hits_include_a_host_tier():
+    board = agenttrace.replay(workload_of("abab"), capacity=1, host_capacity="2k")
+    assert "over a 2k host tier" in board.plot("hit_rate").axes[0].get_xlabel()
+
+
+def test_oracles_can_be_told_apart_at_a_single_capacity():
+    board = agenttrace.replay(workload_of("abab"), policy="belady,infinite,lru", capacity=1)
+    assert len({line.get_marker() for line in board.plot("hit_rate").axes[0].lines}) == 3

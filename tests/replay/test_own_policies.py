@@ -1,3 +1,4 @@
+import random
 from dataclasses import dataclass, field
 
 import pytest
@@ -96,6 +97,38 @@ def test_a_policys_own_exception_reaches_the_user():
         agenttrace.replay(workload_of("abca"), policy=Failing, capacity=2)
 
 
+def test_a_policy_without_a_name_is_refused_and_not_dropped():
+    table = CurvePolicy(by="tool", ages_s=[], curves={}, default=[0], name=None)
+    with pytest.raises(agenttrace.InputError, match="name must be text, not None"):
+        agenttrace.replay(workload_of("ab"), policy=table)
+
+
+@pytest.mark.parametrize(
+    "policy", [Newest, Newest(), CurvePolicy(by="tool", ages_s=[], curves={}, default=[0])]
+)
+def test_simulate_says_where_an_own_policy_runs(policy):
+    with pytest.raises(agenttrace.InputError, match="your own run in replay"):
+        agenttrace.simulate(workload_of("ab"), policy=["lru", policy])
+
+
+def test_check_policy_names_what_stops_it():
+    with pytest.raises(agenttrace.InputError, match="2 tokens is less than one block"):
+        agenttrace.check_policy(Newest, capacity=2)
+    with pytest.raises(agenttrace.InputError, match="cannot run learned: it needs"):
+        agenttrace.check_policy("learned")
+
+
+def test_a_policy_that_varies_is_not_said_to_see_the_future():
+    draws = random.Random(0)
+
+    class Unseeded(EvictionPolicy):
+        def rank(self, run, now_s):
+            return draws.random()
+
+    table = agenttrace.check_policy(Unseeded, workload_of(*random_trace(0)), capacity=20).table
+    assert "until the policy is deterministic" in table.filter(check="no future")["detail"].item()
+
+
 def test_two_policies_cannot_share_a_name():
     with pytest.raises(agenttrace.InputError, match="two policies are called 'Newest'"):
         agenttrace.replay(workload_of("ab"), policy=[Newest(), Newest()])
@@ -111,6 +144,11 @@ def test_a_curve_gives_priority_by_label_and_age(third_s, expected):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        ({"ages_s": 60}, "ages_s must be a list of seconds, not 60"),
+        ({"ages_s": ["1min"]}, "ages_s must be a list of seconds"),
+        ({"curves": [[1, 0]]}, "curves must map each tool to its curve"),
+        ({"default": 0}, "the curve 'default' needs 2 numbers"),
+        ({"default": [None, 0]}, "the curve 'default' needs 2 numbers"),
         ({"by": "duration_s"}, "unknown label 'duration_s'"),
         ({"ages_s": [5, 5]}, "positive and ascending"),
         ({"curves": {"Read": [1]}}, "the curve 'Read' needs 2 numbers"),
