@@ -6,12 +6,13 @@ import numpy as np
 
 from agenttrace.errors import UnsupportedError
 from agenttrace.fit.graph import Graph, ints
+from agenttrace.fit.precedents import add_precedents
 from agenttrace.fit.trainer import at_most, session_folds, vocabulary
 from agenttrace.fit.words import Terms
 from agenttrace.native import Array
 from agenttrace.store.history import RequestHistory
 from agenttrace.store.workload import Workload
-from agenttrace_predictors.inputs import HISTORY_LENGTH
+from agenttrace_predictors.inputs import HISTORY_LENGTH, PAST_LENGTH
 
 _WORDS = ("agent", "model", "trigger")
 # How many of the latest values of each are used.
@@ -31,6 +32,7 @@ _NUMBERS = (
     "since_user_s",
     "context_age_s",
 )
+_TOKENS_PER_S = 40.0
 _MOST_TOOLS = 12
 _MOST_TERMS = 150
 _CALLS_READ = 4
@@ -62,7 +64,7 @@ class Arrivals:
         history, graph = RequestHistory(workload), Graph()
 
         def column(name: str) -> Array:
-            return history.inputs([name])[name][rows]
+            return history.inputs([name], rows)[name]
 
         categories = [
             graph.word_index(graph.text(name), vocabulary(column(name), sessions))
@@ -71,14 +73,14 @@ class Arrivals:
         for name, count in _RECENT_WORDS.items():
             latest = graph.slice(graph.text(name, HISTORY_LENGTH), 0, count)
             categories.append(graph.word_index(latest, vocabulary(column(name)[:, 0], sessions)))
-        numbers = _add_numbers(graph)
+        numbers = [*_add_numbers(graph), *add_precedents(graph)]
         if tools := vocabulary(column("recent_tools")[:, 0], sessions, _MOST_TOOLS):
             numbers += _add_tool_mix(graph, tools)
         terms = Terms.learn(column("recent_arguments")[:, 0], sessions, _MOST_TERMS)
         if terms.terms:
             numbers += _add_argument_words(graph, terms)
         matrix = graph.columns([*map(graph.to_float, categories), *numbers])
-        inputs = {name: column(name) for name in graph.input_names}
+        inputs = history.inputs(graph.input_names, rows)
         return cls(
             graph,
             matrix,
@@ -101,11 +103,6 @@ def _add_numbers(graph: Graph) -> list[str]:
     def recent(name: str) -> str:
         return graph.number(name, HISTORY_LENGTH)
 
-    def log_mean(values: str) -> str:
-        known = op("ReduceSum", graph.to_float(op("Not", op("IsNaN", values))), ints(1))
-        logs = op("Log", op("Add", op("Max", graph.or_else(values, 0), 0), 1))
-        return graph.snap(op("Div", op("ReduceSum", logs, ints(1)), known))
-
     prompt = graph.columns([graph.number("input_tokens")])
     prompts = graph.columns([prompt, recent("recent_input_tokens")])
     growth = op("Sub", latest(prompts, 0, HISTORY_LENGTH), latest(prompts, 1, HISTORY_LENGTH + 1))
@@ -119,23 +116,41 @@ def _add_numbers(graph: Graph) -> list[str]:
         op("Div", graph.number("user_turns"), op("Add", graph.number("turn"), 1)),
         prompt,
         latest(growth, 0, 4),
+        # Where output counts are stubs, the time that a reply took stands in for its length.
+        op("Sub", latest(growth, 0, 1), op("Mul", latest(durations_s, 0, 1), _TOKENS_PER_S)),
+        op("Div", latest(growth, 0, 1), op("Add", latest(durations_s, 0, 1), 0.1)),
+        op("Div", latest(growth, 0, 1), op("Max", graph.or_else(latest(tool_counts, 0, 1), 1), 1)),
         latest(added, 0, 3),
         latest(outputs, 0, 5),
         latest(durations_s, 0, 3),
         latest(idle_s, 0, 3),
         latest(tool_counts, 0, 3),
-        *map(log_mean, (growth, added, outputs, durations_s, idle_s, tool_counts)),
+        *map(graph.log_mean, (growth, added, outputs, durations_s, idle_s, tool_counts)),
         op("ReduceMax", graph.or_else(outputs, -1), ints(1)),
         op("ReduceMin", graph.or_else(outputs, 1e9), ints(1)),
     ]
 
 
 def _add_tool_mix(graph: Graph, tools: list[str]) -> list[str]:
-    """How often each tool is among the recent ones, and how lately."""
-    index = graph.word_index(graph.text("recent_tools", HISTORY_LENGTH), tools)
-    used = graph.op("Gather", np.eye(len(tools) + 1), index)
-    lately = graph.op("Mul", used, np.arange(HISTORY_LENGTH, 0.0, -1)[:, None])
-    return [graph.op("ReduceSum", used, ints(1)), graph.op("ReduceMax", lately, ints(1))]
+    """How often each tool is among the recent ones, how lately, and how often since the user
+    last spoke."""
+    op = graph.op
+    index = graph.word_index(graph.text("past_tools", PAST_LENGTH), tools)
+    used = op("Gather", np.eye(len(tools) + 1), index)
+    recently = graph.slice(used, 0, HISTORY_LENGTH)
+    lately = op("Mul", recently, np.arange(HISTORY_LENGTH, 0.0, -1)[:, None])
+    in_task = op("Unsqueeze", _in_task(graph, np.arange(0.0, PAST_LENGTH)), ints(1))
+    return [
+        op("ReduceSum", recently, ints(1)),
+        op("ReduceMax", lately, ints(1)),
+        op("MatMul", in_task, used),
+    ]
+
+
+def _in_task(graph: Graph, places: Array) -> str:
+    """1 for each place in a list whose request came since the user last spoke, else 0."""
+    turns = graph.columns([graph.number("turns_since_user")])
+    return graph.to_float(graph.op("Less", places, turns))
 
 
 def _add_argument_words(graph: Graph, terms: Terms) -> list[str]:
@@ -145,7 +160,6 @@ def _add_argument_words(graph: Graph, terms: Terms) -> list[str]:
     counts = terms.add_counts(graph, op("Reshape", texts, ints(-1)))
     counts = op("Reshape", counts, ints(-1, _CALLS_READ, len(terms.terms) + 1))
     steps_back = np.arange(1.0, _CALLS_READ)
-    in_task = op("Less", steps_back, graph.columns([graph.number("turns_since_user")]))
-    weights = op("Unsqueeze", op("Mul", graph.to_float(in_task), 0.5**steps_back), ints(1))
+    weights = op("Unsqueeze", op("Mul", _in_task(graph, steps_back), 0.5**steps_back), ints(1))
     earlier = op("Min", graph.slice(counts, 1, _CALLS_READ), 1)
     return [graph.slice(counts, 0, 1), op("MatMul", weights, earlier)]

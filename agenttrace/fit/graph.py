@@ -63,6 +63,13 @@ class Graph:
         split on them, and then answer one row and a batch differently."""
         return self.op("Mul", self.op("Round", self.op("Mul", values, 2**16)), 2**-16)
 
+    def log_mean(self, values: str) -> str:
+        """The mean of ln(1 + value) over each row's known values, of shape [rows, 1]."""
+        op = self.op
+        known = op("ReduceSum", self.to_float(op("Not", op("IsNaN", values))), ints(1))
+        logs = op("Log", op("Add", op("Max", self.or_else(values, 0), 0), 1))
+        return self.snap(op("Div", op("ReduceSum", logs, ints(1)), known))
+
     def lookup(self, keys: str, table: Mapping[int, int]) -> str:
         """Maps integers that are not negative; 0 for any that the table lacks."""
         return self.op(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from agenttrace.fit.boosting import REPEATABLE
 from agenttrace.fit.graph import Graph, ints
 from agenttrace.fit.trees import add_booster
 from agenttrace.native import Array
@@ -49,6 +50,10 @@ class Outcomes:
             curve.append((happened + curve[-1]) / (watched + 1))
         return np.clip(curve[1:], _LEAST_POOLED_HAZARD, 1 - _LEAST_POOLED_HAZARD)
 
+    def prior_logits(self) -> Array:
+        pooled = self.pooled_hazard()
+        return np.asarray(np.log(pooled / (1 - pooled)))
+
     def log_loss(self, hazard: Array) -> Array:
         """Each sample's negative log-likelihood, in nats."""
         sample, bin_, label = self.at_risk()
@@ -65,7 +70,8 @@ def fit_hazard(
     parameters: dict[str, Any],
     max_trees: int,
     per_bin: Array | None = None,
-    prior_logits: Array | None = None,
+    *,
+    prior_logits: Array,
 ) -> "lightgbm.Booster":
     """Boost on a row for each sample and bin: its features, any ``per_bin`` ones (of shape
     [samples, bins, n]), and the bin. Trees start from ``prior_logits``, one a bin. The validation
@@ -74,17 +80,11 @@ def fit_hazard(
 
     sample, bin_, label = outcomes.at_risk()
     rows = _bin_rows(features, per_bin, sample, bin_)
-    parameters = {
-        "objective": "binary",
-        "verbosity": -1,
-        "deterministic": True,
-        "force_row_wise": True,
-        **parameters,
-    }
+    parameters = {"objective": "binary", **REPEATABLE, **parameters}
     everything = lightgbm.Dataset(
         rows,
         label,
-        init_score=None if prior_logits is None else prior_logits[bin_],
+        init_score=prior_logits[bin_],
         categorical_feature=list(categorical),
         params=parameters,
         free_raw_data=False,
@@ -107,37 +107,24 @@ def _bin_rows(features: Array, per_bin: Array | None, sample: Array, bin_: Array
     return np.column_stack([features[sample], *varying, bin_.astype(np.float32)])
 
 
-def booster_hazard(
-    booster: "lightgbm.Booster",
-    features: Array,
-    bins: int,
-    per_bin: Array | None = None,
-    prior_logits: Array | None = None,
+def booster_logits(
+    booster: "lightgbm.Booster", features: Array, bins: int, per_bin: Array | None = None
 ) -> Array:
-    """What ``add_hazard`` must compute, by LightGBM itself."""
+    """What ``add_booster_logits`` must compute, by LightGBM itself."""
     rows = _bin_rows(features, per_bin, *np.divmod(np.arange(len(features) * bins), bins))
-    logits = np.asarray(booster.predict(rows, raw_score=True)).reshape(-1, bins)
-    return np.asarray(1 / (1 + np.exp(-logits - (0 if prior_logits is None else prior_logits))))
+    return np.asarray(booster.predict(rows, raw_score=True)).reshape(-1, bins)
 
 
-def add_hazard(
-    graph: Graph,
-    features: str,
-    booster: "lightgbm.Booster",
-    bins: int,
-    per_bin: str | None = None,
-    prior_logits: Array | None = None,
+def add_booster_logits(
+    graph: Graph, features: str, booster: "lightgbm.Booster", bins: int, per_bin: str | None = None
 ) -> str:
-    """The hazard of each bin, of shape [rows, bins]."""
+    """What the trees add to the prior's logit of each bin, of shape [rows, bins]."""
     tiled = graph.op("Tile", graph.op("Unsqueeze", features, ints(1)), ints(1, bins, 1))
     shape = graph.op("Concat", graph.op("Shape", features, end=1), ints(bins, 1), axis=0)
     bin_ = graph.op("Expand", np.arange(bins, dtype=np.float32)[:, None], shape)
     varying = [] if per_bin is None else [per_bin]
     rows = graph.op("Flatten", graph.op("Concat", tiled, *varying, bin_, axis=2), axis=2)
-    logits = graph.op("Reshape", add_booster(graph, rows, booster), ints(-1, bins))
-    if prior_logits is not None:
-        logits = graph.op("Add", logits, prior_logits)
-    return graph.op("Sigmoid", logits)
+    return graph.op("Reshape", add_booster(graph, rows, booster), ints(-1, bins))
 
 
 def add_survival(graph: Graph, hazard: str) -> str:

@@ -155,7 +155,7 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     is_exact = ~np.isnan(labels[""])
     if not is_exact.any():
         raise UnsupportedError("there are no exact output counts to score")
-    predicted = predictor.predict_batch(RequestHistory(workload).inputs(predictor.input_names))
+    predicted = RequestHistory(workload).predict(predictor)
     columns = {}
     for prefix, tokens in labels.items():
         if f"{prefix}quantiles_tokens" in predicted and not np.isnan(tokens[is_exact]).all():

@@ -1,11 +1,11 @@
 """Every predictor that ``fit`` can train."""
 
-from agenttrace.fit import before_reply, next_agent, output_length, tool_intent, tool_latency
+from agenttrace.fit import next_agent, output_length, return_time, tool_intent, tool_latency
 
 TRAINERS = {
     trainer.name: trainer
     for trainer in (
-        before_reply.TRAINER,
+        return_time.TRAINER,
         tool_latency.TRAINER,
         tool_intent.TRAINER,
         output_length.TRAINER,

@@ -4,51 +4,68 @@ import numpy as np
 
 from agenttrace.fit.graph import Graph, ints
 from agenttrace.native import Array
-from agenttrace_predictors.inputs import HISTORY_LENGTH
+from agenttrace_predictors.inputs import HISTORY_LENGTH, PAST_LENGTH
 
-WORD_INPUTS = ("stop", "trigger", "agent", "tool", "command")
+WORD_INPUTS = ("stop", "trigger", "agent", "model", "tool", "command")
+_NUMBERS = (
+    *("output_tokens", "tool_count", "turn", "context_age_s"),
+    *("user_turns", "turns_since_user", "since_user_s"),
+)
 
-# A rough time to generate a reply. It only lines gaps up with each other; the trees do the rest.
+# A rough time to generate a reply. It only lines gaps up with each other; the models do the rest.
 _REPLY_OVERHEAD_S = 3.0
 _TOKENS_PER_S = 55.0
 _USUAL_REPLY_TOKENS = 200.0
-# How much an earlier gap counts for each step back, and if its request stopped for another reason.
-_STEP_WEIGHT = 0.92
-_OTHER_STOP_WEIGHT = 0.15
+
+# Three views of a context's earlier gaps, from those after a very like reply to simply the latest.
+# A reply's length hints at its tool where the log names none.
+_STEP_WEIGHTS = np.array([0.995, 0.95, 0.7])
+_LOG_LENGTH_SPREADS = np.array([0.12, 0.5, 5.0])
+_OTHER_TOOL_WEIGHTS = np.array([0.05, 0.2, 1.0])
+_OTHER_COMMAND_WEIGHTS = np.array([0.1, 0.7, 1.0])
+_UNLIKE_LENGTH_WEIGHT = 0.03
+# For a gap after a reply that called a tool where this one does not, or the reverse.
+_OTHER_ENDING_WEIGHT = 0.05
+_BINS_AHEAD = 3
 
 
 def add_features(graph: Graph, words: dict[str, list[str]]) -> tuple[str, int]:
     """The feature matrix, and how many of its leading columns are categories."""
-
-    def latest(name: str, count: int, *, text: bool = False) -> str:
-        recent = (graph.text if text else graph.number)(name, HISTORY_LENGTH)
-        return graph.slice(recent, 0, count)
-
-    def over_known(reduction: str, values: str, stand_in: float) -> str:
-        known = graph.op("Where", graph.op("IsNaN", values), stand_in, values)
-        return graph.op(reduction, known, ints(1))
-
+    op, latest = graph.op, graph.slice
+    stops = latest(graph.text("recent_stops", HISTORY_LENGTH), 0, 2)
+    last_tool = latest(graph.text("past_tools", PAST_LENGTH), 0, 1)
     categories = [graph.word_index(graph.text(name), words[name]) for name in WORD_INPUTS]
-    categories.append(graph.word_index(latest("recent_stops", 2, text=True), words["stop"]))
-    categories.append(graph.word_index(latest("recent_tools", 1, text=True), words["tool"]))
+    categories += [
+        graph.word_index(stops, words["stop"]),
+        graph.word_index(last_tool, words["tool"]),
+    ]
 
-    input_tokens = graph.op("Flatten", graph.number("input_tokens"), axis=1)
-    shared_tokens = graph.op("Flatten", graph.number("shared_tokens"), axis=1)
-    gaps_s = latest("recent_gaps_s", HISTORY_LENGTH)
-    known_gaps = graph.op("ReduceSum", graph.to_float(graph.op("Equal", gaps_s, gaps_s)), ints(1))
-    log_gaps = graph.op("Log", graph.op("Add", gaps_s, 1))
+    prompt, shared = (graph.columns([graph.number(n)]) for n in ("input_tokens", "shared_tokens"))
+    prompts = graph.columns([prompt, graph.number("recent_input_tokens", HISTORY_LENGTH)])
+    growth = op("Sub", latest(prompts, 0, 2), latest(prompts, 1, 3))
+    outputs = graph.number("past_output_tokens", PAST_LENGTH)
+    gaps_s = graph.number("past_gaps_s", PAST_LENGTH)
+    recent_gaps_s = latest(gaps_s, 0, HISTORY_LENGTH)
+    durations_s = graph.number("recent_durations_s", HISTORY_LENGTH)
+    idle_s = op("Sub", recent_gaps_s, durations_s)
+    reply_pace = op("Div", durations_s, _reply_s(graph, latest(outputs, 0, HISTORY_LENGTH)))
     numbers = [
-        *(graph.number(name) for name in ("output_tokens", "tool_count", "turn", "context_age_s")),
-        input_tokens,
-        shared_tokens,
-        graph.op("Sub", input_tokens, shared_tokens),
-        graph.op("Div", shared_tokens, graph.op("Max", input_tokens, 1)),
-        graph.op("Sub", input_tokens, latest("recent_input_tokens", 2)),
-        latest("recent_output_tokens", 2),
-        graph.slice(gaps_s, 0, 3),
-        graph.op("Div", over_known("ReduceSum", log_gaps, 0), known_gaps),
-        over_known("ReduceMax", gaps_s, -1),
-        over_known("ReduceMin", gaps_s, 1e9),
+        *map(graph.number, _NUMBERS),
+        prompt,
+        shared,
+        op("Sub", prompt, shared),
+        op("Div", shared, op("Max", prompt, 1)),
+        growth,
+        # What a prompt gained besides the reply before it: a tool's result, or a person's message.
+        op("Sub", growth, latest(outputs, 0, 2)),
+        latest(outputs, 0, 2),
+        latest(gaps_s, 0, 3),
+        latest(idle_s, 0, 2),
+        *map(graph.log_mean, (recent_gaps_s, gaps_s, idle_s, outputs, reply_pace)),
+        graph.log_mean(op("Div", idle_s, op("Add", durations_s, 0.1))),
+        op("ReduceMax", graph.or_else(gaps_s, -1), ints(1)),
+        op("ReduceMax", graph.or_else(recent_gaps_s, -1), ints(1)),
+        op("ReduceMin", graph.or_else(recent_gaps_s, 1e9), ints(1)),
     ]
     return graph.columns([*map(graph.to_float, categories), *numbers]), len(WORD_INPUTS) + 3
 
@@ -56,59 +73,88 @@ def add_features(graph: Graph, words: dict[str, list[str]]) -> tuple[str, int]:
 def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
     """Features of shape [rows, bins, n] that set each bin against the context's own pace, which
     trees would need many splits to find."""
-    starts_s = np.append(0, edges_s[:-1])
-    middles_s = np.sqrt(np.maximum(starts_s, 1) * edges_s)
+    op = graph.op
+    limits_s, bins = np.append(0, edges_s), len(edges_s)
+    middles_s = np.sqrt(np.maximum(limits_s[:-1], 1) * edges_s)
 
-    def reply_s(tokens: str) -> str:
-        known = graph.op("Where", graph.op("IsNaN", tokens), _USUAL_REPLY_TOKENS, tokens)
-        return graph.op("Add", graph.op("Div", known, _TOKENS_PER_S), _REPLY_OVERHEAD_S)
+    gaps_s = graph.number("past_gaps_s", PAST_LENGTH)
+    is_known = graph.to_float(op("Not", op("IsNaN", gaps_s)))
+    gaps_s = graph.or_else(gaps_s, 0)
+    own_reply_s = _reply_s(graph, graph.columns([graph.number("output_tokens")]))
+    earlier_replies_s = _reply_s(graph, graph.number("past_output_tokens", PAST_LENGTH))
+    # What each earlier gap would have been after a reply as long as this one.
+    alike_gaps_s = op("Add", op("Relu", op("Sub", gaps_s, earlier_replies_s)), own_reply_s)
 
-    def own_curve(gaps_s: str, weights: str) -> list[str]:
-        """These gaps' hazard, shrunk toward the pooled one and relative to it; their survival."""
+    def own_curves(gaps_s: str, weights: str) -> list[str]:
+        """For each view in ``weights``: the gaps' hazard, shrunk toward the pooled one and relative
+        to it; their survival; the share that ends within a few bins; their weight; and how far the
+        bin is from their mean. Each is [rows, views, bins]."""
+        passes = op("GreaterOrEqual", op("Unsqueeze", gaps_s, ints(2)), limits_s)
+        reaching = op("MatMul", weights, graph.to_float(passes))
 
-        def reaching(limits_s: Array) -> str:
-            passes = graph.op("GreaterOrEqual", graph.op("Unsqueeze", gaps_s, ints(2)), limits_s)
-            weighted = graph.op(
-                "Mul", graph.to_float(passes), graph.op("Unsqueeze", weights, ints(2))
-            )
-            return graph.op("ReduceSum", weighted, ints(1), keepdims=0)
+        def at(places: Array) -> str:
+            return op("Gather", reaching, np.minimum(places, bins), axis=2)
 
-        at_risk = reaching(starts_s)
-        events = graph.op("Add", graph.op("Sub", at_risk, reaching(edges_s)), pooled_hazard)
+        at_risk, total = at(np.arange(bins)), at(ints(0))
+        events = op("Add", op("Sub", at_risk, at(np.arange(bins) + 1)), pooled_hazard)
+        soon = op("Add", op("Sub", at_risk, at(np.arange(bins) + _BINS_AHEAD)), 0.5)
+        logs = op("Unsqueeze", op("Log", op("Add", gaps_s, 1)), ints(2))
         return [
-            graph.op("Div", events, graph.op("Mul", graph.op("Add", at_risk, 1), pooled_hazard)),
-            graph.op("Div", at_risk, graph.op("Add", graph.slice(at_risk, 0, 1), 0.5)),
+            op("Div", events, op("Mul", op("Add", at_risk, 1), pooled_hazard)),
+            op("Div", at_risk, op("Add", total, 0.5)),
+            op("Div", soon, op("Add", at_risk, 1)),
+            at_risk,
+            op("Sub", np.log1p(middles_s), op("Div", op("MatMul", weights, logs), total)),
         ]
 
-    gaps_s = graph.number("recent_gaps_s", HISTORY_LENGTH)
-    is_known = graph.op("Equal", gaps_s, gaps_s)
-    own_reply_s = reply_s(graph.op("Flatten", graph.number("output_tokens"), axis=1))
-    earlier_replies_s = reply_s(graph.number("recent_output_tokens", HISTORY_LENGTH))
-    # What each earlier gap would have been after a reply as long as this one.
-    waits_s = graph.op("Relu", graph.op("Sub", gaps_s, earlier_replies_s))
-    alike_gaps_s = graph.op("Add", graph.op("Where", is_known, waits_s, 0), own_reply_s)
-
-    stop = graph.op("Flatten", graph.text("stop"), axis=1)
-    same_stop = graph.op("Equal", graph.text("recent_stops", HISTORY_LENGTH), stop)
-    by_recency = graph.op(
-        "Mul", graph.to_float(is_known), _STEP_WEIGHT ** np.arange(HISTORY_LENGTH)
-    )
-    weights = graph.op("Mul", by_recency, graph.op("Where", same_stop, 1, _OTHER_STOP_WEIGHT))
-
-    def mean_log(values_s: str, counts: str) -> str:
-        logs = graph.op("Log", graph.op("Add", graph.op("Where", is_known, values_s, 0), 1))
-        total = graph.op("ReduceSum", graph.op("Mul", logs, counts), ints(1))
-        return graph.op("Div", total, graph.op("ReduceSum", counts, ints(1)))
-
-    age_s = graph.op("Flatten", graph.number("context_age_s"), axis=1)
-    features = [
-        *own_curve(gaps_s, graph.to_float(is_known)),
-        *own_curve(alike_gaps_s, weights),
-        graph.op("Sub", middles_s, own_reply_s),
-        graph.op("Div", middles_s, own_reply_s),
-        graph.op("Div", middles_s, graph.op("Add", age_s, 1)),
-        graph.op("Sub", np.log1p(middles_s), mean_log(gaps_s, by_recency)),
-        graph.op("Sub", np.log1p(middles_s), mean_log(alike_gaps_s, weights)),
+    known = op("Unsqueeze", is_known, ints(1))
+    age_s = graph.columns([graph.number("context_age_s")])
+    against_this_request = [
+        op("Sub", middles_s, own_reply_s),
+        op("Div", middles_s, own_reply_s),
+        op("Div", middles_s, op("Add", age_s, 1)),
     ]
-    joined = graph.op("Concat", *(graph.op("Unsqueeze", f, ints(2)) for f in features), axis=2)
-    return graph.snap(joined)
+    features = [
+        *own_curves(gaps_s, op("Mul", known, _STEP_WEIGHTS[1] ** np.arange(PAST_LENGTH))),
+        *own_curves(alike_gaps_s, op("Mul", known, _likeness(graph))),
+        *(op("Unsqueeze", feature, ints(1)) for feature in against_this_request),
+    ]
+    return graph.snap(op("Transpose", op("Concat", *features, axis=1), perm=[0, 2, 1]))
+
+
+def _reply_s(graph: Graph, tokens: str) -> str:
+    known = graph.op("Max", graph.or_else(tokens, _USUAL_REPLY_TOKENS), 0)
+    return graph.op("Add", graph.op("Div", known, _TOKENS_PER_S), _REPLY_OVERHEAD_S)
+
+
+def _likeness(graph: Graph) -> str:
+    """How much each earlier reply counts in each view, of shape [rows, views, PAST_LENGTH]."""
+    op = graph.op
+
+    def own_and_past(name: str, *, text: bool = False) -> tuple[str, str]:
+        read = graph.text if text else graph.number
+        plural = name if name.endswith("s") else f"{name}s"
+        past = op("Unsqueeze", read(f"past_{plural}", PAST_LENGTH), ints(1))
+        return op("Unsqueeze", read(name), ints(1, 2)), past
+
+    def if_equal(one: str, other: str, otherwise: Array) -> str:
+        return op("Where", op("Equal", one, other), 1, otherwise.reshape(-1, 1))
+
+    own_length, past_lengths = (
+        op("Log", op("Add", op("Max", graph.or_else(tokens, _USUAL_REPLY_TOKENS), 0), 20))
+        for tokens in own_and_past("output_tokens")
+    )
+    apart = op("Div", op("Sub", own_length, past_lengths), _LOG_LENGTH_SPREADS[:, None])
+    closeness = op("Exp", op("Max", op("Mul", op("Mul", apart, apart), -0.5), -20))
+    own_ending, past_endings = (
+        op("Greater", graph.or_else(count, 1), 0) for count in own_and_past("tool_count")
+    )
+    weights = op("Add", closeness, _UNLIKE_LENGTH_WEIGHT)
+    for factor in (
+        _STEP_WEIGHTS[:, None] ** np.arange(PAST_LENGTH),
+        if_equal(own_ending, past_endings, np.array(_OTHER_ENDING_WEIGHT)),
+        if_equal(*own_and_past("tool", text=True), _OTHER_TOOL_WEIGHTS),
+        if_equal(*own_and_past("command", text=True), _OTHER_COMMAND_WEIGHTS),
+    ):
+        weights = op("Mul", weights, factor)
+    return weights

@@ -1,14 +1,28 @@
 """``return-time``: when a context sends its next request to the same model, if ever."""
 
+from functools import partial
+
 import numpy as np
 
 from agenttrace.errors import UnsupportedError
 from agenttrace.fit import hazard
+from agenttrace.fit.arrival import Arrivals
 from agenttrace.fit.graph import Graph, require_match
 from agenttrace.fit.hazard import Outcomes
+from agenttrace.fit.hazard_network import HazardNetwork
 from agenttrace.fit.metrics import reliability
+from agenttrace.fit.network_inputs import add_ramps, add_standardized
 from agenttrace.fit.return_features import WORD_INPUTS, add_bin_features, add_features
-from agenttrace.fit.trainer import FitOptions, Scores, Trained, Trainer, means, vocabulary
+from agenttrace.fit.trainer import (
+    FitOptions,
+    Scores,
+    Trained,
+    Trainer,
+    at_most,
+    means,
+    session_folds,
+    vocabulary,
+)
 from agenttrace.native import Array
 from agenttrace.store.history import RequestHistory
 from agenttrace.store.workload import Workload
@@ -19,8 +33,11 @@ AGE_EDGES_S = np.array(
     [2.0, 4, 7, 11, 16, 23, 32, 45, 64, 90, 128, 180, 256, 360, 512, 750,
      1100, 1700, 2700, 4500, 8000, 20000, 86400]
 )  # fmt: skip
+_BINS = len(AGE_EDGES_S)
 _MIN_RETURNS = 30
 _MAX_REQUESTS = 100_000
+_NETWORKS = 2
+_NETWORKS_SHARE = 0.6
 _MAX_TREES = 300
 # Long gaps are few and decide most evictions. Random thresholds keep their hazards smooth.
 _PARAMETERS = {
@@ -31,6 +48,16 @@ _PARAMETERS = {
     "feature_fraction": 0.5,
     "extra_trees": True,
     "max_bin": 63,
+}
+_EARLY_MAX_REQUESTS = 20_000
+_EARLY_MAX_TREES = 80
+_EARLY_PARAMETERS = {
+    "learning_rate": 0.12,
+    "num_leaves": 16,
+    "min_data_in_leaf": 40,
+    "lambda_l2": 20.0,
+    "feature_fraction": 0.4,
+    "max_bin": 31,
 }
 
 
@@ -50,57 +77,109 @@ def return_outcomes(workload: Workload, history: RequestHistory, edges_s: Array)
 
 
 def _train(workload: Workload, options: FitOptions) -> Trained:
-    history = RequestHistory(workload)
-    outcomes = return_outcomes(workload, history, AGE_EDGES_S)
+    outcomes = return_outcomes(workload, RequestHistory(workload), AGE_EDGES_S)
     if (returns := int(outcomes.happened.sum())) < _MIN_RETURNS:
         raise UnsupportedError(
             f"it needs {_MIN_RETURNS} requests that continue an earlier one, and has {returns}"
         )
-    sessions = workload.requests["session_index"].to_numpy()
-    words = {name: vocabulary(v, sessions) for name, v in history.inputs(WORD_INPUTS).items()}
-    graph = Graph()
-    feature_matrix, categories = add_features(graph, words)
+    methods, caveats = {"after-reply": _after_reply(workload, outcomes, options.seed)}, []
+    try:
+        methods["before-reply"] = _before_reply(workload, outcomes, options.seed)
+    except UnsupportedError as reason:
+        caveats.append(f"no before-reply method, as {reason}")
     pooled = outcomes.pooled_hazard()
-    prior_logits = np.log(pooled / (1 - pooled))
-    bin_tensor = add_bin_features(graph, AGE_EDGES_S, pooled)
-    bins = len(AGE_EDGES_S)
-
-    random = np.random.default_rng(options.seed)
-    rows = np.sort(random.permutation(len(sessions))[:_MAX_REQUESTS])
-    inputs = {name: values[rows] for name, values in history.inputs(graph.input_names).items()}
-    features = graph.evaluate(feature_matrix, inputs)
-    per_bin = graph.evaluate(graph.columns([bin_tensor]), inputs).reshape(len(rows), bins, -1)
-    is_validation = (random.random(sessions.max() + 1) < 0.2)[sessions[rows]]
-    parameters = {**_PARAMETERS, "seed": options.seed}
-    booster = hazard.fit_hazard(
-        features,
-        outcomes.take(rows),
-        is_validation,
-        range(categories),
-        parameters,
-        _MAX_TREES,
-        per_bin,
-        prior_logits,
-    )
-
-    bin_hazard = hazard.add_hazard(graph, feature_matrix, booster, bins, bin_tensor, prior_logits)
-    model = graph.build(
-        {
-            "hazard": (bin_hazard, [bins]),
-            "survival": (hazard.add_survival(graph, bin_hazard), [bins]),
-            "retention": (hazard.add_gittins_index(graph, bin_hazard, AGE_EDGES_S), [bins]),
-        }
-    )
-    sample = random.permutation(len(rows))[:500]
-    exported = Predictor(model, {}).predict_batch({k: v[sample] for k, v in inputs.items()})
-    trained = hazard.booster_hazard(booster, features[sample], bins, per_bin[sample], prior_logits)
-    require_match("return-time", exported["hazard"], trained)
     settings = {
         "age_edges_s": AGE_EDGES_S.tolist(),
         "pooled_hazard": pooled.tolist(),
         "pooled_retention": _first_index(pooled),
+        "method": "after-reply",
     }
-    return Trained(model, settings)
+    return Trained(methods["after-reply"], settings, methods, tuple(caveats))
+
+
+def _after_reply(workload: Workload, outcomes: Outcomes, seed: int) -> bytes:
+    """A weighted mean of the logits of boosted trees and of networks."""
+    history, sessions = RequestHistory(workload), workload.requests["session_index"].to_numpy()
+    words = {name: vocabulary(v, sessions) for name, v in history.inputs(WORD_INPUTS).items()}
+    graph, prior = Graph(), outcomes.prior_logits()
+    matrix, categories = add_features(graph, words)
+    bin_tensor = add_bin_features(graph, AGE_EDGES_S, outcomes.pooled_hazard())
+    rows = at_most(np.arange(len(sessions)), _MAX_REQUESTS, seed)
+    inputs, outcomes = history.inputs(graph.input_names, rows), outcomes.take(rows)
+
+    def values_of(matrix: str, bin_tensor: str) -> tuple[Array, Array]:
+        per_bin = graph.evaluate(graph.columns([bin_tensor]), inputs)
+        return graph.evaluate(matrix, inputs), per_bin.reshape(len(rows), _BINS, -1)
+
+    features, per_bin = values_of(matrix, bin_tensor)
+    smooth = (
+        add_ramps(graph, matrix, features, categories),
+        add_standardized(graph, bin_tensor, per_bin),
+    )
+    ramps, standardized = values_of(*smooth)
+    booster = hazard.fit_hazard(
+        features,
+        outcomes,
+        session_folds(sessions[rows], 5, seed) == 0,
+        range(categories),
+        {**_PARAMETERS, "seed": seed},
+        _MAX_TREES,
+        per_bin,
+        prior_logits=prior,
+    )
+    networks = [
+        HazardNetwork.fit(ramps, standardized, outcomes, prior, seed + n) for n in range(_NETWORKS)
+    ]
+    shares = [1 - _NETWORKS_SHARE, *[_NETWORKS_SHARE / _NETWORKS] * _NETWORKS]
+    members = [
+        hazard.add_booster_logits(graph, matrix, booster, _BINS, bin_tensor),
+        *(network.add_logits(graph, *smooth) for network in networks),
+    ]
+    logits = graph.op("Sum", *map(partial(graph.op, "Mul"), members, shares))
+    sample = slice(None, None, len(rows) // 500 + 1)
+    trained = [
+        hazard.booster_logits(booster, features[sample], _BINS, per_bin[sample]),
+        *(network.logits(ramps[sample], standardized[sample]) for network in networks),
+    ]
+    sample_inputs = {name: values[sample] for name, values in inputs.items()}
+    return _export(graph, logits, prior, sample_inputs, np.tensordot(shares, trained, 1))
+
+
+def _before_reply(workload: Workload, outcomes: Outcomes, seed: int) -> bytes:
+    """For hints that are sent with the request, before its reply exists."""
+    every = np.ones(workload.requests.height, bool)
+    arrivals = Arrivals.of(workload, every, seed, _EARLY_MAX_REQUESTS)
+    prior = outcomes.prior_logits()
+    booster = hazard.fit_hazard(
+        arrivals.features,
+        outcomes.take(arrivals.rows),
+        arrivals.fold == 0,
+        range(arrivals.categories),
+        {**_EARLY_PARAMETERS, "seed": seed},
+        _EARLY_MAX_TREES,
+        prior_logits=prior,
+    )
+    logits = hazard.add_booster_logits(arrivals.graph, arrivals.matrix, booster, _BINS)
+    inputs, features = arrivals.sample()
+    trained = hazard.booster_logits(booster, features, _BINS)
+    return _export(arrivals.graph, logits, prior, inputs, trained)
+
+
+def _export(
+    graph: Graph, logits: str, prior: Array, inputs: dict[str, Array], trained_logits: Array
+) -> bytes:
+    """The model, once it has given the trained answers for these inputs."""
+    bin_hazard = graph.op("Sigmoid", graph.op("Add", logits, prior))
+    model = graph.build(
+        {
+            "hazard": (bin_hazard, [_BINS]),
+            "survival": (hazard.add_survival(graph, bin_hazard), [_BINS]),
+            "retention": (hazard.add_gittins_index(graph, bin_hazard, AGE_EDGES_S), [_BINS]),
+        }
+    )
+    exported = Predictor(model, {}).predict_batch(inputs)["hazard"]
+    require_match("return-time", exported, 1 / (1 + np.exp(-trained_logits - prior)))
+    return model
 
 
 def _first_index(bin_hazard: Array) -> float:
@@ -114,12 +193,15 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     outcomes = return_outcomes(workload, history, np.array(predictor.settings["age_edges_s"]))
     if not outcomes.happened.any():
         raise UnsupportedError("no request in these logs continues an earlier one")
-    predicted = predictor.predict_batch(history.inputs(predictor.input_names), ["hazard"])["hazard"]
+    predicted = history.predict(predictor, ["hazard"])["hazard"]
     pooled = np.array(predictor.settings["pooled_hazard"])
     losses = {
         "log_loss": outcomes.log_loss(predicted),
         "log_loss_one_curve": outcomes.log_loss(pooled),
     }
+    if early := predictor.methods.get("before-reply"):
+        early_hazard = history.predict(early, ["hazard"])["hazard"]
+        losses["log_loss_before_reply"] = outcomes.log_loss(early_hazard)
     sample, bin_, returned = outcomes.at_risk()
     calibration = reliability(predicted[sample, bin_], returned)
     return Scores(workload.requests["session_index"].to_numpy(), means(losses), calibration)

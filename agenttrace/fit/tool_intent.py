@@ -29,6 +29,8 @@ _PARAMETERS = {
     "max_bin": 63,
 }
 _LEAST_PROBABILITY = 0.001
+_RESAMPLES = 30
+_KNOTS = 60
 
 
 def intent_labels(workload: Workload) -> Array:
@@ -55,7 +57,7 @@ class IntentModel:
         committee = Committee.fit(
             features, labels, fold, arrivals.categories, parameters, _MAX_TREES
         )
-        return cls(committee, *centred_isotonic(committee.out_of_fold(features, fold), labels))
+        return cls(committee, *_calibration(committee.out_of_fold(features, fold), labels, seed))
 
     def calibrated(self, scores: Array) -> Array:
         return np.asarray(np.interp(scores, self.scores, self.probabilities))
@@ -68,16 +70,23 @@ class IntentModel:
         return graph.op("Add", rise, float(self.probabilities[0]))
 
 
+def _calibration(scores: Array, labels: Array, seed: int) -> tuple[Array, Array]:
+    """The mean of isotonic fits to resamples, since the steps of a single fit are partly noise."""
+    knots = np.unique(np.quantile(scores, np.linspace(0, 1, _KNOTS)).round(3))
+    # A last point gives the line a segment even where all scores are equal.
+    knots = np.append(knots, knots[-1] + 1)
+    draws = np.random.default_rng(seed).integers(len(scores), size=(_RESAMPLES, len(scores)))
+    fits = [np.interp(knots, *centred_isotonic(scores[rows], labels[rows])) for rows in draws]
+    return knots, np.mean(fits, axis=0).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+
+
 def centred_isotonic(scores: Array, labels: Array) -> tuple[Array, Array]:
     """Isotonic regression with each flat step shrunk to its centre, which keeps the ranking."""
     from sklearn.isotonic import IsotonicRegression
 
     fitted = IsotonicRegression().fit_transform(scores, labels.astype(float))
     levels, step = np.unique(fitted, return_inverse=True)
-    centres = np.bincount(step, scores) / np.bincount(step)
-    # A last point gives the line a segment even where there is one step.
-    levels = np.append(levels, levels[-1]).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-    return np.append(centres, centres[-1] + 1), levels
+    return np.bincount(step, scores) / np.bincount(step), levels
 
 
 def _require_both_kinds(labels: Array) -> None:
@@ -112,8 +121,7 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     known = ~np.isnan(labels)
     if not known.any():
         raise UnsupportedError("the logs do not say whether a call ended in a tool call")
-    inputs = RequestHistory(workload).inputs(predictor.input_names)
-    predicted = predictor.predict_batch(inputs)["probability"][known]
+    predicted = RequestHistory(workload).predict(predictor)["probability"][known]
     happened, base_rate = labels[known] == 1, predictor.settings["base_rate"]
     losses = means(
         {

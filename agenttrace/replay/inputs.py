@@ -40,8 +40,7 @@ class PolicyContext:
 
     def predict(self, predictor: Predictor, outputs: list[str] | None = None) -> dict[str, Array]:
         """A row for each request of the workload."""
-        inputs = RequestHistory(self.compiled.workload).inputs(predictor.input_names)
-        return predictor.predict_batch(inputs, outputs)
+        return RequestHistory(self.compiled.workload).predict(predictor, outputs)
 
     def still_away(self) -> tuple[Array, Array]:
         """Idle ages in seconds, and for each request the chance of no return by each of them."""

@@ -161,7 +161,7 @@ def _predict(name: str, predictor: Predictor, workload: Workload) -> tuple[Array
     """Each request's row in the outputs (-1 for none), and the outputs."""
     rows = np.arange(workload.requests.height)
     if name != "tool-latency":
-        return rows, predictor.predict_batch(RequestHistory(workload).inputs(predictor.input_names))
+        return rows, RequestHistory(workload).predict(predictor)
     calls = ToolCallHistory(workload)
     rows[:] = -1
     np.maximum.at(rows, calls.request_row, np.arange(len(calls.request_row)))

@@ -5,7 +5,8 @@ of its thread and session. An unknown number is NaN and an unknown string is emp
 agenttrace_predictors.Tracker keeps the same values event by event.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +14,26 @@ import polars as pl
 
 from agenttrace.native import Array
 from agenttrace.store.workload import Workload
-from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH
+from agenttrace_predictors import Predictor
+from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH, PAST_LENGTH
 
 # An inexact output count up to this is a stub. A larger one is at least a useful lower bound.
 LARGEST_STUB = 32
+# A request's lists take about a kilobyte, so a large workload's are never all built at once.
+_ROWS_PER_BATCH = 200_000
+
+
+@dataclass(frozen=True)
+class _Lists:
+    """For each request, the values at the rows ``first``, ``link[first]`` and so on."""
+
+    values: Array
+    first: Array
+    link: Array
+    length: int = HISTORY_LENGTH
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return _take(self.values, follow(self.first[rows], self.link, self.length))
 
 
 class RequestHistory:
@@ -24,9 +41,23 @@ class RequestHistory:
         self._workload = workload
         self._requests = workload.requests
 
-    def inputs(self, names: Iterable[str]) -> dict[str, Array]:
-        """The named inputs, a row for each request; ``recent_*`` have the latest value first."""
-        return {name: _INPUTS[name](self) for name in names}
+    def inputs(self, names: Iterable[str], rows: Array | slice = slice(None)) -> dict[str, Array]:
+        """The named inputs, of all requests or of some rows. A list has the latest value first."""
+        return {name: _INPUTS[name](self)[rows] for name in names}
+
+    def predict(
+        self, predictor: Predictor, outputs: Sequence[str] | None = None
+    ) -> dict[str, Array]:
+        """The predictor's outputs, a row for each request."""
+        columns = {name: _INPUTS[name](self) for name in predictor.input_names}
+        batches = [
+            predictor.predict_batch(
+                {name: column[at : at + _ROWS_PER_BATCH] for name, column in columns.items()},
+                outputs,
+            )
+            for at in range(0, max(self._requests.height, 1), _ROWS_PER_BATCH)
+        ]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
     @cached_property
     def previous_row(self) -> Array:
@@ -39,15 +70,15 @@ class RequestHistory:
     def _over_thread(self, values: pl.Expr) -> Array:
         return self._column(values.over(pl.Series(self._workload.thread)))
 
-    def _recent(self, values: Array, *, skip: int = 1) -> Array:
+    def _recent(self, values: Array, *, skip: int = 1) -> _Lists:
         first = self.previous_row if skip else np.arange(len(self.previous_row))
-        return _take(values, follow(first, self.previous_row, HISTORY_LENGTH))
+        return _Lists(values, first, self.previous_row)
 
-    def _recent_in_session(self, values: Array) -> Array:
+    def _recent_in_session(self, values: Array) -> _Lists:
         previous = previous_rows(self._requests["session_index"].to_numpy())
-        return _take(values, follow(previous, previous, HISTORY_LENGTH))
+        return _Lists(values, previous, previous)
 
-    def _recent_outcomes(self, values: pl.Expr, took_s: pl.Expr, table: pl.DataFrame) -> Array:
+    def _recent_outcomes(self, values: pl.Expr, took_s: pl.Expr, table: pl.DataFrame) -> _Lists:
         """An outcome counts only if it had come when the thread's next request arrived."""
         end_us = _TIME_US + (took_s * 1e6).round().cast(pl.Int64)
         in_time = end_us <= _TIME_US.shift(-1).over(pl.Series(self._workload.thread))
@@ -154,6 +185,7 @@ _KNOWN_OUTPUT = pl.when(pl.col("output_exact") | (pl.col("output_tokens") > LARG
     "output_tokens"
 )
 _TIME_US = pl.col("time_us")
+_TOOL_COUNT = pl.coalesce("tool_count", "calls_tool")
 _STARTS_TASK = pl.col("trigger").is_in(["user", "agent"]).fill_null(False)
 # From a request's start to the result of one of its tool calls.
 _RESULT_S = pl.col("offset_s").fill_null(0).clip(0) + pl.col("elapsed_s").clip(0)
@@ -171,36 +203,56 @@ _FINISHED_INPUTS = {
     "finished_s": pl.col("elapsed_s"),
 }
 
-_INPUTS: dict[str, Callable[[RequestHistory], Array]] = {
-    "agent": lambda h: h._column("agent"),
-    "trigger": lambda h: h._column("trigger"),
-    "stop": lambda h: h._column("stop"),
-    "tool": lambda h: h._column("tool", h._tools),
-    "command": lambda h: h._column("command", h._tools),
-    "tool_count": lambda h: h._column(pl.coalesce("tool_count", "calls_tool"), h._tools),
-    "input_tokens": lambda h: h._column("input_tokens"),
-    "output_tokens": lambda h: h._column(_KNOWN_OUTPUT),
-    "shared_tokens": RequestHistory._shared_tokens,
-    "turn": lambda h: h._over_thread(pl.int_range(pl.len())),
-    "context_age_s": lambda h: h._over_thread((_TIME_US - _TIME_US.first()) / 1e6),
+_LISTS: dict[str, Callable[[RequestHistory], _Lists]] = {
     "recent_gaps_s": lambda h: h._recent(h._over_thread(_TIME_US.diff() / 1e6), skip=0),
     "recent_stops": lambda h: h._recent(h._column("stop")),
     "recent_tools": lambda h: h._recent(h._column("tool", h._tools)),
     "recent_input_tokens": lambda h: h._recent(h._column("input_tokens")),
     "recent_output_tokens": lambda h: h._recent(h._column(_KNOWN_OUTPUT)),
+    "session_agents": lambda h: h._recent_in_session(h._column("agent")),
+    "recent_triggers": lambda h: h._recent(h._column("trigger")),
+    "recent_commands": lambda h: h._recent(h._column("command", h._tools)),
+    "recent_arguments": lambda h: h._recent(h._column("arguments", h._tools)),
+    "recent_tool_counts": lambda h: h._recent(h._column(_TOOL_COUNT, h._tools)),
+    "recent_statuses": lambda h: h._recent_outcomes(pl.col("status"), pl.col("result_s"), h._tools),
+    "recent_durations_s": lambda h: h._recent_outcomes(
+        pl.col("duration_s"), pl.col("duration_s"), h._requests
+    ),
+}
+
+
+def _past(plural: str) -> Callable[[RequestHistory], _Lists]:
+    return lambda h: replace(_LISTS[f"recent_{plural}"](h), length=PAST_LENGTH)
+
+
+_INPUTS: dict[str, Callable[[RequestHistory], Array | _Lists]] = {
+    "agent": lambda h: h._column("agent"),
+    "trigger": lambda h: h._column("trigger"),
+    "stop": lambda h: h._column("stop"),
+    "tool": lambda h: h._column("tool", h._tools),
+    "command": lambda h: h._column("command", h._tools),
+    "tool_count": lambda h: h._column(_TOOL_COUNT, h._tools),
+    "input_tokens": lambda h: h._column("input_tokens"),
+    "output_tokens": lambda h: h._column(_KNOWN_OUTPUT),
+    "shared_tokens": RequestHistory._shared_tokens,
+    "turn": lambda h: h._over_thread(pl.int_range(pl.len())),
+    "context_age_s": lambda h: h._over_thread((_TIME_US - _TIME_US.first()) / 1e6),
     "model": lambda h: h._column("model"),
     "arguments": lambda h: h._column("arguments", h._tools),
     "user_turns": lambda h: h._over_thread(_STARTS_TASK.cum_sum()),
     "turns_since_user": lambda h: h._since_user(pl.int_range(pl.len())),
     "since_user_s": lambda h: h._since_user((_TIME_US - _TIME_US.first()) / 1e6),
     "session_turn": lambda h: h._column(pl.int_range(pl.len()).over("session_index")),
-    "session_agents": lambda h: h._recent_in_session(h._column("agent")),
-    "recent_triggers": lambda h: h._recent(h._column("trigger")),
-    "recent_commands": lambda h: h._recent(h._column("command", h._tools)),
-    "recent_arguments": lambda h: h._recent(h._column("arguments", h._tools)),
-    "recent_tool_counts": lambda h: h._recent(_INPUTS["tool_count"](h)),
-    "recent_statuses": lambda h: h._recent_outcomes(pl.col("status"), pl.col("result_s"), h._tools),
-    "recent_durations_s": lambda h: h._recent_outcomes(
-        pl.col("duration_s"), pl.col("duration_s"), h._requests
-    ),
+    **_LISTS,
+    **{
+        f"past_{plural}": _past(plural)
+        for plural in (
+            "gaps_s",
+            "input_tokens",
+            "output_tokens",
+            "tool_counts",
+            "tools",
+            "commands",
+        )
+    },
 }

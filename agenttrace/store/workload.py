@@ -92,7 +92,7 @@ class Workload:
         return cls(
             store,
             _loaded(store.scan("sessions"), compact),
-            _loaded(requests.drop(_LEFT_IN_STORE), compact),
+            _loaded(requests.drop(_LEFT_IN_STORE, strict=False), compact),
             tool_calls.collect(),
             Forest(segments["parent"].to_numpy(), segments["start_block"].to_numpy()),
         )

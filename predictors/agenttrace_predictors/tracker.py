@@ -11,13 +11,14 @@ from agenttrace_predictors.answers import ToolLatency
 from agenttrace_predictors.arguments import summarize_arguments
 from agenttrace_predictors.bundle import Bundle
 from agenttrace_predictors.hints import RETENTION_THRESHOLD, Hints, hints_from
-from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH
+from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH, PAST_LENGTH
 from agenttrace_predictors.predictor import Predictor, Value
 
 # One request's or tool call's fields. It holds no other record, so that history does not chain.
 Record = dict[str, Any]
 
 _MAX_CONTEXTS = 1024
+_LIST_LENGTHS = {"recent": HISTORY_LENGTH, "past": PAST_LENGTH}
 _PLURALS = {"gaps_s": "gap_s", "durations_s": "duration_s", "statuses": "status", "s": "elapsed_s"}
 
 
@@ -39,13 +40,13 @@ class _Context:
     turns: int = 0
     user_turns: int = 0
     task_turns: int = 0
-    recent: deque[Record] = field(default_factory=lambda: deque(maxlen=HISTORY_LENGTH))
+    recent: deque[Record] = field(default_factory=lambda: deque(maxlen=PAST_LENGTH))
 
 
 class Tracker:
     """One session with its subagents. Report events as they happen, in seconds on any one clock.
 
-    Memory is bounded: the last 8 requests of each of 1,024 contexts, and 64 finished tool calls.
+    Memory is bounded: the last 32 requests of each of 1,024 contexts, and 64 finished tool calls.
     Threads may share a tracker; each request and tool call belongs to one thread at a time.
     """
 
@@ -208,11 +209,12 @@ class TrackedRequest:
         return hints_from(self._tracker._bundle, self.predict, horizon_s, threshold)
 
     def _value(self, name: str) -> Any:
-        if name == "recent_gaps_s":
-            return _column((self._record, *self._recent), "gaps_s")
-        if name.startswith("recent_"):
-            return _column(self._recent, name.removeprefix("recent_"))
-        return self._record.get(name)
+        reach, _, plural = name.partition("_")
+        if reach not in _LIST_LENGTHS:
+            return self._record.get(name)
+        # A gap is kept with the request that ends it.
+        records = (self._record, *self._recent) if plural == "gaps_s" else self._recent
+        return _column(records[: _LIST_LENGTHS[reach]], plural)
 
 
 class TrackedToolCall:

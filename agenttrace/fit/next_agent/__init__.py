@@ -61,10 +61,7 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     if steps.kind == "tools" and workload.tool_calls.is_empty():
         raise UnsupportedError("it predicts tools, and the logs name none")
     history = RequestHistory(workload)
-    answers = {
-        name: method.predict_batch(history.inputs(method.input_names))
-        for name, method in predictor.methods.items()
-    }
+    answers = {name: history.predict(method) for name, method in predictor.methods.items()}
     targets = steps.targets(workload, answers["markov"]["current"])
     scored = targets[:, 0] >= 0
     if not scored.any():
