@@ -37,7 +37,6 @@ _MOST_TOOLS = 12
 _MOST_TERMS = 150
 _CALLS_READ = 4
 _MAX_REQUESTS = 60_000
-_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,13 @@ class Arrivals:
 
     @classmethod
     def of(
-        cls, workload: Workload, is_labelled: Array, seed: int, most: int = _MAX_REQUESTS
+        cls,
+        workload: Workload,
+        is_labelled: Array,
+        seed: int,
+        most: int = _MAX_REQUESTS,
+        *,
+        folds: int = 5,
     ) -> "Arrivals":
         rows = at_most(np.flatnonzero(is_labelled), most, seed)
         sessions = workload.requests["session_index"].to_numpy()[rows]
@@ -88,7 +93,7 @@ class Arrivals:
             rows,
             inputs,
             graph.evaluate(matrix, inputs),
-            session_folds(sessions, _FOLDS, seed),
+            session_folds(sessions, folds, seed),
         )
 
     def sample(self) -> tuple[dict[str, Array], Array]:

@@ -17,6 +17,8 @@ from agenttrace.store.workload import Workload
 from agenttrace_predictors import Predictor
 
 _MIN_OF_EACH = 20
+# Calls without a tool are scarce, so each booster should see nearly all of them.
+_FOLDS = 10
 _MAX_TREES = 300
 _PARAMETERS = {
     "objective": "binary",
@@ -103,7 +105,7 @@ def _require_both_kinds(labels: Array) -> None:
 def _train(workload: Workload, options: FitOptions) -> Trained:
     labels = intent_labels(workload)
     _require_both_kinds(labels)
-    arrivals = Arrivals.of(workload, ~np.isnan(labels), options.seed)
+    arrivals = Arrivals.of(workload, ~np.isnan(labels), options.seed, folds=_FOLDS)
     intent = IntentModel.fit(arrivals, labels[arrivals.rows], options.seed)
     graph = arrivals.graph
     probability = graph.op("Reshape", intent.add_probability(graph, arrivals.matrix), ints(-1))
