@@ -93,8 +93,7 @@ def fit_split(
         except UnsupportedError as reason:
             not_fitted[name] = str(reason)
     if not trained or (names and not_fitted):
-        reasons = "; ".join(f"{name}: {reason}" for name, reason in not_fitted.items())
-        raise UnsupportedError(f"cannot fit {reasons}")
+        raise UnsupportedError(f"cannot fit {_reasons(not_fitted)}")
 
     evaluation = _score_held_out(trained, data, folder)
     evaluation.unsupported.update(not_fitted)
@@ -126,13 +125,20 @@ def evaluate(models: Models, source: Source, *, tracking_uri: str | None = None)
     warn_of_overlap(bundle, workload)
     entries = bundle.manifest["predictors"]
     caveats = _caveat_notes({name: entry.get("caveats", ()) for name, entry in entries.items()})
-    return score(
+    evaluation = score(
         {name: bundle[name] for name in bundle.names},
         workload,
         bundle.path,
         [*_notes(workload, "session"), *caveats],
         {name: entry["metrics"] for name, entry in entries.items() if entry.get("metrics")},
     )
+    if not evaluation.metrics:
+        raise UnsupportedError(f"cannot score {_reasons(evaluation.unsupported)}")
+    return evaluation
+
+
+def _reasons(by_predictor: Mapping[str, str]) -> str:
+    return "; ".join(f"{name}: {reason}" for name, reason in by_predictor.items())
 
 
 def _notes(workload: Workload, noun: str, detail: str = "") -> list[str]:

@@ -25,6 +25,8 @@ def require_replaceable(folder: Path) -> None:
     """A bundle replaces its whole folder, so the folder must hold nothing but an older one."""
     if folder.is_file():
         raise InputError(f"{folder}: a bundle is a folder, and this is a file")
+    if file := next(filter(Path.is_file, folder.parents), None):
+        raise InputError(f"{folder}: it cannot be made, since {file} is a file")
     try:
         own_files = {MANIFEST, *read_manifest(folder).get("files", ())}
     except BundleError:

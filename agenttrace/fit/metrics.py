@@ -11,6 +11,8 @@ _SMALLEST_PROBABILITY = 1e-6
 
 
 def is_worse(metric: str, value: float, other: float) -> bool:
+    if metric.endswith("p90_coverage"):
+        return abs(value - 0.9) > abs(other - 0.9)
     return value < other if metric.endswith(HIGHER_IS_BETTER) else value > other
 
 

@@ -126,7 +126,7 @@ def _train(workload: Workload, options: FitOptions) -> Trained:
 
 def _caveats(workload: Workload, is_exact: Array) -> Iterator[str]:
     if is_exact.mean() < 0.5:
-        yield f"only {is_exact.mean():.0%} of output counts are exact, and may be atypical"
+        yield f"only {is_exact.mean():.0%} of its training counts were exact, and may be atypical"
     # Where a client sends each call twice, or a log stamps a call as it ends, the wait before a
     # call holds the time of its own reply.
     duration_s = pl.col("duration_s")
@@ -137,9 +137,9 @@ def _caveats(workload: Workload, is_exact: Array) -> Iterator[str]:
         likeness = waits.select(pl.corr("idle_s", duration_s, method="spearman")).item()
         if likeness > _SUSPECT_CORRELATION:
             yield (
-                f"the wait before a call tracks that call's own duration (rank correlation "
-                f"{likeness:.2f}), as when calls are sent twice or stamped late; the model reads "
-                "that wait, so expect less skill on live arrival times"
+                "in its training logs the wait before a call tracks that call's own duration (rank "
+                f"correlation {likeness:.2f}), as when calls are sent twice or stamped late; the "
+                "model reads that wait, so expect less skill on live arrival times"
             )
 
 
@@ -186,7 +186,7 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
 
 TRAINER = Trainer(
     "output-length",
-    "the output tokens of a call and of the rest of its workflow, before its reply",
+    "a call's output tokens before its reply, and the rest of its workflow's where logs allow",
     _train,
     _evaluate,
     baselines={

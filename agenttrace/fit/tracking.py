@@ -37,6 +37,8 @@ def open_experiment(tracking_uri: str | None, register: str | None) -> str:
     require_extra("mlflow", "mlflow", subject="tracking")
     if register is not None and (not register.strip() or set(register) & set("/:@")):
         raise InputError(f"cannot register {register!r}: give a name without '/', ':' or '@'")
+    if tracking_uri and "://" not in tracking_uri and tracking_uri.endswith((".db", ".sqlite")):
+        raise InputError(f"give a SQLite file as a URI: sqlite:///{tracking_uri}")
     announce("Opening MLflow")
     with connected_client(tracking_uri, "Nothing was fitted.") as client:
         found = client.get_experiment_by_name(EXPERIMENT)

@@ -93,6 +93,16 @@ class _Cache:
     leaves: list[tuple[CachedRun, float]] = field(default_factory=list)
 
 
+def _copy_of(policy: EvictionPolicy) -> EvictionPolicy:
+    try:
+        return copy.deepcopy(policy)
+    except TypeError as error:
+        raise InputError(
+            f"{type(policy).__name__} cannot be copied ({error}), and each row needs its own "
+            "copy. Keep locks, files and connections outside the object."
+        ) from None
+
+
 class _Listener:
     """Turns the core's messages into calls of the policy. Not for several threads at once."""
 
@@ -124,7 +134,7 @@ class _Listener:
         )
         if event == _CREATE:
             self.message[_ANSWER] = len(self._caches)
-            self._caches.append(_Cache(copy.deepcopy(self._policy)))
+            self._caches.append(_Cache(_copy_of(self._policy)))
             return
         cache, now_s = self._caches[int(number)], now_us / 1e6
         if event == _REQUEST:

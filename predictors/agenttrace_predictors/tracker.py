@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import threading
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from agenttrace_predictors.predictor import Predictor, Value
 Record = dict[str, Any]
 
 _MAX_CONTEXTS = 1024
+_TRIGGERS = ("user", "tool", "agent")
 _LIST_LENGTHS = {"recent": HISTORY_LENGTH, "past": PAST_LENGTH}
 _PLURALS = {"gaps_s": "gap_s", "durations_s": "duration_s", "statuses": "status", "s": "elapsed_s"}
 
@@ -25,6 +27,12 @@ _PLURALS = {"gaps_s": "gap_s", "durations_s": "duration_s", "statuses": "status"
 def _between(start_s: float, end_s: float) -> float:
     """In whole microseconds, as in training."""
     return round(end_s - start_s, 6)
+
+
+def _require_time(time_s: float) -> None:
+    """One NaN would spoil the gaps and ages of every later request of its context."""
+    if not math.isfinite(time_s):
+        raise ValueError(f"time_s must be a finite number of seconds, not {time_s}")
 
 
 def _column(records: tuple[Record, ...], plural: str) -> list[Any]:
@@ -51,6 +59,8 @@ class Tracker:
     """
 
     def __init__(self, bundle: Bundle) -> None:
+        if not isinstance(bundle, Bundle):
+            raise TypeError(f"Tracker takes what load() returns, not {type(bundle).__name__}")
         self._bundle = bundle
         self._lock = threading.Lock()
         self._contexts: OrderedDict[tuple[str, str | None], _Context] = OrderedDict()
@@ -73,6 +83,9 @@ class Tracker:
         """A request arrives. ``context`` names its conversation: the main one, or a subagent's.
         ``fields`` are any further inputs of the bundle's graphs."""
         self._require_known(fields)
+        _require_time(time_s)
+        if trigger not in (None, *_TRIGGERS):
+            raise ValueError(f"trigger must be one of {_TRIGGERS} or None, not {trigger!r}")
         record: Record = {
             "time_s": time_s,
             "agent": agent,
@@ -166,6 +179,7 @@ class TrackedRequest:
     def tool_call(self, time_s: float, tool: str, arguments: Any = None) -> "TrackedToolCall":
         """The reply calls a tool. ``arguments`` is the model's own, as a dict or as JSON; it is
         shortened and masked as in training."""
+        _require_time(time_s)
         if isinstance(arguments, str):
             with contextlib.suppress(ValueError):
                 arguments = json.loads(arguments)
@@ -240,6 +254,7 @@ class TrackedToolCall:
         """Its result has come: ``ok``, ``error`` or ``refused``."""
         if "elapsed_s" in self._record:
             raise ValueError("this tool call has already finished")
+        _require_time(time_s)
         self._record["elapsed_s"] = _between(self._record["time_s"], time_s)
         request = self._request
         with request._tracker._lock:

@@ -33,6 +33,19 @@ def test_fit_does_not_replace_other_files(bundle, synthetic_store):
         agenttrace.fit(synthetic_store, out=bundle)
 
 
+def test_wrong_places_are_refused_before_training(tmp_path, synthetic_store):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(agenttrace.InputError, match="notes is a file"):
+        agenttrace.fit(synthetic_store, out=tmp_path / "notes" / "models")
+    with pytest.raises(agenttrace.InputError, match=r"sqlite:///runs\.db"):
+        agenttrace.fit(synthetic_store, out=tmp_path / "models", tracking_uri="runs.db")
+
+
+def test_logs_that_no_predictor_can_score_are_refused(synthetic_models):
+    with pytest.raises(agenttrace.InputError, match="cannot score return-time: no request"):
+        agenttrace.evaluate(synthetic_models, workload_of("abcd").store)
+
+
 def test_fit_names_the_predictors_that_a_bundle_loses(synthetic_store, tmp_path):
     agenttrace.fit(synthetic_store, predictor="return-time", out=tmp_path, holdout=0)
     with pytest.warns(agenttrace.AgenttraceWarning, match="no longer has return-time:"):

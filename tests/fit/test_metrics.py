@@ -40,3 +40,9 @@ def test_an_interval_draws_whole_sessions():
     found = with_intervals(scores, ["loss"])
     expected = 2 * 1.96 * values.std() / 10
     assert found["loss_high"] - found["loss_low"] == pytest.approx(expected, rel=0.2)
+
+
+def test_coverage_is_worse_on_either_side_of_its_level():
+    assert metrics.is_worse("p90_coverage", 0.67, 0.94)
+    assert metrics.is_worse("p90_coverage", 0.99, 0.88)
+    assert not metrics.is_worse("p90_coverage", 0.91, 0.8)

@@ -69,6 +69,12 @@ def test_threads_share_a_bundle(loaded):
 def test_misuse_is_named(loaded):
     with pytest.raises(TypeError, match="takes 'input_token'"):
         Tracker(loaded).request(0, input_token=5)
+    with pytest.raises(TypeError, match=r"what load\(\) returns, not str"):
+        Tracker("models/latest")
+    with pytest.raises(ValueError, match="not 'human'"):
+        Tracker(loaded).request(0, trigger="human")
+    with pytest.raises(ValueError, match="finite number of seconds, not nan"):
+        Tracker(loaded).request(float("nan"))
     request = Tracker(loaded).request(0)
     with pytest.raises(ValueError, match=r"call reply\(\) first"):
         request.predict("next-agent")

@@ -1,4 +1,5 @@
 import random
+import threading
 from dataclasses import dataclass, field
 
 import pytest
@@ -31,6 +32,13 @@ def test_the_lowest_rank_goes_first():
 def test_equal_ranks_go_by_lru(seed):
     workload = workload_of(*random_trace(seed))
     assert hits(workload, Indifferent(), 20) == hits(workload, "lru", 20)
+
+
+def test_a_policy_that_cannot_be_copied_is_named():
+    policy = Newest()
+    policy.lock = threading.Lock()
+    with pytest.raises(agenttrace.InputError, match="Newest cannot be copied"):
+        agenttrace.replay(workload_of("abca"), policy=policy, capacity=2)
 
 
 def test_a_policy_is_told_of_requests_hits_and_evictions():
