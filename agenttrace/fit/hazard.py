@@ -27,10 +27,12 @@ class Outcomes:
     bins: int
 
     @classmethod
-    def from_times(cls, seconds: Array, happened: Array, edges_s: Array) -> "Outcomes":
-        """``seconds`` is the time to the event, or how long none was seen."""
-        survived = np.searchsorted(edges_s, seconds, side="right")
-        return cls(survived, happened & (survived < len(edges_s)), len(edges_s))
+    def from_times(cls, event_s: Array, watched_s: Array, edges_s: Array) -> "Outcomes":
+        """``event_s`` is the time to the event, infinite if none was seen, and ``watched_s`` how
+        long one could have been seen. A bin that was watched in part does not count, even if the
+        event fell in it: its survivors are unknown, so its events alone would inflate the hazard."""
+        event_bin, whole_bins = np.searchsorted(edges_s, [event_s, watched_s], side="right")
+        return cls(np.minimum(event_bin, whole_bins), event_bin < whole_bins, len(edges_s))
 
     def take(self, rows: Array) -> "Outcomes":
         return Outcomes(self.survived[rows], self.happened[rows], self.bins)

@@ -68,12 +68,10 @@ def return_outcomes(workload: Workload, history: RequestHistory, edges_s: Array)
         raise UnsupportedError("some requests have no time")
     time_s = workload.time_us / 1e6
     watched_until_s = time_s.max(initial=0) if workload.has_common_clock else np.inf
-    next_s = np.full(len(time_s), watched_until_s)
-    returned = np.zeros(len(time_s), bool)
+    next_s = np.full(len(time_s), np.inf)
     is_return = history.previous_row >= 0
     next_s[history.previous_row[is_return]] = time_s[is_return]
-    returned[history.previous_row[is_return]] = True
-    return Outcomes.from_times(next_s - time_s, returned, edges_s)
+    return Outcomes.from_times(next_s - time_s, watched_until_s - time_s, edges_s)
 
 
 def _train(workload: Workload, options: FitOptions) -> Trained:

@@ -162,5 +162,6 @@ def test_single_calls_and_batches_agree_on_odd_values(loaded):
 
 
 def test_logs_in_which_nothing_returns_do_not_score_return_time(synthetic_models):
-    evaluation = agenttrace.evaluate(synthetic_models, workload_of("abcd").store)
+    logs = workload_of("abcd", calls_tool=[True, False] * 2)
+    evaluation = agenttrace.evaluate(synthetic_models, logs.store)
     assert "continues an earlier one" in evaluation.unsupported["return-time"]

@@ -29,6 +29,16 @@ def test_the_end_of_a_trace_censors():
     assert outcomes.log_loss(np.array([0.1, 0.4, 0.5])) == pytest.approx(expected)
 
 
+def test_censoring_does_not_inflate_the_hazard():
+    # Returns come at a rate of 1/400 a second in a trace of 500 s, which is short of the last bin.
+    draw, edges_s = np.random.default_rng(0), np.array([100.0, 400, 900])
+    watched_s, event_s = draw.uniform(0, 500, 50_000), draw.exponential(400, 50_000)
+    seen_s = np.where(event_s < watched_s, event_s, np.inf)
+    outcomes = hazard.Outcomes.from_times(seen_s, watched_s, edges_s)
+    expected = 1 - np.exp(-np.array([100, 300, 300]) / 400)
+    assert outcomes.pooled_hazard() == pytest.approx(expected, abs=0.015)
+
+
 def test_exported_trees_agree_with_lightgbm_on_thresholds_categories_and_nan():
     draw = np.random.default_rng(0)
     rows = np.column_stack([draw.integers(0, 9, 3000), draw.normal(size=(3000, 2))]).astype("f4")
