@@ -30,7 +30,7 @@ class Outcomes:
     def from_times(cls, event_s: Array, watched_s: Array, edges_s: Array) -> "Outcomes":
         """``event_s`` is the time to the event, infinite if none was seen, and ``watched_s`` how
         long one could have been seen. A bin that was watched in part does not count, even if the
-        event fell in it: its survivors are unknown, so its events alone would inflate the hazard."""
+        event fell in it: its survivors are unknown, so events alone would inflate its hazard."""
         event_bin, whole_bins = np.searchsorted(edges_s, [event_s, watched_s], side="right")
         return cls(np.minimum(event_bin, whole_bins), event_bin < whole_bins, len(edges_s))
 

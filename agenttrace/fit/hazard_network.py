@@ -22,7 +22,6 @@ _BIN_WIDTH = 24
 _BUMP_BINS = 1.5
 _INPUT_DROPOUT = 0.15
 _DROPOUT = 0.35
-_EPOCHS = 24
 _MAX_STEPS = 2000
 _BATCH_ROWS = 256
 _LEARNING_RATE = 0.004
@@ -53,9 +52,11 @@ class HazardNetwork:
         watched[sample, bin_], labels[sample, bin_] = 1, label
         prior_logits = prior_logits.astype(np.float32)
         per_epoch = -(-len(features) // _BATCH_ROWS)
+        # With few events, a long training learns them by heart.
+        epochs = max(round(np.cbrt(outcomes.happened.sum())), 1)
         batches = [
             rows
-            for _ in range(_EPOCHS)
+            for _ in range(epochs)
             for rows in np.array_split(random.permutation(len(features)), per_epoch)
         ][:_MAX_STEPS]
         means, variances = (

@@ -74,15 +74,29 @@ def return_outcomes(workload: Workload, history: RequestHistory, edges_s: Array)
     return Outcomes.from_times(next_s - time_s, watched_until_s - time_s, edges_s)
 
 
+def _may_be_under_way(workload: Workload, history: RequestHistory) -> Array:
+    """Which requests look like a context's first only because the log began just before them.
+    They return as often as later turns do, and would make true first turns look too good."""
+    time_us, is_first = workload.time_us, history.previous_row < 0
+    gaps_us = (time_us - time_us[history.previous_row])[~is_first]
+    is_early = is_first & (time_us - time_us[0] < np.quantile(gaps_us, 0.75))
+    # Where most contexts start with the log, as in a benchmark, those are their real starts.
+    is_rare = is_early.sum() < is_first.sum() / 2
+    return np.asarray(is_early & is_rare & workload.has_common_clock)
+
+
 def _train(workload: Workload, options: FitOptions) -> Trained:
-    outcomes = return_outcomes(workload, RequestHistory(workload), AGE_EDGES_S)
+    history = RequestHistory(workload)
+    outcomes = return_outcomes(workload, history, AGE_EDGES_S)
     if (returns := int(outcomes.happened.sum())) < _MIN_RETURNS:
         raise UnsupportedError(
             f"it needs {_MIN_RETURNS} requests that continue an earlier one, and has {returns}"
         )
-    methods, caveats = {"after-reply": _after_reply(workload, outcomes, options.seed)}, []
+    is_usable = ~_may_be_under_way(workload, history)
+    methods = {"after-reply": _after_reply(workload, outcomes, is_usable, options.seed)}
+    caveats = []
     try:
-        methods["before-reply"] = _before_reply(workload, outcomes, options.seed)
+        methods["before-reply"] = _before_reply(workload, outcomes, is_usable, options.seed)
     except UnsupportedError as reason:
         caveats.append(f"no before-reply method, as {reason}")
     pooled = outcomes.pooled_hazard()
@@ -95,14 +109,14 @@ def _train(workload: Workload, options: FitOptions) -> Trained:
     return Trained(methods["after-reply"], settings, methods, tuple(caveats))
 
 
-def _after_reply(workload: Workload, outcomes: Outcomes, seed: int) -> bytes:
+def _after_reply(workload: Workload, outcomes: Outcomes, is_usable: Array, seed: int) -> bytes:
     """A weighted mean of the logits of boosted trees and of networks."""
     history, sessions = RequestHistory(workload), workload.requests["session_index"].to_numpy()
     words = {name: vocabulary(v, sessions) for name, v in history.inputs(WORD_INPUTS).items()}
     graph, prior = Graph(), outcomes.prior_logits()
     matrix, categories = add_features(graph, words)
     bin_tensor = add_bin_features(graph, AGE_EDGES_S, outcomes.pooled_hazard())
-    rows = at_most(np.arange(len(sessions)), _MAX_REQUESTS, seed)
+    rows = at_most(np.flatnonzero(is_usable), _MAX_REQUESTS, seed)
     inputs, outcomes = history.inputs(graph.input_names, rows), outcomes.take(rows)
 
     def values_of(matrix: str, bin_tensor: str) -> tuple[Array, Array]:
@@ -143,10 +157,9 @@ def _after_reply(workload: Workload, outcomes: Outcomes, seed: int) -> bytes:
     return _export(graph, logits, prior, sample_inputs, np.tensordot(shares, trained, 1))
 
 
-def _before_reply(workload: Workload, outcomes: Outcomes, seed: int) -> bytes:
+def _before_reply(workload: Workload, outcomes: Outcomes, is_usable: Array, seed: int) -> bytes:
     """For hints that are sent with the request, before its reply exists."""
-    every = np.ones(workload.requests.height, bool)
-    arrivals = Arrivals.of(workload, every, seed, _EARLY_MAX_REQUESTS)
+    arrivals = Arrivals.of(workload, is_usable, seed, _EARLY_MAX_REQUESTS)
     prior = outcomes.prior_logits()
     booster = hazard.fit_hazard(
         arrivals.features,

@@ -4,7 +4,7 @@ import pytest
 
 from agenttrace.fit import hazard
 from agenttrace.fit.graph import Graph
-from agenttrace.fit.return_time import return_outcomes
+from agenttrace.fit.return_time import _may_be_under_way, return_outcomes
 from agenttrace.fit.trees import add_booster
 from agenttrace.store.history import RequestHistory
 from support.stores import workload_of
@@ -27,6 +27,14 @@ def test_the_end_of_a_trace_censors():
     assert outcomes.happened.tolist() == [True, False, False]
     expected = [-np.log(0.9 * 0.4), -np.log(0.9 * 0.6), 0]
     assert outcomes.log_loss(np.array([0.1, 0.4, 0.5])) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("starts_s", "left_out"), [([0, 50, 60], [0]), ([0, 1, 60], [])])
+def test_first_turns_at_the_start_of_a_log_are_doubted_unless_most_are(starts_s, left_out):
+    times_s = sorted((start + wait, n) for n, start in enumerate(starts_s) for wait in (0, 20))
+    workload = workload_of("abcdef", [n for _, n in times_s], [time for time, _ in times_s])
+    doubted = _may_be_under_way(workload, RequestHistory(workload))
+    assert np.flatnonzero(doubted).tolist() == left_out
 
 
 def test_censoring_does_not_inflate_the_hazard():
