@@ -24,7 +24,7 @@ OTHER_ORDERS = (1, 2, 3)
 
 
 def compare(name, train, test, models, load, setting):
-    options = {"test": test, "models": models, "replicas": 8, **setting}
+    options = {"test_logs": test, "models": models, "replicas": 8, **setting}
     own = agenttrace.tune(train, router="learned", against=PUBLISHED, **options)
     specs = {design: design for design in own.table["design"]} | {"tuned": own.tuned["router"]}
     tables = [own.table]
