@@ -23,7 +23,7 @@ def test_tool_latency(claude_code):
 
 
 def test_tool_intent(claude_code):
-    assert claude_code["tool-intent"]["auc"] >= 0.83
+    assert claude_code["tool-intent"]["auc"] >= 0.835
     assert claude_code["tool-intent"]["ece"] <= 0.03
 
 
@@ -37,6 +37,6 @@ def test_output_length(real_store, real_models):
     evaluation = agenttrace.evaluate(
         real_models("weka/train", "output-length"), real_store("weka/test")
     )
-    assert evaluation.metrics["output-length"]["skill"] >= 0.27
+    assert evaluation.metrics["output-length"]["skill"] >= 0.275
     assert 0.87 <= evaluation.metrics["output-length"]["p90_coverage"] <= 0.93
     assert "tracks that call's own duration" in repr(evaluation)

@@ -35,7 +35,7 @@ def test_learned_closes_half_the_gap_on_weka(real_store, real_models):
         ).table["gap_closed"]
         for concurrency in (32, 128)
     ]
-    assert np.mean(gaps) >= 0.5
+    assert np.mean(gaps) >= 0.54
 
 
 def test_learned_sees_no_future_on_weka(real_store, real_models):
