@@ -1,6 +1,7 @@
 """A pipeline's TOML file, checked before anything runs."""
 
 import re
+import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -234,7 +235,8 @@ def _check_fit(pipeline: Pipeline) -> None:
     if options.get("split_by") not in (None, *METHODS):
         raise unknown_name("split", options["split_by"], METHODS)
     # A bundle could be written there, so fit goes on to its other options.
-    check_values(fit, **options, out=pipeline.path / "models")
+    with tempfile.TemporaryDirectory() as empty:
+        check_values(fit, **options, out=empty)
     if "register" in (pipeline.mlflow or {}):
         if pipeline.fit is None:
             raise InputError("[mlflow] registers a bundle, so the pipeline needs this table")
