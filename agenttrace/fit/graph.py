@@ -58,6 +58,16 @@ class Graph:
         """Replaces NaN."""
         return self.op("Where", self.op("IsNaN", values), stand_in, values)
 
+    def known(self, values: str) -> str:
+        """0 for NaN, and 1 for any other value."""
+        return self.to_float(self.op("Not", self.op("IsNaN", values)))
+
+    def closeness(self, one: str, other: str, spread: Operand) -> str:
+        """A bell curve of their difference: 1 where they are equal, and never quite 0."""
+        op = self.op
+        apart = op("Div", op("Sub", one, other), spread)
+        return op("Exp", op("Max", op("Mul", op("Mul", apart, apart), -0.5), -20))
+
     def snap(self, values: str) -> str:
         """Rounds off the last bits of a sum, which vary with the size of the batch. Trees would
         split on them, and then answer one row and a batch differently."""
@@ -66,7 +76,7 @@ class Graph:
     def log_mean(self, values: str) -> str:
         """The mean of ln(1 + value) over each row's known values, of shape [rows, 1]."""
         op = self.op
-        known = op("ReduceSum", self.to_float(op("Not", op("IsNaN", values))), ints(1))
+        known = op("ReduceSum", self.known(values), ints(1))
         logs = op("Log", op("Add", op("Max", self.or_else(values, 0), 0), 1))
         return self.snap(op("Div", op("ReduceSum", logs, ints(1)), known))
 

@@ -11,7 +11,7 @@ _UNLIKE_WEIGHT = 0.002
 def add_precedents(graph: Graph) -> list[str]:
     """For each way in which turns can be alike: how many were, how many of those ended without a
     tool call, how long their replies were, and how this prompt's growth compares with theirs."""
-    op = graph.op
+    op, known = graph.op, graph.known
 
     def now_and_then(before_turn: str) -> tuple[str, str]:
         """A list of what came before each turn: this turn's entry, and the earlier turns'."""
@@ -21,14 +21,10 @@ def add_precedents(graph: Graph) -> list[str]:
         return op("Log", op("Add", op("Max", graph.or_else(values, 0), 0), 10))
 
     def near(values: str) -> str:
-        apart = op("Div", op("Sub", *now_and_then(logs(values))), _LOG_SPREAD)
-        return op("Exp", op("Max", op("Mul", op("Mul", apart, apart), -0.5), -20))
+        return graph.closeness(*now_and_then(logs(values)), _LOG_SPREAD)
 
     def same(name: str) -> str:
         return graph.to_float(op("Equal", *now_and_then(graph.text(name, PAST_LENGTH))))
-
-    def known(values: str) -> str:
-        return graph.to_float(op("Not", op("IsNaN", values)))
 
     outputs, tool_counts, earlier_prompts = (
         graph.number(f"past_{name}", PAST_LENGTH)
@@ -40,12 +36,13 @@ def add_precedents(graph: Graph) -> list[str]:
     same_tool = op("Mul", same("past_tools"), graph.to_float(same_ending))
     same_command = op("Mul", same_tool, same("past_commands"))
     like_result = near(op("Sub", growth, graph.or_else(outputs, 0)))
+    like_reply = op("Mul", same_tool, near(outputs))
     views = [
         same_tool,
         same_command,
         op("Mul", same_command, like_result),
-        op("Mul", same_tool, near(outputs)),
-        op("Mul", op("Mul", same_tool, near(outputs)), like_result),
+        like_reply,
+        op("Mul", like_reply, like_result),
     ]
     weights = op("Concat", *(op("Unsqueeze", view, ints(1)) for view in views), axis=1)
     weights = op("Add", weights, _UNLIKE_WEIGHT)

@@ -78,7 +78,7 @@ def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
     middles_s = np.sqrt(np.maximum(limits_s[:-1], 1) * edges_s)
 
     gaps_s = graph.number("past_gaps_s", PAST_LENGTH)
-    is_known = graph.to_float(op("Not", op("IsNaN", gaps_s)))
+    known = op("Unsqueeze", graph.known(gaps_s), ints(1))
     gaps_s = graph.or_else(gaps_s, 0)
     own_reply_s = _reply_s(graph, graph.columns([graph.number("output_tokens")]))
     earlier_replies_s = _reply_s(graph, graph.number("past_output_tokens", PAST_LENGTH))
@@ -107,7 +107,6 @@ def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
             op("Sub", np.log1p(middles_s), op("Div", op("MatMul", weights, logs), total)),
         ]
 
-    known = op("Unsqueeze", is_known, ints(1))
     age_s = graph.columns([graph.number("context_age_s")])
     against_this_request = [
         op("Sub", middles_s, own_reply_s),
@@ -144,8 +143,7 @@ def _likeness(graph: Graph) -> str:
         op("Log", op("Add", op("Max", graph.or_else(tokens, _USUAL_REPLY_TOKENS), 0), 20))
         for tokens in own_and_past("output_tokens")
     )
-    apart = op("Div", op("Sub", own_length, past_lengths), _LOG_LENGTH_SPREADS[:, None])
-    closeness = op("Exp", op("Max", op("Mul", op("Mul", apart, apart), -0.5), -20))
+    closeness = graph.closeness(own_length, past_lengths, _LOG_LENGTH_SPREADS[:, None])
     own_ending, past_endings = (
         op("Greater", graph.or_else(count, 1), 0) for count in own_and_past("tool_count")
     )

@@ -48,7 +48,7 @@ def _add_likeness(graph: Graph) -> str:
         return op("Mul", tool, op("ReduceMin", same(leading), ints(2), keepdims=0))
 
     seconds = graph.number("finished_s", FINISHED_CALLS)
-    known = graph.to_float(op("Not", op("IsNaN", seconds)))
+    known = graph.known(seconds)
     tool = op("Mul", known, same(with_finished("tool", "finished_tools")))
     program = op("Mul", tool, same(with_finished("command", "finished_commands")))
     # Splitting nothing but empty strings would give no pieces to compare.
