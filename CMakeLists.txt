@@ -18,17 +18,17 @@ function(list_folder kind folder)
   file(CONFIGURE OUTPUT ${kind}_list.h CONTENT "${entries}")
 endfunction()
 
-list_folder(policy agenttrace/replay/core/policies)
-list_folder(router agenttrace/replay/core/cluster/routers)
-list_folder(queue agenttrace/replay/core/cluster/queues)
-list_folder(admission agenttrace/replay/core/cluster/admission)
-list_folder(prefetch agenttrace/replay/core/cluster/prefetch)
+list_folder(policy agenttrace/core/policies)
+list_folder(router agenttrace/core/cluster/routers)
+list_folder(queue agenttrace/core/cluster/queues)
+list_folder(admission agenttrace/core/cluster/admission)
+list_folder(prefetch agenttrace/core/cluster/prefetch)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS agenttrace/*.c)
 python_add_library(_core MODULE ${sources} USE_SABI 3.11 WITH_SOABI)
 set_target_properties(_core PROPERTIES C_STANDARD 11 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF
                                        C_VISIBILITY_PRESET hidden)
-target_include_directories(_core PRIVATE agenttrace ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(_core PRIVATE agenttrace/core ${CMAKE_CURRENT_BINARY_DIR})
 
 if(NOT MSVC)
   # Fused multiply-add would make ranks, and so results, depend on the processor.

@@ -23,7 +23,7 @@ _REQUESTS_PER_FILE = 1_000_000
 _TIMED = """
 import resource, sys, time, warnings
 import agenttrace
-from agenttrace.store.workload import Workload
+from agenttrace.workload.snapshot import Workload
 warnings.simplefilter("ignore")
 ingest, (logs, store, jobs) = agenttrace.ingest, sys.argv[1:]
 started = time.process_time(), time.perf_counter()

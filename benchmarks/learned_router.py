@@ -12,9 +12,9 @@ from pathlib import Path
 import polars as pl
 
 import agenttrace
-from agenttrace.fit.split import split
-from agenttrace.simulate.routers import ROUTERS
-from agenttrace.source import load_workload
+from agenttrace.experiment.cluster.routers import ROUTERS
+from agenttrace.training.split import split
+from agenttrace.workload.source import load_workload
 
 PUBLISHED = [name for name, router in ROUTERS.items() if not router.summary.startswith("ours")]
 # So that the comparison is not only with other people's defaults.

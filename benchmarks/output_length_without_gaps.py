@@ -13,7 +13,7 @@ from dataclasses import replace
 import polars as pl
 
 import agenttrace
-from agenttrace.source import load_workload
+from agenttrace.workload.source import load_workload
 
 HOUR_US = 3600 * 10**6
 

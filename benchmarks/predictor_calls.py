@@ -14,8 +14,8 @@ from pathlib import Path
 
 import agenttrace
 import agenttrace_predictors
-from agenttrace.source import load_workload
-from agenttrace.store.history import RequestHistory, ToolCallHistory
+from agenttrace.workload.history import RequestHistory, ToolCallHistory
+from agenttrace.workload.source import load_workload
 from agenttrace_predictors.runtime import open_session
 
 CALLS = 200

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agenttrace.source import load_workload
+from agenttrace.workload.source import load_workload
 from replay_vs_libcachesim import flat_block_ids
 
 # Llama 3.1 8B at 16 bits.

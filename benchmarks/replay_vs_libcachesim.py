@@ -19,12 +19,12 @@ from pathlib import Path
 
 import numpy as np
 
-from agenttrace.models import open_models
-from agenttrace.options import token_count
-from agenttrace.replay.compile import compile_workload
-from agenttrace.replay.inputs import PolicyContext
-from agenttrace.replay.policies import find_policy, policy_arguments
-from agenttrace.source import load_workload
+from agenttrace.base.options import token_count
+from agenttrace.experiment.cache.compile import compile_workload
+from agenttrace.experiment.cache.inputs import PolicyContext
+from agenttrace.experiment.cache.policies import find_policy, policy_arguments
+from agenttrace.training.bundles import open_models
+from agenttrace.workload.source import load_workload
 from timing import cpu_seconds
 
 PEER_POLICIES = {"lru": "LRU", "belady": "Belady", "arc": "ARC", "s3-fifo": "S3FIFO"}

@@ -16,10 +16,10 @@ from pathlib import Path
 import polars as pl
 
 import agenttrace
-from agenttrace.fit.api import fit_split
-from agenttrace.fit.split import Split
-from agenttrace.replay.policies import POLICIES
-from agenttrace.source import load_workload
+from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.training.api import fit_split
+from agenttrace.training.split import Split
+from agenttrace.workload.source import load_workload
 
 TRAINING_SHARE_OF_TIME = 0.6
 

@@ -13,16 +13,21 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from agenttrace.models import open_models
-from agenttrace.native import run_routine
-from agenttrace.simulate import grid
-from agenttrace.simulate.cluster import build_cluster
-from agenttrace.simulate.cluster_file import ClusterPlan, GroupPlan, standard_tiers, uniform_plan
-from agenttrace.simulate.load import Load
-from agenttrace.simulate.scenario import Scenario
-from agenttrace.simulate.simulator import Simulator
-from agenttrace.source import load_workload
+from agenttrace.core import run_routine
+from agenttrace.experiment.cluster.cluster import build_cluster
+from agenttrace.experiment.cluster.cluster_file import (
+    ClusterPlan,
+    GroupPlan,
+    standard_tiers,
+    uniform_plan,
+)
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.simulator import Simulator
 from agenttrace.store.forest import Forest
+from agenttrace.studies.simulate import grid
+from agenttrace.training.bundles import open_models
+from agenttrace.workload.source import load_workload
 from timing import cpu_seconds
 
 

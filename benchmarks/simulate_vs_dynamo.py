@@ -35,11 +35,11 @@ print(json.dumps({
 """
 OURS = """
 import json, sys, time
-from agenttrace.simulate.cluster import build_cluster
-from agenttrace.simulate.cluster_file import read_cluster_file
-from agenttrace.simulate.scenario import Scenario
-from agenttrace.simulate.simulator import Simulator
-from agenttrace.source import load_workload
+from agenttrace.experiment.cluster.cluster import build_cluster
+from agenttrace.experiment.cluster.cluster_file import read_cluster_file
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.workload.source import load_workload
 began = time.process_time()
 simulator = Simulator(load_workload(sys.argv[1]))
 scenario = Scenario(build_cluster(read_cluster_file(sys.argv[3])), router=sys.argv[2])

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import agenttrace
-from agenttrace.pipeline.synthetic import write_synthetic_logs
+from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

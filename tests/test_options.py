@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agenttrace.errors import InputError
-from agenttrace.options import Parameter, parse_specs
+from agenttrace.base.errors import InputError
+from agenttrace.base.options import Parameter, parse_specs
 
 REGISTRY = {
     "plain": SimpleNamespace(parameters=()),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agenttrace.models import open_models
+from agenttrace.training.bundles import open_models
 
 
 @pytest.fixture(scope="module")

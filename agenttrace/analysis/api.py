@@ -6,16 +6,16 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from agenttrace import source as sources
 from agenttrace.analysis.findings import findings
 from agenttrace.analysis.published import published_notes
 from agenttrace.analysis.questions import QUESTIONS
 from agenttrace.analysis.scope import Options, Settings, describe_filters, open_scope
-from agenttrace.errors import UnsupportedError, unknown_name
-from agenttrace.options import listed
-from agenttrace.results import Finding, Result, Section, json_rows
+from agenttrace.base.errors import UnsupportedError, unknown_name
+from agenttrace.base.options import listed
+from agenttrace.base.results import Finding, Result, Section, json_rows
+from agenttrace.base.wording import counted
 from agenttrace.store.synthetic import synthetic_notes
-from agenttrace.wording import counted
+from agenttrace.workload import source as sources
 
 # What a terminal or a notebook shows of a whole analysis.
 _DIGEST = ("overview", "reuse", "cache_breaks", "prompt_cache_cost", "tool_latency", "wall_time")

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from agenttrace.native import int32s, run_routine
+from agenttrace.core import int32s, run_routine
 
 
 def block_uses(prompts: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from agenttrace.analysis.scope import Settings
-from agenttrace.results import Finding
-from agenttrace.wording import byte_size, counted, duration
+from agenttrace.base.results import Finding
+from agenttrace.base.wording import byte_size, counted, duration
 
 Tables = Mapping[str, pl.DataFrame]
 

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 import polars as pl
 
-from agenttrace.errors import warn
-from agenttrace.options import Parameter, Spec, listed_specs, parse_spec
+from agenttrace.base.errors import warn
+from agenttrace.base.options import Parameter, Spec, listed_specs, parse_spec
 
 PriceSpecs = str | Sequence[str] | None
 

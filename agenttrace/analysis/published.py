@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from agenttrace.wording import duration
+from agenttrace.base.wording import duration
 
 WEKA = "Weka's kv-cache-tester README, for 739 Claude Code sessions"
 ALIBABA = 'Wang et al., "KVCache Cache in the Wild", arXiv:2506.02634'

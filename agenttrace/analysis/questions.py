@@ -4,9 +4,9 @@ from typing import Unpack
 
 import polars as pl
 
-from agenttrace import source as sources
 from agenttrace.analysis.scope import Options, Settings, open_scope
-from agenttrace.errors import UnsupportedError
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.workload import source as sources
 
 _CLOCK = "a clock common to all sessions"
 

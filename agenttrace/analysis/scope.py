@@ -20,11 +20,11 @@ import polars as pl
 
 from agenttrace.analysis.block_uses import block_uses
 from agenttrace.analysis.prices import Prices, PriceSpecs
-from agenttrace.errors import InputError, unknown_name
-from agenttrace.hardware import find_model
-from agenttrace.options import listed
+from agenttrace.base.errors import InputError, unknown_name
+from agenttrace.base.options import listed
+from agenttrace.hardware.specs import find_model
 from agenttrace.store.reading import Store
-from agenttrace.tool_kinds import HUMAN_TOOLS, STALLED_AFTER_S, SUBAGENT_TOOLS
+from agenttrace.workload.tool_kinds import HUMAN_TOOLS, STALLED_AFTER_S, SUBAGENT_TOOLS
 
 if TYPE_CHECKING:
     import duckdb

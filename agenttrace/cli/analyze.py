@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 import agenttrace
+from agenttrace.base.errors import InputError
 from agenttrace.cli.shared import JsonOption, PriceOption, SourceArgument, page_title, show, tell
-from agenttrace.errors import InputError
 
 
 def analyze(
@@ -40,8 +40,8 @@ def analyze(
     as_json: JsonOption = False,
 ) -> None:
     """Characterize reuse, tools, sessions, load and cost."""
-    from agenttrace.options import listed
-    from agenttrace.table_files import check_table_path
+    from agenttrace.base.options import listed
+    from agenttrace.base.table_files import check_table_path
 
     if out:
         check_table_path(out)

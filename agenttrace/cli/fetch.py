@@ -23,7 +23,7 @@ def fetch(
     """Download a public trace and check it."""
     import polars as pl
 
-    from agenttrace.ingest.catalogue import catalogue, find_dataset
+    from agenttrace.ingestion.catalogue import catalogue, find_dataset
 
     datasets = catalogue() if name is None else {name: find_dataset(name)}
     rows: list[dict[str, Any]] = [

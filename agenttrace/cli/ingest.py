@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 import agenttrace
+from agenttrace.base.errors import InputError
 from agenttrace.cli.shared import ClusterOption, JsonOption, show
-from agenttrace.errors import InputError
 
 
 def ingest(

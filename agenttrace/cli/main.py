@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from agenttrace import __version__, progress
+from agenttrace.base import progress
+from agenttrace.base.errors import AgenttraceWarning, InputError
+from agenttrace.base.version import __version__
 from agenttrace.cli import (
     analyze,
     catalog,
@@ -24,7 +26,6 @@ from agenttrace.cli import (
     tune,
 )
 from agenttrace.cli.shared import tell
-from agenttrace.errors import AgenttraceWarning, InputError
 
 BAD_INPUT = 2
 

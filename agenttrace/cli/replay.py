@@ -55,7 +55,7 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Score eviction policies against Belady on one cache."""
-    from agenttrace.table_files import check_table_path, require_free_names
+    from agenttrace.base.table_files import check_table_path, require_free_names
 
     if lru_curve is not None:
         check_table_path(lru_curve)

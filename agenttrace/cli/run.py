@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 import agenttrace
+from agenttrace.base.shipped_files import shipped_folder, shipped_pipelines
 from agenttrace.cli.shared import ClusterOption, JsonOption, show
-from agenttrace.shipped_files import shipped_folder, shipped_pipelines
 
 OutOption = Annotated[
     Path | None, typer.Option(help="Where results go. Default: agenttrace-out/PIPELINE.")

@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from agenttrace.wording import printable
+from agenttrace.base.wording import printable
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from agenttrace.results import Result
+    from agenttrace.base.results import Result
 
 SourceArgument = Annotated[
     Path, typer.Argument(metavar="SOURCE", help="A store, or a file or folder of logs.")
@@ -64,7 +64,7 @@ def print_table(shown: "pl.DataFrame", is_numeric: list[bool]) -> None:
 
 
 def show(result: "Result", as_json: bool) -> None:
-    from agenttrace.results import readable
+    from agenttrace.base.results import readable
 
     if as_json:
         print_json(result.to_json())

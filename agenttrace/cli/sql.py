@@ -20,8 +20,8 @@ def sql(
     """Query a store with SQL."""
     import polars as pl
 
-    from agenttrace.results import json_rows
-    from agenttrace.table_files import check_table_path, save_table
+    from agenttrace.base.results import json_rows
+    from agenttrace.base.table_files import check_table_path, save_table
 
     if out:
         check_table_path(out)

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from agenttrace.analysis.api import analyze
-from agenttrace.errors import InputError, unknown_name
-from agenttrace.fit.api import DEFAULT_HOLDOUT, fit, predictor_names
-from agenttrace.fit.split import METHODS
-from agenttrace.ingest.api import ingest
-from agenttrace.ingest.catalogue import find_dataset
-from agenttrace.options import listed_specs
+from agenttrace.base.errors import InputError, unknown_name
+from agenttrace.base.options import listed_specs
+from agenttrace.base.shipped_files import shipped_folder, shipped_pipelines
+from agenttrace.experiment.cache.policies import find_policies
+from agenttrace.ingestion.api import ingest
+from agenttrace.ingestion.catalogue import find_dataset
 from agenttrace.pipeline.tables import (
     Options,
     Table,
@@ -24,12 +24,12 @@ from agenttrace.pipeline.tables import (
     checked_table,
     keyword_types,
 )
-from agenttrace.replay.api import replay
-from agenttrace.replay.policies import find_policies
-from agenttrace.shipped_files import shipped_folder, shipped_pipelines
-from agenttrace.simulate.api import simulate
-from agenttrace.what_if.compare import compare
-from agenttrace.what_if.registry import parse_what_ifs
+from agenttrace.studies.compare import compare
+from agenttrace.studies.replay.api import replay
+from agenttrace.studies.simulate.api import simulate
+from agenttrace.training.api import DEFAULT_HOLDOUT, fit, predictor_names
+from agenttrace.training.split import METHODS
+from agenttrace.workload.what_if.registry import parse_what_ifs
 
 AUTO = "auto"
 

@@ -3,11 +3,11 @@
 import polars as pl
 
 from agenttrace.analysis.api import Analysis
-from agenttrace.fit.evaluation import Evaluation
-from agenttrace.replay.scoreboard import Scoreboard
-from agenttrace.results import Result, Section
-from agenttrace.simulate.simulation import SETTINGS, Simulation
-from agenttrace.wording import short_count
+from agenttrace.base.results import Result, Section
+from agenttrace.base.wording import short_count
+from agenttrace.studies.replay.scoreboard import Scoreboard
+from agenttrace.studies.simulate.simulation import SETTINGS, Simulation
+from agenttrace.training.evaluation import Evaluation
 
 _FINDINGS_SHOWN = 4
 _UNSUPPORTED_NAMED = 5

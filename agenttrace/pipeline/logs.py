@@ -8,15 +8,15 @@ from pathlib import Path
 
 import polars as pl
 
-from agenttrace.errors import InputError, warn
-from agenttrace.ingest.api import Paths, as_paths, ingest
-from agenttrace.ingest.discovery import find_files
+from agenttrace.base.errors import InputError, warn
+from agenttrace.base.wording import counted
+from agenttrace.ingestion.api import Paths, as_paths, ingest
+from agenttrace.ingestion.discovery import find_files
+from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 from agenttrace.pipeline.config import Pipeline, WorkloadPlan
-from agenttrace.pipeline.synthetic import write_synthetic_logs
 from agenttrace.pipeline.tables import Options
 from agenttrace.store.layout import is_store
 from agenttrace.store.reading import Store
-from agenttrace.wording import counted
 
 
 def located_workloads(

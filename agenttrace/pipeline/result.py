@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 import polars as pl
 
 from agenttrace.analysis.api import Analysis
-from agenttrace.fit.evaluation import Evaluation
+from agenttrace.base.results import Result, Section, json_rows
+from agenttrace.base.wording import counted
 from agenttrace.pipeline.digest import digest
 from agenttrace.pipeline.study import Part
-from agenttrace.replay.scoreboard import Scoreboard
 from agenttrace.report.labelled import Labelled
-from agenttrace.results import Result, Section, json_rows
-from agenttrace.simulate.simulation import Simulation
 from agenttrace.store.reading import Store
-from agenttrace.what_if.compare import ORIGINAL, Comparison
-from agenttrace.wording import counted
+from agenttrace.studies.compare import ORIGINAL, Comparison
+from agenttrace.studies.replay.scoreboard import Scoreboard
+from agenttrace.studies.simulate.simulation import Simulation
+from agenttrace.training.evaluation import Evaluation
 
 # A larger grid is shown on screen as one row for each of its parts.
 _MAX_SCORED_SECTIONS = 6

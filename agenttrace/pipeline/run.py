@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from agenttrace.distributed import connect
-from agenttrace.errors import InputError
-from agenttrace.fit.bundle_writer import require_replaceable
-from agenttrace.fit.tracking import open_experiment
+from agenttrace.base.dask_workers import connect
+from agenttrace.base.errors import InputError
+from agenttrace.base.progress import announce
+from agenttrace.base.table_files import save_table
 from agenttrace.pipeline.config import Pipeline, WorkloadPlan, find_pipeline, read_pipeline
 from agenttrace.pipeline.logs import located_workloads, log_paths, store_for
 from agenttrace.pipeline.result import PipelineResult
@@ -19,10 +19,10 @@ from agenttrace.pipeline.sessions import forget_loaded
 from agenttrace.pipeline.steps import Runner, file_digest
 from agenttrace.pipeline.study import Study
 from agenttrace.pipeline.tracking import log_pipeline
-from agenttrace.progress import announce
 from agenttrace.report.page import write_report
-from agenttrace.source import PathLike
-from agenttrace.table_files import save_table
+from agenttrace.training.bundle_writer import require_replaceable
+from agenttrace.training.tracking import open_experiment
+from agenttrace.workload.source import PathLike
 
 _STEPS = ".steps"
 _TABLES = ("replay", "simulate", "compare")

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import polars as pl
 
-from agenttrace.errors import InputError
-from agenttrace.fit.split import Split, split
+from agenttrace.base.errors import InputError
 from agenttrace.store.layout import TABLES, current_file
 from agenttrace.store.reading import Store
-from agenttrace.store.workload import Workload
+from agenttrace.training.split import Split, split
+from agenttrace.workload.snapshot import Workload
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from agenttrace import _core
-from agenttrace.atomic import replacing_file
-from agenttrace.code_digest import code_digest
-from agenttrace.errors import AgenttraceWarning, InputError, UnsupportedError, warn
+import agenttrace._core as _core
+from agenttrace.base.atomic import replacing_file
+from agenttrace.base.code_digest import code_digest
+from agenttrace.base.errors import AgenttraceWarning, InputError, UnsupportedError, warn
+from agenttrace.base.progress import announce
 from agenttrace.pipeline.tables import Options, input_files
-from agenttrace.progress import announce
 
 # Another release of one of these, or its arrival, can change a result.
 _LIBRARIES = (

@@ -7,19 +7,19 @@ from typing import Any
 
 import polars as pl
 
-from agenttrace.fit.api import DEFAULT_HOLDOUT
-from agenttrace.options import listed_specs
+from agenttrace.base.options import listed_specs
+from agenttrace.base.results import Result
+from agenttrace.base.wording import counted
+from agenttrace.experiment.cluster.scenario import PARTS
 from agenttrace.pipeline import work
 from agenttrace.pipeline.config import AUTO, Pipeline, WorkloadPlan
 from agenttrace.pipeline.sessions import Holdout, Sessions, StoreState
 from agenttrace.pipeline.steps import Runner, Step
 from agenttrace.pipeline.tables import Options, Table
-from agenttrace.results import Result
-from agenttrace.simulate.scenario import PARTS
-from agenttrace.simulate.simulation import Simulation
 from agenttrace.store.reading import Store
-from agenttrace.what_if.compare import ORIGINAL
-from agenttrace.wording import counted
+from agenttrace.studies.compare import ORIGINAL
+from agenttrace.studies.simulate.simulation import Simulation
+from agenttrace.training.api import DEFAULT_HOLDOUT
 
 _MAX_AUTO_CONCURRENCY = 32
 _NAMING_KEYS = ("predictor", "system", "config", *PARTS)

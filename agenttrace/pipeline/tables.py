@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agenttrace.errors import InputError, unknown_name
-from agenttrace.options import listed
+from agenttrace.base.errors import InputError, unknown_name
+from agenttrace.base.options import listed
 
 Options = dict[str, Any]
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from agenttrace.fit.tracking import connected_client, log_fit
 from agenttrace.pipeline.config import Pipeline
 from agenttrace.pipeline.result import PipelineResult
-from agenttrace.simulate.simulation import SETTINGS
+from agenttrace.studies.simulate.simulation import SETTINGS
+from agenttrace.training.tracking import connected_client, log_fit
 from agenttrace_predictors.registry import without_passwords
 
 # Numbers that say which run a row is. The other numbers are its metrics.

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from agenttrace.analysis.api import Analysis, analyze
-from agenttrace.errors import UnsupportedError, warn
-from agenttrace.fit.api import fit_split, predictor_names
-from agenttrace.fit.evaluation import Evaluation
+from agenttrace.base.errors import UnsupportedError, warn
+from agenttrace.base.wording import counted
+from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.pipeline.sessions import Sessions, StoreState
-from agenttrace.replay.api import replay
-from agenttrace.replay.compile import compile_workload
-from agenttrace.replay.scoreboard import Scoreboard
-from agenttrace.simulate.api import simulate
-from agenttrace.simulate.simulation import Simulation
 from agenttrace.store.reading import Store
 from agenttrace.store.synthetic import synthetic_notes
-from agenttrace.what_if.compare import Comparison, compare
-from agenttrace.what_if.registry import apply_what_ifs
-from agenttrace.wording import counted
+from agenttrace.studies.compare import Comparison, compare
+from agenttrace.studies.replay.api import replay
+from agenttrace.studies.replay.scoreboard import Scoreboard
+from agenttrace.studies.simulate.api import simulate
+from agenttrace.studies.simulate.simulation import Simulation
+from agenttrace.training.api import fit_split, predictor_names
+from agenttrace.training.evaluation import Evaluation
+from agenttrace.workload.what_if.registry import apply_what_ifs
 
 
 @dataclass(frozen=True)

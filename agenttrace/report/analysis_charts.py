@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from agenttrace.analysis import published
 from agenttrace.analysis.api import Analysis
 from agenttrace.analysis.questions import QUESTIONS
+from agenttrace.base.wording import duration, short_count
 from agenttrace.report.charts import (
     COLORS,
     PALE,
@@ -21,7 +22,6 @@ from agenttrace.report.charts import (
 )
 from agenttrace.report.registry import Chart, Finding
 from agenttrace.report.shapes import Drawing
-from agenttrace.wording import duration, short_count
 
 # The median of fewer is noise.
 _MIN_CONTEXTS = 5

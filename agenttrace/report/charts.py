@@ -15,8 +15,8 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullLocator
 
+from agenttrace.base.wording import duration, short_count
 from agenttrace.report.registry import Chart
-from agenttrace.wording import duration, short_count
 
 # Okabe and Ito's colours, which stay apart under colour blindness, then darker spares.
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#6a4c93", "#7f6a00")

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from agenttrace.native import Array
+from agenttrace.base.wording import duration
+from agenttrace.core import Array
 from agenttrace.report.charts import (
     COLORS,
     GREY,
@@ -17,8 +18,7 @@ from agenttrace.report.charts import (
     seconds_axis,
 )
 from agenttrace.report.registry import Chart, Finding
-from agenttrace.simulate.simulation import LOADS, MERGED_CAUSES, Simulation, like_first
-from agenttrace.wording import duration
+from agenttrace.studies.simulate.simulation import LOADS, MERGED_CAUSES, Simulation, like_first
 
 _CAUSE_COLORS = {
     "compulsory": GREY,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from agenttrace.base.results import Finding, Result, Section
 from agenttrace.report.registry import Chart, charts_of, findings_of
-from agenttrace.results import Finding, Result, Section
 
 
 @dataclass(frozen=True, repr=False)

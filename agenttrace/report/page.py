@@ -8,12 +8,12 @@ from pathlib import Path
 
 import jinja2
 
-from agenttrace import __version__
-from agenttrace.atomic import replacing_file
-from agenttrace.errors import InputError
+from agenttrace.base.atomic import replacing_file
+from agenttrace.base.errors import InputError
+from agenttrace.base.results import Result, Section, readable, table_html
+from agenttrace.base.version import __version__
 from agenttrace.report.charts import svg
 from agenttrace.report.registry import charts_of, findings_of
-from agenttrace.results import Result, Section, readable, table_html
 
 _MOST_NARROW_COLUMNS = 4
 

@@ -7,8 +7,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from agenttrace.plan.result import BASELINE, RECOMMENDED, Plan, design_name
-from agenttrace.plan.support import ORACLE
+from agenttrace.base.wording import byte_size, short_count
 from agenttrace.report.charts import (
     COLORS,
     GREY,
@@ -19,7 +18,8 @@ from agenttrace.report.charts import (
     percent_axis,
 )
 from agenttrace.report.registry import Chart, Finding
-from agenttrace.wording import byte_size, short_count
+from agenttrace.studies.plan.result import BASELINE, RECOMMENDED, Plan, design_name
+from agenttrace.studies.plan.support import ORACLE
 
 _AXIS_TITLES = {"slo_share": "requests within the SLO", "hit_rate": "input tokens hit"}
 _MAX_LINEAR_RATIO = 16

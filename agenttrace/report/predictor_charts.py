@@ -4,10 +4,10 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
-from agenttrace.fit.evaluation import Evaluation
-from agenttrace.native import Array
+from agenttrace.core import Array
 from agenttrace.report.charts import GREY, percent_axis
 from agenttrace.report.registry import Chart
+from agenttrace.training.evaluation import Evaluation
 
 _AXIS_LABELS = {
     "return-time": ("predicted chance of a return in a bin", "returned"),

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from agenttrace.results import Finding as Finding
-from agenttrace.results import Result
+from agenttrace.base.results import Finding as Finding
+from agenttrace.base.results import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,10 +5,10 @@ from functools import partial
 import polars as pl
 from matplotlib.axes import Axes
 
-from agenttrace.replay.scoreboard import Scoreboard
+from agenttrace.base.wording import short_count
 from agenttrace.report.charts import COLORS, GREY, INK, count_axis, label, percent_axis
 from agenttrace.report.registry import Chart, Finding
-from agenttrace.wording import short_count
+from agenttrace.studies.replay.scoreboard import Scoreboard
 
 # Their markers differ too, since a single capacity draws no line.
 _ORACLE_LINES = ("^--", "s-.", "D:")

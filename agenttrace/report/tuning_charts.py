@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 
 from agenttrace.report.charts import COLORS, GREY, INK, label, legend_above
 from agenttrace.report.registry import Chart
-from agenttrace.tune.objectives import Objective
-from agenttrace.tune.tuning import Tuning
+from agenttrace.studies.tune.objectives import Objective
+from agenttrace.studies.tune.tuning import Tuning
 
 
 def _search(tuning: Tuning, axes: Axes) -> None:

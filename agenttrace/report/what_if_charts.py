@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from agenttrace.report.charts import COLORS, GREY, label
 from agenttrace.report.registry import Chart, Finding
-from agenttrace.what_if.compare import Comparison
+from agenttrace.studies.compare import Comparison
 
 _TITLES = {
     "prefill_change": "Tokens prefilled",

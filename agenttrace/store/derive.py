@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import polars as pl
 
-from agenttrace.native import Array
+from agenttrace.core import Array
 from agenttrace.store import local_ids
 from agenttrace.store.distinct import distinct_calls, distinct_tool_calls, repeated
 from agenttrace.store.facts import Context, Fact, Problem, Request, SourceFile, ToolCall

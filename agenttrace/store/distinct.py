@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from agenttrace.native import Array
+from agenttrace.core import Array
 from agenttrace.store import redaction
 from agenttrace.store.parts import FactTable
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agenttrace.native import Array, int32s, int64s, run_routine
+from agenttrace.core import Array, int32s, int64s, run_routine
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Uses:
 
 @dataclass(frozen=True)
 class Prompts:
-    """A sequence of prompts in the form that the C core walks (see store/core/prompts.h)."""
+    """A sequence of prompts in the form that the C core walks (see core/prefixes/prompts.h)."""
 
     blocks: Array
     chain: Array

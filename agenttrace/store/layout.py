@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from agenttrace.errors import InputError
+from agenttrace.base.errors import InputError
 
 FORMAT_VERSION = 1
 MANIFEST = "agenttrace-store.json"

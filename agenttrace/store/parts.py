@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from agenttrace.native import Array
+from agenttrace.core import Array
 from agenttrace.store.facts import (
     FACT_TABLES,
     Fact,

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from agenttrace.native import Array, int32s
+from agenttrace.core import Array, int32s
 from agenttrace.store.forest import Forest, build_forest
 from agenttrace.store.parts import FactTable
 

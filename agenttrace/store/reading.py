@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from agenttrace.errors import InputError, unknown_name
+from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.store.layout import TABLES, current_file, is_whole_parquet, read_manifest
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agenttrace.native import Array
+from agenttrace.core import Array
 from agenttrace.store.forest import Uses
 
 # One shared block is a chat template or a system prompt, not a conversation.

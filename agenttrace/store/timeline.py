@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from agenttrace.native import Array
+from agenttrace.core import Array
 from agenttrace.store.forest import Forest, Prompts, Uses
 from agenttrace.store.parts import FactTable
 from agenttrace.store.prefixes import dense_keys, inferred_prefixes, logged_prefixes

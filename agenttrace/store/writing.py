@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from agenttrace import __version__
-from agenttrace.atomic import flush_to_disk
-from agenttrace.errors import InputError
-from agenttrace.progress import announce
+from agenttrace.base.atomic import flush_to_disk
+from agenttrace.base.errors import InputError
+from agenttrace.base.progress import announce
+from agenttrace.base.version import __version__
 from agenttrace.store import layout, parts
 from agenttrace.store.derive import derive_tables
 from agenttrace.store.facts import FACT_TABLES, Fact

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import polars as pl
 
-from agenttrace.replay.policies import POLICIES
+from agenttrace.experiment.cache.policies import POLICIES
 from support.command import run_command
 
 MOONCAKE = Path(__file__).parents[1] / "ingest/samples/mooncake"

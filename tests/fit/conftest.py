@@ -1,7 +1,7 @@
 import pytest
 
 import agenttrace_predictors
-from agenttrace.store.workload import Workload
+from agenttrace.workload.snapshot import Workload
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,9 @@ import pytest
 
 import agenttrace
 import agenttrace_predictors
-from agenttrace.fit.split import split
-from agenttrace.store.history import RequestHistory
-from agenttrace.store.workload import Workload
+from agenttrace.training.split import split
+from agenttrace.workload.history import RequestHistory
+from agenttrace.workload.snapshot import Workload
 from support.stores import workload_of
 
 

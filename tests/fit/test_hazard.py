@@ -2,11 +2,11 @@ import lightgbm
 import numpy as np
 import pytest
 
-from agenttrace.fit import hazard
-from agenttrace.fit.graph import Graph
-from agenttrace.fit.return_time import _may_be_under_way, return_outcomes
-from agenttrace.fit.trees import add_booster
-from agenttrace.store.history import RequestHistory
+from agenttrace.training import hazard
+from agenttrace.training.graph import Graph
+from agenttrace.training.return_time import _may_be_under_way, return_outcomes
+from agenttrace.training.trees import add_booster
+from agenttrace.workload.history import RequestHistory
 from support.stores import workload_of
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from agenttrace.fit.graph import Graph
-from agenttrace.fit.hazard import Outcomes
-from agenttrace.fit.hazard_network import HazardNetwork
-from agenttrace.fit.network_inputs import add_ramps, add_standardized
+from agenttrace.training.graph import Graph
+from agenttrace.training.hazard import Outcomes
+from agenttrace.training.hazard_network import HazardNetwork
+from agenttrace.training.network_inputs import add_ramps, add_standardized
 
 BINS = 4
 # For samples of each kind.

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import mean_pinball_loss, roc_auc_score
 
-from agenttrace.fit import metrics
-from agenttrace.fit.evaluation import with_intervals
-from agenttrace.fit.tool_intent import centred_isotonic
-from agenttrace.fit.trainer import Scores, means
+from agenttrace.training import metrics
+from agenttrace.training.evaluation import with_intervals
+from agenttrace.training.tool_intent import centred_isotonic
+from agenttrace.training.trainer import Scores, means
 
 
 def test_auc_and_pinball_agree_with_scikit_learn():

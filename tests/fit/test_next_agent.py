@@ -7,10 +7,10 @@ import pytest
 
 import agenttrace
 import agenttrace_predictors
-from agenttrace.fit.next_agent import counting
-from agenttrace.fit.next_agent.steps import Steps
 from agenttrace.store.facts import Request
-from agenttrace.store.workload import Workload
+from agenttrace.training.next_agent import counting
+from agenttrace.training.next_agent.steps import Steps
+from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 from support.stores import store_of
 

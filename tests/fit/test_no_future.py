@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from agenttrace.fit.registry import TRAINERS
-from agenttrace.store.history import RequestHistory, ToolCallHistory
+from agenttrace.training.registry import TRAINERS
+from agenttrace.workload.history import RequestHistory, ToolCallHistory
 
 BEFORE_REPLY = {"tool-intent", "output-length", "before-reply"}
 

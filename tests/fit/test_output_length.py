@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.fit.distribution import Bins, Curve
-from agenttrace.fit.graph import Graph
-from agenttrace.fit.output_length import _caveats, output_labels
-from agenttrace.fit.quantile_forest import QuantileForest
 from agenttrace.store.facts import Request
-from agenttrace.store.workload import Workload
+from agenttrace.training.distribution import Bins, Curve
+from agenttrace.training.graph import Graph
+from agenttrace.training.output_length import _caveats, output_labels
+from agenttrace.training.quantile_forest import QuantileForest
+from agenttrace.workload.snapshot import Workload
 from support.stores import store_of
 
 

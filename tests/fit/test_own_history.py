@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from agenttrace.fit.graph import Graph
-from agenttrace.fit.precedents import add_precedents
-from agenttrace.fit.return_features import add_bin_features
-from agenttrace.store import history
+from agenttrace.training.graph import Graph
+from agenttrace.training.precedents import add_precedents
+from agenttrace.training.return_features import add_bin_features
+from agenttrace.workload import history
 from agenttrace_predictors import Predictor
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import agenttrace
-from agenttrace.fit.registry import TRAINERS
+from agenttrace.training.registry import TRAINERS
 
 pytestmark = pytest.mark.parametrize("name", TRAINERS)
 

@@ -1,9 +1,9 @@
 import pytest
 
 import agenttrace
-from agenttrace.fit.split import split
 from agenttrace.store.facts import Request
-from agenttrace.store.workload import Workload
+from agenttrace.training.split import split
+from agenttrace.workload.snapshot import Workload
 from support.stores import store_of
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from agenttrace.fit.graph import Graph
-from agenttrace.fit.tool_latency.calls import BINS, Calls, build
-from agenttrace.fit.words import Terms
 from agenttrace.store.facts import Request, ToolCall
-from agenttrace.store.history import ToolCallHistory
-from agenttrace.store.workload import Workload
+from agenttrace.training.graph import Graph
+from agenttrace.training.tool_latency.calls import BINS, Calls, build
+from agenttrace.training.words import Terms
+from agenttrace.workload.history import ToolCallHistory
+from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 from support.stores import store_of
 

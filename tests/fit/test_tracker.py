@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from agenttrace.store.history import RequestHistory, ToolCallHistory
+from agenttrace.workload.history import RequestHistory, ToolCallHistory
 from agenttrace_predictors import Tracker
 from support.tracking import track
 

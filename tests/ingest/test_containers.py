@@ -13,8 +13,8 @@ import pytest
 import zstandard
 
 import agenttrace
-from agenttrace.ingest import limits
-from agenttrace.ingest.containers import entries_of
+from agenttrace.ingestion import limits
+from agenttrace.ingestion.containers import entries_of
 from support.claude_logs import reply, write_lines
 
 LINES = [

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import agenttrace
-from agenttrace.ingest import catalogue, download
+from agenttrace.ingestion import catalogue, download
 from support.command import run_command
 
 CONTENT = b"timestamp,input_tokens\n0,64\n"

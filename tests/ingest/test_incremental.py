@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.ingest.api import ingest_with
-from agenttrace.ingest.options import ReadOptions
+from agenttrace.ingestion.api import ingest_with
+from agenttrace.ingestion.options import ReadOptions
 from agenttrace.store import derive, layout, parts
 from support.claude_logs import reply, result, tool_use, write_lines
 

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.ingest.readers.registry import READERS
+from agenttrace.ingestion.readers.registry import READERS
 from support import fuzzing
 
 SAMPLES = Path(__file__).parent / "samples"

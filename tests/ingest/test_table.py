@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.ingest.readers import table
+from agenttrace.ingestion.readers import table
 from support.claude_logs import write_lines
 from support.command import run_command
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from agenttrace.base.shipped_files import shipped_pipelines
 from agenttrace.pipeline.config import find_pipeline, read_pipeline
-from agenttrace.shipped_files import shipped_pipelines
 from support.command import run_command
 
 

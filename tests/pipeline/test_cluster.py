@@ -10,10 +10,10 @@ from polars.testing import assert_frame_equal
 pytest.importorskip("distributed")
 
 import agenttrace
-from agenttrace import distributed
-from agenttrace.ingest.options import ReadOptions
-from agenttrace.ingest.tasks import InputFile, ReadTask, run_task
-from agenttrace.pipeline.synthetic import write_synthetic_logs
+from agenttrace.base import dask_workers as distributed
+from agenttrace.ingestion.options import ReadOptions
+from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
+from agenttrace.ingestion.tasks import InputFile, ReadTask, run_task
 from agenttrace.store.layout import TABLES, read_manifest
 from support.command import run_command
 from support.dask_cluster import DIES_MIDWAY, running_cluster

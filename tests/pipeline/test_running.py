@@ -9,8 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import agenttrace
+from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 from agenttrace.pipeline import work
-from agenttrace.pipeline.synthetic import write_synthetic_logs
 from support.command import run_command
 from support.pipelines import no_report, run_text, untimed  # noqa: F401
 

@@ -4,15 +4,15 @@ import shlex
 import pytest
 
 import agenttrace
-from agenttrace.plan.designs import REGISTRIES, Design
-from agenttrace.plan.engines import ENGINES
-from agenttrace.plan.layouts import Layout
-from agenttrace.plan.runs import Point
-from agenttrace.plan.settings import engine_settings
-from agenttrace.plan.support import HINT, MARKS, ORACLE, PATCH, STOCK, filled
-from agenttrace.simulate.cluster import build_cluster
-from agenttrace.simulate.cluster_file import uniform_plan
-from agenttrace.simulate.rules import Rule
+from agenttrace.experiment.cluster.cluster import build_cluster
+from agenttrace.experiment.cluster.cluster_file import uniform_plan
+from agenttrace.experiment.cluster.rules import Rule
+from agenttrace.studies.plan.designs import REGISTRIES, Design
+from agenttrace.studies.plan.engines import ENGINES
+from agenttrace.studies.plan.layouts import Layout
+from agenttrace.studies.plan.runs import Point
+from agenttrace.studies.plan.settings import engine_settings
+from agenttrace.studies.plan.support import HINT, MARKS, ORACLE, PATCH, STOCK, filled
 from support.stores import hashed_request, store_of
 
 KV_BYTES_PER_TOKEN = 327_680

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.store.workload import Workload
+from agenttrace.workload.snapshot import Workload
 from support.replaying import hits
 from support.stores import hashed_request, store_of, workload_of
 

@@ -5,11 +5,11 @@ import contextlib
 import numpy as np
 import pytest
 
-from agenttrace.native import run_routine
-from agenttrace.replay.compile import compile_workload
-from agenttrace.replay.inputs import PolicyContext, next_uses
-from agenttrace.replay.policies import POLICIES, find_policy, policy_arguments
-from agenttrace.store.workload import Workload
+from agenttrace.core import run_routine
+from agenttrace.experiment.cache.compile import compile_workload
+from agenttrace.experiment.cache.inputs import PolicyContext, next_uses
+from agenttrace.experiment.cache.policies import POLICIES, find_policy, policy_arguments
+from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import load
 from support.stores import random_trace, workload_of
 

@@ -9,11 +9,11 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.replay.compile import Compiled
-from agenttrace.replay.noise import with_noise
-from agenttrace.replay.policies import POLICIES
-from agenttrace.replay.recall import LatestAnswer
-from agenttrace.replay.variations import in_another_order, with_shared_prefix
+from agenttrace.experiment.cache.compile import Compiled
+from agenttrace.experiment.cache.noise import with_noise
+from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.experiment.cache.recall import LatestAnswer
+from agenttrace.experiment.cache.variations import in_another_order, with_shared_prefix
 from support import block_model
 from support.replaying import hits
 from support.stores import random_trace, workload_of

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import agenttrace
-from agenttrace.replay.compile import compile_workload
+from agenttrace.experiment.cache.compile import compile_workload
 from support import policy_models as models
 from support.replaying import hits
 from support.stores import random_trace, workload_of

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from agenttrace.replay.predicted_inputs import discounted_visits
+from agenttrace.experiment.cache.predicted_inputs import discounted_visits
 from support.replaying import hits
 from support.stores import workload_of
 

@@ -3,8 +3,8 @@
 import pytest
 
 import agenttrace
-from agenttrace.replay.policies import POLICIES
-from agenttrace.store.workload import Workload
+from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.workload.snapshot import Workload
 from support.stores import workload_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::agenttrace.AgenttraceWarning")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import agenttrace
-from agenttrace.store.workload import Workload
+from agenttrace.workload.snapshot import Workload
 
 pytestmark = pytest.mark.filterwarnings("ignore:concurrency 128 is over half")
 

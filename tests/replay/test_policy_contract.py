@@ -8,8 +8,8 @@ import pytest
 
 import agenttrace
 import agenttrace_predictors
-from agenttrace.replay.policies import POLICIES
-from agenttrace.store.workload import Workload
+from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.workload.snapshot import Workload
 from support.replaying import hits
 
 ONLINE = [name for name, policy in POLICIES.items() if not policy.oracle]

@@ -5,7 +5,7 @@ import pytest
 
 import agenttrace
 import agenttrace_predictors
-from agenttrace.store.workload import Workload
+from agenttrace.workload.snapshot import Workload
 from support.replaying import hits
 
 pytestmark = pytest.mark.filterwarnings("ignore:concurrency 128 is over half")

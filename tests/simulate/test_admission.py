@@ -2,8 +2,8 @@
 
 import pytest
 
-from agenttrace.simulate.cluster_file import TierPlan
-from agenttrace.simulate.scenario import Slo
+from agenttrace.experiment.cluster.cluster_file import TierPlan
+from agenttrace.experiment.cluster.scenario import Slo
 from support.clusters import KV_BYTES, Call, blocks, cluster_of, group, link, run, served
 
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from agenttrace.simulate.cluster_file import TierPlan
-from agenttrace.simulate.cost import Cost
-from agenttrace.simulate.load import Load
-from agenttrace.simulate.scenario import Scenario
+from agenttrace.experiment.cluster.cluster_file import TierPlan
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.hardware.cost import Cost
 from support import cluster_model
 from support.clusters import Call, cluster_of, group, link, simulator_of
 from support.stores import random_trace

@@ -8,17 +8,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from agenttrace.errors import UnsupportedError
-from agenttrace.models import open_models
-from agenttrace.native import run_routine
-from agenttrace.replay.policies import POLICIES
-from agenttrace.simulate.cluster import build_cluster
-from agenttrace.simulate.cluster_file import ClusterPlan, GroupPlan, TierPlan, uniform_plan
-from agenttrace.simulate.cost import Cost
-from agenttrace.simulate.load import Load
-from agenttrace.simulate.scenario import RULES, Scenario
-from agenttrace.simulate.simulator import Simulator
-from agenttrace.source import load_workload
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.core import run_routine
+from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.experiment.cluster.cluster import build_cluster
+from agenttrace.experiment.cluster.cluster_file import (
+    ClusterPlan,
+    GroupPlan,
+    TierPlan,
+    uniform_plan,
+)
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import RULES, Scenario
+from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.hardware.cost import Cost
+from agenttrace.training.bundles import open_models
+from agenttrace.workload.source import load_workload
 from support.clusters import Call, cluster_of, group, simulator_of
 from support.replaying import hits
 from support.stores import random_trace

@@ -4,13 +4,13 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.simulate.cluster_file import TierPlan, TransferPlan
-from agenttrace.simulate.cost import Cost
-from agenttrace.simulate.load import Load
-from agenttrace.simulate.scenario import Scenario, Slo
-from agenttrace.simulate.simulator import Simulator
+from agenttrace.experiment.cluster.cluster_file import TierPlan, TransferPlan
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import Scenario, Slo
+from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.hardware.cost import Cost
 from agenttrace.store.facts import Context
-from agenttrace.store.workload import Workload
+from agenttrace.workload.snapshot import Workload
 from support.clusters import (
     KV_BYTES,
     Call,

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from agenttrace.errors import InputError
-from agenttrace.hardware import MODELS, find_gpu, find_model
+from agenttrace.base.errors import InputError
+from agenttrace.hardware.specs import MODELS, find_gpu, find_model
 
 LLAMA_70B = {
     "num_hidden_layers": 80, "hidden_size": 8192, "num_attention_heads": 64,

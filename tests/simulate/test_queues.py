@@ -5,7 +5,7 @@ import math
 import polars as pl
 import pytest
 
-from agenttrace.errors import InputError
+from agenttrace.base.errors import InputError
 from support.clusters import Call, blocks, cluster_of, group, run, served
 
 ONE_SLOT = cluster_of(group(max_running=1))

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from agenttrace.models import open_models
-from agenttrace.native import run_routine
-from agenttrace.replay.policies import POLICIES
-from agenttrace.simulate.cluster_file import TierPlan
-from agenttrace.simulate.load import Load
-from agenttrace.simulate.scenario import Scenario
-from agenttrace.simulate.simulator import Simulator
-from agenttrace.source import load_workload
+from agenttrace.core import run_routine
+from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.experiment.cluster.cluster_file import TierPlan
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.training.bundles import open_models
+from agenttrace.workload.source import load_workload
 from support.clusters import Call, blocks, cluster_of, group, simulator_of
 
 # Any other input with a row for each request counts as depending on that request's reply.

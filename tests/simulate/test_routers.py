@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from agenttrace.errors import InputError
-from agenttrace.simulate.cluster_file import TierPlan
-from agenttrace.simulate.cost import Cost
-from agenttrace.simulate.scenario import Slo
+from agenttrace.base.errors import InputError
+from agenttrace.experiment.cluster.cluster_file import TierPlan
+from agenttrace.experiment.cluster.scenario import Slo
+from agenttrace.hardware.cost import Cost
 from support.clusters import Call, blocks, cluster_of, group, link, served
 
 

@@ -8,16 +8,16 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.errors import InputError
-from agenttrace.hardware import GPUS, MODELS
-from agenttrace.models import open_models
-from agenttrace.replay.predicted_inputs import laru_gaps
-from agenttrace.simulate.calibration import calibrate
-from agenttrace.simulate.cluster import spare_kv_tokens
-from agenttrace.simulate.predictions import Predictions
-from agenttrace.simulate.simulator import Simulator
-from agenttrace.simulate.systems import SYSTEMS
-from agenttrace.source import load_workload
+from agenttrace.base.errors import InputError
+from agenttrace.experiment.cache.predicted_inputs import laru_gaps
+from agenttrace.experiment.cluster.cluster import spare_kv_tokens
+from agenttrace.experiment.cluster.predictions import Predictions
+from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.experiment.cluster.systems import SYSTEMS
+from agenttrace.hardware.calibration import calibrate
+from agenttrace.hardware.specs import GPUS, MODELS
+from agenttrace.training.bundles import open_models
+from agenttrace.workload.source import load_workload
 from support.command import run_command
 from support.stores import hashed_request, store_of
 

@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
-from agenttrace.store import workload
-from agenttrace.store.workload import Workload
+from agenttrace.workload import snapshot as workload
+from agenttrace.workload.snapshot import Workload
 
 
 @pytest.mark.parametrize("compact", [False, True])

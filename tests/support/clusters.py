@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from agenttrace.simulate.cluster import build_cluster
-from agenttrace.simulate.cluster_file import ClusterPlan, GroupPlan
-from agenttrace.simulate.cost import Cost
-from agenttrace.simulate.predictions import Predictions
-from agenttrace.simulate.scenario import Scenario
-from agenttrace.simulate.simulator import Simulator
+from agenttrace.experiment.cluster.cluster import build_cluster
+from agenttrace.experiment.cluster.cluster_file import ClusterPlan, GroupPlan
+from agenttrace.experiment.cluster.predictions import Predictions
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.hardware.cost import Cost
 from agenttrace.store.facts import ToolCall
-from agenttrace.store.workload import Workload
+from agenttrace.workload.snapshot import Workload
 from support.stores import hashed_request, store_of
 
 KV_BYTES = 327_680

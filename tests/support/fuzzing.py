@@ -8,10 +8,10 @@ import struct
 from pathlib import Path
 
 from agenttrace import InputError, _core
-from agenttrace.ingest.containers import Entry
-from agenttrace.ingest.detection import choose_reader, why_unknown
-from agenttrace.ingest.log_file import LogFile
-from agenttrace.ingest.options import ReadOptions
+from agenttrace.ingestion.containers import Entry
+from agenttrace.ingestion.detection import choose_reader, why_unknown
+from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.options import ReadOptions
 from agenttrace.store.facts import Context, Request, ToolCall, fact_frame
 
 SAMPLES = Path(__file__).parents[1] / "ingest" / "samples"

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
-from agenttrace.replay.compile import compile_workload
-from agenttrace.replay.inputs import PolicyContext
-from agenttrace.replay.policies import find_policies, policy_arguments
+from agenttrace.experiment.cache.compile import compile_workload
+from agenttrace.experiment.cache.inputs import PolicyContext
+from agenttrace.experiment.cache.policies import find_policies, policy_arguments
 
 
 def hits(workload, name, capacity_blocks, models=None, inputs=None):

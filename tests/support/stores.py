@@ -9,8 +9,8 @@ from pathlib import Path
 
 from agenttrace.store.facts import Request, SourceFile, ToolCall
 from agenttrace.store.reading import Store
-from agenttrace.store.workload import Workload
 from agenttrace.store.writing import transaction
+from agenttrace.workload.snapshot import Workload
 
 
 def store_of(facts, block_size=64):

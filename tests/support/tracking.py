@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from agenttrace.store.history import LARGEST_STUB
+from agenttrace.workload.history import LARGEST_STUB
 from agenttrace_predictors import Tracker
 
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.store.workload import Workload
+from agenttrace.workload.snapshot import Workload
 from support.stores import hashed_request, store_of
 
 # A token of prefill takes 0.1 s, and a step 0.01 s more.

@@ -1,11 +1,11 @@
 import pytest
 
-from agenttrace.errors import InputError
-from agenttrace.options import parse_spec
-from agenttrace.replay.policies import POLICIES
-from agenttrace.simulate.scenario import RULES
-from agenttrace.tune.objectives import Objective
-from agenttrace.tune.space import search_space
+from agenttrace.base.errors import InputError
+from agenttrace.base.options import parse_spec
+from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.experiment.cluster.scenario import RULES
+from agenttrace.studies.tune.objectives import Objective
+from agenttrace.studies.tune.space import search_space
 
 REGISTRIES = {"policy": POLICIES, **RULES}
 TUNABLE = [

@@ -5,8 +5,8 @@ import pytest
 
 import agenttrace
 from agenttrace.store.facts import Request, ToolCall
-from agenttrace.store.workload import Workload
-from agenttrace.what_if.registry import WHAT_IFS, apply_what_ifs
+from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.what_if.registry import WHAT_IFS, apply_what_ifs
 from support.stores import hashed_request, random_trace, store_of, workload_of
 
 

@@ -1,0 +1,136 @@
+/* The extension module agenttrace._core. agenttrace/core/__init__.py is its Python face. */
+#include "binding/binding.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "parsing/id_list.h"
+#include "parsing/tool_output.h"
+
+typedef void (*Routine)(Call *);
+
+#define ROUTINE(name) void routine_##name(Call *);
+#include "binding/routines.h"
+#undef ROUTINE
+
+static Routine find_routine(const char *wanted) {
+#define ROUTINE(name)                                                                              \
+    if (strcmp(wanted, #name) == 0) return routine_##name;
+#include "binding/routines.h"
+#undef ROUTINE
+    PyErr_Format(PyExc_ValueError, "no routine is called %s", wanted);
+    return NULL;
+}
+
+static bool read_argument(Argument *argument, PyObject *name, PyObject *value) {
+    argument->name = PyUnicode_AsUTF8AndSize(name, NULL);
+    if (!argument->name) return false;
+    if (PyUnicode_Check(value)) {
+        argument->kind = VALUE_TEXT;
+        argument->text = PyUnicode_AsUTF8AndSize(value, NULL);
+    } else if (PyLong_Check(value) || PyFloat_Check(value)) {
+        argument->kind = VALUE_NUMBER;
+        argument->number = PyFloat_AsDouble(value);
+    } else if (PyCallable_Check(value)) {
+        argument->kind = VALUE_FUNCTION;
+        argument->function = value;
+    } else if (PyObject_GetBuffer(value, &argument->array, PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) ==
+               0) {
+        argument->kind = VALUE_ARRAY;
+    }
+    return !PyErr_Occurred();
+}
+
+static bool run_without_gil(Call *call, Routine routine) {
+    call->thread = PyEval_SaveThread();
+    if (setjmp(call->on_failure) == 0) routine(call);
+    PyEval_RestoreThread(call->thread);
+    return !PyErr_Occurred();
+}
+
+static PyObject *collect_results(Call *call) {
+    PyObject *results = PyDict_New();
+    for (int i = 0; results && i < call->result_count; i++) {
+        Result *result = &call->results[i];
+        PyObject *bytes = PyByteArray_FromStringAndSize(result->values, (Py_ssize_t)result->bytes);
+        PyObject *pair = Py_BuildValue("sN", result->dtype, bytes);
+        if (!pair || PyDict_SetItemString(results, result->name, pair) < 0) Py_CLEAR(results);
+        Py_XDECREF(pair);
+    }
+    return results;
+}
+
+static PyObject *run(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *name;
+    PyObject *given;
+    if (!PyArg_ParseTuple(args, "sO!", &name, &PyDict_Type, &given)) return NULL;
+    Routine routine = find_routine(name);
+    /* The copy keeps every argument alive, whatever other threads do to the caller's dict. */
+    PyObject *arguments = routine ? PyDict_Copy(given) : NULL;
+    if (!arguments) return NULL;
+
+    Call call = {.arguments = calloc((size_t)PyDict_Size(arguments) + 1, sizeof(Argument))};
+    call.allocations = (Allocation){&call.allocations, &call.allocations};
+    bool ok = call.arguments || PyErr_NoMemory();
+    PyObject *key, *value;
+    for (Py_ssize_t next = 0; ok && PyDict_Next(arguments, &next, &key, &value);)
+        ok = read_argument(&call.arguments[call.argument_count++], key, value);
+    PyObject *results = ok && run_without_gil(&call, routine) ? collect_results(&call) : NULL;
+
+    while (call.allocations.next != &call.allocations) call_free(&call, call.allocations.next + 1);
+    for (Py_ssize_t i = 0; i < call.argument_count; i++)
+        if (call.arguments[i].kind == VALUE_ARRAY) PyBuffer_Release(&call.arguments[i].array);
+    free(call.arguments);
+    Py_DECREF(arguments);
+    return results;
+}
+
+/* Not a routine: it runs once a request, where a Call would cost more than the work. */
+static PyObject *parse_id_list(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer text, previous;
+    if (!PyArg_ParseTuple(args, "y*y*", &text, &previous)) return NULL;
+    IdList list;
+    PyObject *result = NULL;
+    switch (id_list_parse(&list, text.buf, (size_t)text.len, previous.buf, (size_t)previous.len)) {
+    case ID_LIST_OK:
+        result = Py_BuildValue("LLy#", (long long)list.kept, (long long)list.total,
+                               list.runs ? (const char *)list.runs : "",
+                               (Py_ssize_t)(list.run_count * sizeof(IdRun)));
+        break;
+    case ID_LIST_MALFORMED:
+        PyErr_SetString(PyExc_ValueError, "expected a list of 64-bit whole numbers");
+        break;
+    case ID_LIST_NO_MEMORY:
+        PyErr_NoMemory();
+    }
+    free(list.runs);
+    PyBuffer_Release(&text);
+    PyBuffer_Release(&previous);
+    return result;
+}
+
+static PyObject *shorten_tool_output(PyObject *module, PyObject *given) {
+    (void)module;
+    Py_buffer line;
+    if (PyObject_GetBuffer(given, &line, PyBUF_SIMPLE) < 0) return NULL;
+    char *copy = malloc((size_t)line.len + 1);
+    size_t length = copy ? tool_output_shorten(line.buf, (size_t)line.len, copy) : 0;
+    PyObject *result =
+        length ? PyBytes_FromStringAndSize(copy, (Py_ssize_t)length) : Py_NewRef(given);
+    free(copy);
+    PyBuffer_Release(&line);
+    return result;
+}
+
+static PyMethodDef methods[] = {
+    {"run", run, METH_VARARGS, "Run a routine on named arguments."},
+    {"parse_id_list", parse_id_list, METH_VARARGS, "Parse a JSON list of ids into runs."},
+    {"shorten_tool_output", shorten_tool_output, METH_O, "Cut a line's tool output short."},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__core(void) { return PyModuleDef_Init(&definition); }

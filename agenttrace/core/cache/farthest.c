@@ -1,0 +1,42 @@
+#include "cache/farthest.h"
+
+typedef struct {
+    RunHeap leaves;
+    const int64_t *first;
+    const int32_t *end, *user;
+} Farthest;
+
+void *farthest_create(Cache *cache) {
+    Call *call = cache->call;
+    int32_t requests = cache->prompts->count, entries = call_length(call, "next_end");
+    Farthest *self = call_alloc(call, 1, sizeof(Farthest));
+    self->leaves = run_heap_create(call, offsetof(FarthestRun, slot));
+    self->first = call_i64(call, "next_first", (int64_t)requests + 1, 0, entries);
+    self->end = call_i32(call, "next_end", entries, 1, INT32_MAX);
+    self->user = call_i32(call, "next_user", entries, 0, requests - 1);
+    return self;
+}
+
+/* Also notes how far up the answer holds. */
+static double key_of_last_block(Farthest *self, Run *run) {
+    int64_t entry = self->first[run->last_request], stop = self->first[run->last_request + 1];
+    int32_t same_from = 0;
+    while (entry < stop && self->end[entry] < run->end) same_from = self->end[entry++];
+    ((FarthestRun *)run->state)->same_from = same_from;
+    return entry < stop ? -(double)self->user[entry] : -(double)INT32_MAX;
+}
+
+void farthest_on_evictable(void *self, Run *run) {
+    run_heap_push(&((Farthest *)self)->leaves, run, key_of_last_block(self, run));
+}
+
+void farthest_on_trimmed(void *self, Run *run) {
+    if (run->end <= ((FarthestRun *)run->state)->same_from)
+        run_heap_update(&((Farthest *)self)->leaves, run, key_of_last_block(self, run));
+}
+
+Victim farthest_choose_victim(void *self, int64_t needed_blocks) {
+    (void)needed_blocks;
+    Run *run = run_heap_top(&((Farthest *)self)->leaves);
+    return (Victim){run, run->end - MAX(run->start, ((FarthestRun *)run->state)->same_from)};
+}

@@ -1,0 +1,352 @@
+/* One replica's continuous batching, by vLLM's rules.
+ *
+ * A step gives each decoding job a token, then spends the rest of its budget on prefills in order
+ * of admission. Admission needs room for the whole prompt. Steps that only decode are taken as one
+ * stride in closed form, up to the first that ends a job or needs a block, so memory is exact at
+ * every moment. An arrival cuts the stride short at the end of the step under way. */
+#include <string.h>
+
+#include "cluster/rule.h"
+
+/* How often a queue that displaces looks again at a head that it could not place. */
+static const double RECHECK_S = 0.5;
+
+static void start_running(Cluster *cluster, Replica *replica, Job *job) {
+    if (replica->running_count == replica->running_room) {
+        replica->running_room = MAX(16, 2 * replica->running_room);
+        replica->running =
+            call_grow(cluster->call, replica->running, replica->running_room, sizeof(Job *));
+    }
+    replica->running[replica->running_count++] = job;
+}
+
+/* Frees the job's memory. What it had computed stays cached until it is evicted. */
+static Job *stop_running(Cluster *cluster, Replica *replica, int32_t place) {
+    Job *job = replica->running[place];
+    memmove(&replica->running[place], &replica->running[place + 1],
+            (size_t)(--replica->running_count - place) * sizeof(Job *));
+    if (job->is_prefilling) {
+        lease_publish(cluster, job, &job->lease, job->computed_tokens / cluster->block_size);
+    } else {
+        job->computed_tokens = job_tokens(job) - 1;
+        tiers_store(cluster, replica, job->request);
+    }
+    lease_close(cluster, job, &job->lease);
+    replica->queued_blocks += blocks_for(cluster, job, job_tokens(job));
+    cluster->outcome.preemptions[job->request]++;
+    return job;
+}
+
+/* The highest rank; on ties, the latest admitted. */
+static int32_t place_to_preempt(Cluster *cluster, Replica *replica) {
+    int32_t worst = replica->running_count - 1;
+    if (!cluster->rules[QUEUE].rule->rank) return worst;
+    double highest = job_rank(cluster, replica->running[worst]);
+    for (int32_t place = worst - 1; place >= 0; place--) {
+        double rank = job_rank(cluster, replica->running[place]);
+        if (rank > highest) highest = rank, worst = place;
+    }
+    return worst;
+}
+
+/* How many tokens the job's blocks have room for beyond those it knows. */
+static int64_t spare_tokens(const Cluster *cluster, const Job *job) {
+    int64_t blocks = job->lease.tip->end + job->lease.reserved_blocks;
+    return blocks * cluster->block_size - job_tokens(job);
+}
+
+/* Gives a block to each decoding job that needs one. Returns whether any job was preempted. */
+static bool grow(Cluster *cluster, Replica *replica) {
+    bool has_preempted = false;
+    for (int32_t place = 0; place < replica->running_count;) {
+        Job *job = replica->running[place];
+        if (spare_tokens(cluster, job) >= 0) {
+            place++;
+        } else if (cache_available_blocks(replica->cache) > 0) {
+            cache_reserve(cache_at_now(cluster, replica->cache), 1);
+            job->lease.reserved_blocks++;
+        } else if (!holds_give_way(cluster, replica, NULL)) {
+            int32_t victim = place_to_preempt(cluster, replica);
+            waiting_add_preempted(cluster, stop_running(cluster, replica, victim));
+            has_preempted = true;
+            place -= victim < place;
+        }
+    }
+    return has_preempted;
+}
+
+/* Returns the tokens that it takes from the budget. */
+static int32_t schedule_chunk(Cluster *cluster, Job *job, int32_t budget) {
+    job->chunk_tokens = MIN(budget, job_tokens(job) - job->computed_tokens);
+    if (job->computed_tokens + job->chunk_tokens == job_tokens(job))
+        lease_publish(cluster, job, &job->lease, job->prompt_blocks);
+    return job->chunk_tokens;
+}
+
+static void record_admission(Cluster *cluster, Job *job, int32_t gpu_blocks, int32_t hit_blocks) {
+    Outcome *outcome = &cluster->outcome;
+    job->was_admitted = true;
+    job->hit_tokens = tokens_in(cluster, job, hit_blocks);
+    outcome->admitted_s[job->request] = cluster->now_s;
+    outcome->replica[job->request] = job->replica->index;
+    outcome->admission_rank[job->request] = cluster->admitted++;
+    outcome->hit_blocks[job->request] = hit_blocks;
+    outcome->level_hit_tokens[0] += tokens_in(cluster, job, gpu_blocks);
+    if (cluster->foresight) foresight_update(cluster, job->request, true);
+    NOTIFY_RULES(cluster, on_admit, job);
+}
+
+/* Returns when the job's cached blocks will be on the GPU. */
+static double begin_prefill(Cluster *cluster, Job *job) {
+    int32_t gpu_blocks = job->lease.tip->end, hit_blocks = gpu_blocks;
+    double ready_s = tiers_load(cluster, job, &hit_blocks);
+    /* The last token is always computed, for its logits, and so is the rest of its block. */
+    int32_t usable_blocks = MIN(hit_blocks, (job_tokens(job) - 1) / cluster->block_size);
+    int32_t reused = tokens_in(cluster, job, usable_blocks);
+    if (job->was_admitted)
+        *cluster->outcome.recomputed_tokens += MAX(0, job->computed_tokens - reused);
+    else
+        record_admission(cluster, job, gpu_blocks, hit_blocks);
+    job->computed_tokens = reused;
+    job->chunk_tokens = 0;
+    job->is_prefilling = true;
+    job_owe_prefill(job, job_tokens(job) - reused);
+    return gpu_blocks ? MAX(ready_s, job->thread->prefetched_s) : ready_s;
+}
+
+/* Only what the decoder lacks is sent. */
+static double begin_transfer(Cluster *cluster, Job *job) {
+    Replica *replica = job->replica;
+    int32_t tokens = job->input_tokens - tokens_in(cluster, job, job->lease.tip->end);
+    double bytes = tokens * replica->kv_bytes_per_token;
+    *cluster->outcome.transferred_bytes += bytes;
+    return channel_send(cluster, &replica->inbound, bytes, cluster->now_s);
+}
+
+void job_on_kv_ready(Cluster *cluster, Job *job) {
+    Replica *prefiller = job->source.replica;
+    if (prefiller) {
+        lease_close(cluster, job, &job->source);
+        replica_wake(cluster, prefiller);
+        lease_publish(cluster, job, &job->lease, job->prompt_blocks);
+        cluster->outcome.transferred_s[job->request] = job->decoding_since_s = cluster->now_s;
+    }
+    /* It joins the batch at the next step, which `chunk_tokens` below zero marks. */
+    job->chunk_tokens = job->replica->stride.steps ? -1 : 0;
+    job->replica->loading_count--;
+    start_running(cluster, job->replica, job);
+    replica_wake(cluster, job->replica);
+}
+
+/* A job is safe until it has decoded for as long as bringing it back would take, and as long as
+ * starting it did. Otherwise jobs with long contexts would do little but displace one another. */
+static double displaceable_s(const Cluster *cluster, const Job *job) {
+    if (job->is_prefilling) return INFINITY;
+    double again_s = restore_s(cluster, job->replica, job_tokens(job));
+    return job->decoding_since_s + fmax(again_s, job->decoding_since_s - job->leased_s);
+}
+
+/* Displaces one job of higher rank than `head`, if all such together could make room for it. */
+static bool displace(Cluster *cluster, Replica *replica, Job *head, int64_t short_blocks) {
+    double rank = job_rank(cluster, head), highest = rank;
+    int32_t victim = -1;
+    for (int32_t place = 0; place < replica->running_count; place++) {
+        Job *job = replica->running[place];
+        if (displaceable_s(cluster, job) >= cluster->now_s) continue;
+        double other = job_rank(cluster, job);
+        if (other <= rank) continue;
+        short_blocks -= job->lease.tip->end + job->lease.reserved_blocks;
+        if (other >= highest) highest = other, victim = place;
+    }
+    if (victim < 0 || short_blocks > 0) return false;
+    waiting_add(cluster, stop_running(cluster, replica, victim));
+    return true;
+}
+
+static bool waits_for_holds(const Cluster *cluster, const Replica *replica) {
+    if (!cluster->rules[QUEUE].rule->holds_are_firm) return false;
+    for (const Link *link = replica->holds.next; link != &replica->holds; link = link->next)
+        if (LIST_ITEM(link, Thread, among_holds)->hold_end_event) return true;
+    return false;
+}
+
+static bool make_room(Cluster *cluster, Replica *replica, Job *head) {
+    for (;;) {
+        int32_t active = replica->running_count + replica->loading_count;
+        int64_t short_blocks =
+            job_missing_blocks(cluster, head, replica) - cache_available_blocks(replica->cache);
+        bool has_slot = active < replica->max_running;
+        if (has_slot && short_blocks <= 0) return true;
+        if (has_slot && holds_give_way(cluster, replica, head)) continue;
+        if (!active && !waits_for_holds(cluster, replica) && holds_give_way(cluster, replica, NULL))
+            continue;
+        if (!cluster->rules[QUEUE].rule->displaces ||
+            !displace(cluster, replica, head, short_blocks))
+            return false;
+    }
+}
+
+static double next_recheck_s(const Cluster *cluster, const Replica *replica) {
+    if (!cluster->rules[QUEUE].rule->displaces) return INFINITY;
+    double soonest_s = INFINITY;
+    for (int32_t place = 0; place < replica->running_count; place++) {
+        const Job *job = replica->running[place];
+        soonest_s = MIN(soonest_s, job->is_prefilling ? 0 : displaceable_s(cluster, job));
+    }
+    return MAX(soonest_s, cluster->now_s + RECHECK_S);
+}
+
+static void admit_waiting(Cluster *cluster, Replica *replica, int32_t budget) {
+    while (budget > 0 && replica->waiting_count && cluster->now_s >= replica->blocked_until_s) {
+        Job *job = waiting_head(cluster, replica);
+        if (!make_room(cluster, replica, job)) {
+            replica->blocked_until_s = next_recheck_s(cluster, replica);
+            return;
+        }
+        waiting_remove_head(cluster, job);
+        lease_open(cluster, job);
+        double ready_s =
+            job->source.replica ? begin_transfer(cluster, job) : begin_prefill(cluster, job);
+        if (job->source.replica || ready_s > cluster->now_s) {
+            replica->loading_count++;
+            cluster_schedule(cluster, EVENT_KV_READY, ready_s, job);
+        } else {
+            start_running(cluster, replica, job);
+            budget -= schedule_chunk(cluster, job, budget);
+        }
+    }
+}
+
+static double stride_end_s(const Stride *stride, double steps) {
+    return stride->start_s + steps * (stride->first_s + stride->growth_s * (steps - 1) / 2);
+}
+
+/* The fewest steps of the stride that reach `at_s`, or all of them. */
+static int32_t steps_until(const Stride *stride, double at_s) {
+    int32_t low = 1, high = stride->steps;
+    while (low < high) {
+        int32_t middle = low + (high - low) / 2;
+        if (stride_end_s(stride, middle) >= at_s)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static void schedule_stride_end(Cluster *cluster, Replica *replica) {
+    Stride *stride = &replica->stride;
+    stride->end_event =
+        cluster_schedule(cluster, EVENT_STRIDE_END, stride_end_s(stride, stride->steps), replica);
+}
+
+/* Decoders that share a barrier all take as long over a step as the slowest of them. */
+static double slowest_decoder_s(const Cluster *cluster) {
+    double slowest_s = 0;
+    for (const Replica *each = cluster->replicas; each < cluster->replicas + cluster->replica_count;
+         each++)
+        if (each->role == ROLE_DECODE && each->stride.steps)
+            slowest_s = MAX(slowest_s, each->stride.own_first_s);
+    return slowest_s;
+}
+
+static void begin_stride(Cluster *cluster, Replica *replica) {
+    const Cost *cost = &replica->cost;
+    int64_t steps = INT32_MAX, decodes = 0, context_tokens = 0;
+    double first_s = cost->step_s;
+    for (int32_t place = 0; place < replica->running_count; place++) {
+        const Job *job = replica->running[place];
+        if (job->is_prefilling) {
+            first_s +=
+                compute_s(cost, job->computed_tokens, job->computed_tokens + job->chunk_tokens);
+            steps = 1;
+            continue;
+        }
+        decodes++;
+        context_tokens += job_tokens(job);
+        steps = MIN(steps, job->output_tokens - job->generated_tokens);
+        steps = MIN(steps, spare_tokens(cluster, job) + 1);
+    }
+    first_s += cost->token_s * (double)decodes + cost->kv_read_s * (double)context_tokens;
+    bool in_lockstep = cluster->decoders_in_lockstep && replica->role == ROLE_DECODE;
+    double peers_s = in_lockstep ? slowest_decoder_s(cluster) : 0;
+    Stride *stride = &replica->stride;
+    *stride = (Stride){
+        .steps = (int32_t)steps,
+        .start_s = MAX(cluster->now_s, replica->awake_s),
+        .first_s = MAX(first_s, peers_s),
+        .own_first_s = first_s,
+        .growth_s = cost->kv_read_s * (double)decodes,
+    };
+    if (replica->waiting_count && replica->blocked_until_s < INFINITY)
+        stride->steps = steps_until(stride, replica->blocked_until_s);
+    schedule_stride_end(cluster, replica);
+}
+
+void replica_plan(Cluster *cluster, Replica *replica) {
+    bool has_preempted = grow(cluster, replica);
+    int32_t budget = replica->step_tokens;
+    for (int32_t place = 0; place < replica->running_count; place++)
+        budget -= !replica->running[place]->is_prefilling;
+    for (int32_t place = 0; place < replica->running_count; place++)
+        if (replica->running[place]->is_prefilling)
+            budget -= schedule_chunk(cluster, replica->running[place], budget);
+    /* Nothing is admitted in a step that preempts, unless there would then be no step. */
+    if (!has_preempted || !replica->running_count) admit_waiting(cluster, replica, budget);
+    if (replica->running_count) begin_stride(cluster, replica);
+}
+
+void replica_cut_stride(Cluster *cluster, Replica *replica) {
+    int32_t steps = steps_until(&replica->stride, cluster->now_s);
+    if (steps == replica->stride.steps) return;
+    replica->stride.steps = steps;
+    schedule_stride_end(cluster, replica);
+}
+
+/* Returns the tokens that the job generated. */
+static int32_t advance_prefill(Cluster *cluster, Job *job) {
+    job->computed_tokens += job->chunk_tokens;
+    job_owe_prefill(job, job_tokens(job) - job->computed_tokens);
+    if (job->computed_tokens < job_tokens(job)) return 0;
+    job->is_prefilling = false;
+    job->decoding_since_s = cluster->now_s;
+    if (!job->generated_tokens) cluster->outcome.first_token_s[job->request] = cluster->now_s;
+    return 1;
+}
+
+void replica_end_stride(Cluster *cluster, Replica *replica) {
+    int32_t steps = replica->stride.steps, kept = 0;
+    double took_s = cluster->now_s - replica->stride.start_s;
+    replica->stride.steps = 0;
+
+    /* Rules hear of an end only once the batch is in order again. */
+    Link leaving;
+    list_init(&leaving);
+    for (int32_t place = 0; place < replica->running_count; place++) {
+        Job *job = replica->running[place];
+        if (job->chunk_tokens < 0) {
+            job->chunk_tokens = 0;
+        } else {
+            int32_t generated = job->is_prefilling ? advance_prefill(cluster, job) : steps;
+            job->generated_tokens += generated;
+            job->tenant->generated_tokens += generated;
+            replica->context_tokens += generated;
+            job->service_s += took_s;
+        }
+        if (job->generated_tokens == job->output_tokens ||
+            (replica->role == ROLE_PREFILL && job->generated_tokens))
+            list_append(&leaving, &job->link);
+        else
+            replica->running[kept++] = job;
+    }
+    replica->running_count = kept;
+    while (!list_is_empty(&leaving)) {
+        Job *job = first_job(&leaving);
+        list_remove(&job->link);
+        replica->blocked_until_s = 0;
+        if (job->generated_tokens == job->output_tokens)
+            job_finish(cluster, job);
+        else
+            job_hand_over(cluster, job);
+    }
+}

@@ -1,0 +1,103 @@
+/* Who has a replica's blocks: running jobs by leases, and idle threads by holds. */
+#include "cluster/rule.h"
+
+Cache *cache_at_now(const Cluster *cluster, Cache *cache) {
+    cache->now_us = (int64_t)(cluster->now_s * 1e6 + 0.5);
+    return cache;
+}
+
+/* What the job would take out of the available blocks: all but those that are pinned already. */
+int64_t job_missing_blocks(const Cluster *cluster, const Job *job, const Replica *replica) {
+    int32_t matched;
+    const Run *run = cache_find(replica->cache, job->request, &matched);
+    while (!run_is_root(run) && !run->pins) run = run->parent;
+    /* A job that is being transferred feeds its first token only in a later step. */
+    int32_t tokens = job->source.replica ? job->input_tokens : job_tokens(job);
+    return blocks_for(cluster, job, tokens) - MIN(matched, run->end);
+}
+
+void lease_open(Cluster *cluster, Job *job) {
+    Replica *replica = job->replica;
+    Cache *cache = cache_at_now(cluster, replica->cache);
+    Run *tip = cache_pin(cache, job->request);
+    job->leased_s = cluster->now_s;
+    if (job->thread->held_on == replica) hold_end(cluster, job->thread);
+    int32_t tokens = job->source.replica ? job->input_tokens : job_tokens(job);
+    job->lease = (Lease){replica, tip, blocks_for(cluster, job, tokens) - tip->end};
+    cache_reserve(cache, job->lease.reserved_blocks);
+    replica->queued_blocks -= blocks_for(cluster, job, job_tokens(job));
+}
+
+/* Makes the prompt hittable up to `blocks`, in room that was reserved, so it evicts nothing. */
+void lease_publish(Cluster *cluster, const Job *job, Lease *lease, int32_t blocks) {
+    int32_t added = MIN(blocks, job->prompt_blocks) - lease->tip->end;
+    if (added <= 0) return;
+    Cache *cache = cache_at_now(cluster, lease->replica->cache);
+    cache_reserve(cache, -added);
+    lease->reserved_blocks -= added;
+    lease->tip = cache_allocate(cache, job->request, lease->tip, blocks);
+    lease->replica->blocked_until_s = 0;
+}
+
+void lease_close(Cluster *cluster, const Job *job, Lease *lease) {
+    Cache *cache = cache_at_now(cluster, lease->replica->cache);
+    cache_reserve(cache, -lease->reserved_blocks);
+    cache_release(cache, job->request, lease->tip);
+    lease->replica->blocked_until_s = 0;
+    *lease = (Lease){0};
+}
+
+void prefiller_on_finish(Cluster *cluster, Replica *prefiller, const Job *job) {
+    cache_finish(cache_at_now(cluster, prefiller->cache), job->request);
+    for (int32_t level = 0; level < cluster->tier_count; level++) {
+        Cache *tier = prefiller->tiers[level].cache;
+        /* The decoder stores the prompt in a shared tier itself. */
+        if (tier != job->replica->tiers[level].cache)
+            cache_finish(cache_at_now(cluster, tier), job->request);
+    }
+}
+
+void hold_begin(Cluster *cluster, RuleKind holder, Replica *replica, int32_t request,
+                double until_s) {
+    Thread *thread = &cluster->threads[cluster->trace.thread[request]];
+    int32_t matched;
+    Run *tip = cache_find(replica->cache, request, &matched);
+    /* The new pins come first, so that blocks in both holds are never loose. */
+    cache_hold(cache_at_now(cluster, replica->cache), tip);
+    hold_end(cluster, thread);
+    if (!matched) return;
+    thread->held = tip;
+    thread->held_on = replica;
+    thread->holder = &cluster->rules[holder];
+    list_append(&replica->holds, &thread->among_holds);
+    if (until_s < INFINITY)
+        thread->hold_end_event = cluster_schedule(cluster, EVENT_HOLD_END, until_s, thread);
+}
+
+void hold_end(Cluster *cluster, Thread *thread) {
+    Replica *replica = thread->held_on;
+    if (!replica) return;
+    cache_unhold(cache_at_now(cluster, replica->cache), thread->held);
+    list_remove(&thread->among_holds);
+    thread->held = NULL;
+    thread->held_on = NULL;
+    thread->hold_end_event = 0;
+    if (replica->waiting_count) replica_wake(cluster, replica);
+}
+
+bool holds_give_way(Cluster *cluster, Replica *replica, Job *waiting) {
+    Thread *cheapest = NULL;
+    double least = 0;
+    for (Link *link = replica->holds.next; link != &replica->holds; link = link->next) {
+        Thread *thread = LIST_ITEM(link, Thread, among_holds);
+        const Rule *rule = thread->holder->rule;
+        Self *self = thread->holder->self;
+        if (waiting && (thread == waiting->thread || !rule->hold_yields ||
+                        !rule->hold_yields(cluster, self, thread, waiting)))
+            continue;
+        double worth = rule->hold_worth(cluster, self, thread);
+        if (!cheapest || worth < least) cheapest = thread, least = worth;
+    }
+    if (cheapest) hold_end(cluster, cheapest);
+    return cheapest;
+}

@@ -1,0 +1,4 @@
+/* First come, first served. */
+#include "cluster/rule.h"
+
+const Rule queue_fcfs = {0};

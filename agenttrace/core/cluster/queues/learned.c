@@ -1,0 +1,70 @@
+/* Pins and queue order from the predicted return time.
+ *
+ * An idle context is worth its return rate times the seconds that bringing it back would cost, for
+ * each replica's worth of memory that it takes. It is pinned for as long as that stays above a
+ * price, so a cold request waits, even on an idle GPU, rather than evict what is about to be used.
+ * A request pins what is left of its context when it arrives. Requests are served by the seconds of
+ * prefill that they need, and waiting both moves a request up and raises the price that it can pay.
+ */
+#include "cluster/returns.h"
+#include "cluster/routing.h"
+
+struct Self {
+    double price, patience_s, aging;
+    Returns returns;
+};
+
+static void create(Cluster *cluster, Self *self) {
+    self->returns = returns_read(cluster);
+    cluster->queue_window = 128;
+}
+
+/* Seconds that a whole memory of such contexts would take to bring back. */
+static double refill_s(const Cluster *cluster, const Replica *replica, double tokens) {
+    return restore_s(cluster, replica, tokens) / tokens * capacity_tokens(cluster, replica);
+}
+
+static void on_end(Cluster *cluster, Self *self, Job *job) {
+    if (!was_served(cluster, job) || job->thread->in_flight) return;
+    double least_rate = self->price / refill_s(cluster, job->replica, job->input_tokens);
+    double pin_s = returns_time_above(&self->returns, job->request, least_rate);
+    if (pin_s > 0) hold_begin(cluster, QUEUE, job->replica, job->request, cluster->now_s + pin_s);
+}
+
+static void on_dispatch(Cluster *cluster, Self *self, Job *job) {
+    if (job->replica->role == ROLE_PREFILL) return;
+    if (2 * cached_tokens(cluster, job, job->replica) > job->input_tokens)
+        hold_begin(cluster, QUEUE, job->replica, job->request, INFINITY);
+}
+
+static double hold_worth(Cluster *cluster, Self *self, Thread *thread) {
+    if (thread->in_flight) return INFINITY;
+    return returns_rate(cluster, &self->returns, thread) *
+           refill_s(cluster, thread->held_on, thread->context_tokens);
+}
+
+static bool hold_yields(Cluster *cluster, Self *self, Thread *thread, Job *waiting) {
+    double bid = self->price + (cluster->now_s - waiting->arrival_s) / self->patience_s;
+    return hold_worth(cluster, self, thread) < bid ||
+           (waiting->thread->held_on == waiting->replica && !thread->in_flight);
+}
+
+static double rank(Cluster *cluster, Self *self, Job *job) {
+    const Thread *thread = job->thread;
+    double work_s = thread->held_on == job->replica || job->lease.replica
+                        ? job->owed_s
+                        : prefill_s(job->replica, 0, job->input_tokens);
+    return work_s + self->aging * job->arrival_s;
+}
+
+const Rule queue_learned = {
+    STATE_WITH(PARAMETER(price), PARAMETER(patience_s), PARAMETER(aging)),
+    .create = create,
+    .on_dispatch = on_dispatch,
+    .on_end = on_end,
+    .rank = rank,
+    .reranks = true,
+    .hold_worth = hold_worth,
+    .hold_yields = hold_yields,
+    .holds_are_firm = true,
+};

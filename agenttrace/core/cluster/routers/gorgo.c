@@ -1,0 +1,13 @@
+/* GORGO (arXiv 2602.11688): the round trip, plus the uncached prefill, plus the queue's wait. */
+#include "cluster/routing.h"
+
+struct Self {
+    double queue_weight;
+};
+
+static double cost(Cluster *cluster, Self *self, const Job *job, Replica *replica) {
+    double own_s = prefill_s(replica, cached_tokens(cluster, job, replica), job->input_tokens);
+    return replica->network_delay_s + own_s + self->queue_weight * replica->prefill_s;
+}
+
+const Rule router_gorgo = {STATE_WITH(PARAMETER(queue_weight)), .cost = cost};

@@ -1,0 +1,78 @@
+"""What policies need beyond the prompts: each function gives the arrays of one kind of policy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.base.options import Value
+from agenttrace.core import Arguments, Array, int32s, int64s
+from agenttrace.experiment.cache.compile import Compiled
+from agenttrace.experiment.cache.noise import with_noise
+from agenttrace.experiment.cache.recall import LatestAnswer
+from agenttrace.workload.history import RequestHistory
+from agenttrace_predictors import Bundle, BundleError, Predictor
+from agenttrace_predictors.hints import retention_hints
+
+
+@dataclass(frozen=True)
+class PolicyContext:
+    compiled: Compiled
+    models: Bundle | None
+    # Those of the policy being prepared.
+    parameters: Mapping[str, Value] = field(default_factory=dict)
+    latest: LatestAnswer = field(default_factory=LatestAnswer, kw_only=True)
+
+    def predictor(self, name: str, method: str | None = None) -> Predictor:
+        if self.models is None:
+            raise UnsupportedError(f"it needs the {name} predictor: fit one and pass it as models")
+        try:
+            predictor = self.models[name]
+        except BundleError as reason:
+            raise UnsupportedError(str(reason)) from None
+        if method is not None:
+            if method not in predictor.methods:
+                raise UnsupportedError(f"the {name} predictor has no {method} method: fit it again")
+            predictor = predictor.methods[method]
+        noise = str(self.parameters.get("noise", "none"))
+        return with_noise(self.latest.in_front_of(predictor), noise)
+
+    def predict(self, predictor: Predictor, outputs: list[str] | None = None) -> dict[str, Array]:
+        """A row for each request of the workload."""
+        return RequestHistory(self.compiled.workload).predict(predictor, outputs)
+
+    def still_away(self) -> tuple[Array, Array]:
+        """Idle ages in seconds, and for each request the chance of no return by each of them."""
+        predictor = self.predictor("return-time")
+        edges_s = np.array(predictor.settings["age_edges_s"], np.float64)
+        return edges_s, self.predict(predictor, ["survival"])["survival"]
+
+
+def no_inputs(context: PolicyContext) -> Arguments:
+    return {}
+
+
+def next_uses(context: PolicyContext) -> Arguments:
+    return {f"next_{name}": values for name, values in vars(context.compiled.next_uses).items()}
+
+
+def retention_curves(context: PolicyContext) -> Arguments:
+    """See core/claims.h."""
+    workload = context.compiled.workload
+    predictor = context.predictor("return-time")
+    return {
+        "thread": int32s(workload.thread),
+        "full_blocks": int32s(context.compiled.input_tokens // context.compiled.block_size),
+        "age_edges_us": int64s(np.round(np.array(predictor.settings["age_edges_s"]) * 1e6)),
+        "retention": context.predict(predictor, ["retention"])["retention"],
+    }
+
+
+def hint_inputs(context: PolicyContext) -> Arguments:
+    """The very hints that ``agenttrace_predictors`` would send, made before each reply."""
+    predictor = context.predictor("return-time", "before-reply")
+    retention = context.predict(predictor, ["retention"])["retention"]
+    threshold = float(context.parameters["threshold"])
+    priority, ttl_s = retention_hints(retention, predictor.settings, threshold)
+    return {"hint_priority": int32s(priority), "hint_ttl_us": int64s(np.round(ttl_s * 1e6))}

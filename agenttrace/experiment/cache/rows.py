@@ -1,0 +1,143 @@
+"""Runs policies at capacities, on all cores, and scores them."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import polars as pl
+
+from agenttrace.base.options import Spec
+from agenttrace.base.waiting import awaited
+from agenttrace.core import Arguments, Array
+from agenttrace.experiment.cache.compile import Compiled
+from agenttrace.experiment.cache.lru_curve import LruCurve
+from agenttrace.experiment.cache.policy import Policy
+
+
+@dataclass(frozen=True)
+class Contestant:
+    spec: Spec[Policy]
+    arguments: Arguments
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all rows of one replay share."""
+
+    compiled: Compiled
+    first_scored: int = 0
+    host_tokens: int = 0
+    keeps_request_hits: bool = False
+    keeps_evictions: bool = False
+
+    @property
+    def host_blocks(self) -> int:
+        return self.compiled.blocks_in(self.host_tokens)
+
+    def scored_tokens(self, hit_blocks: Array) -> int:
+        return int(self.compiled.hit_tokens(hit_blocks)[self.first_scored :].sum())
+
+
+@dataclass(frozen=True)
+class Outcome:
+    spec: Spec[Policy]
+    capacity_tokens: int
+    # In both tiers together.
+    hit_tokens: int
+    hit_blocks: int
+    host_hit_tokens: int
+    seconds: float
+    request_hit_blocks: Array | None
+    evictions: Array | None
+
+
+def _run(setting: Setting, contestant: Contestant, tokens: int, stop: threading.Event) -> Outcome:
+    def poll() -> None:
+        if stop.is_set():
+            raise CancelledError
+
+    compiled, host_blocks = setting.compiled, setting.host_blocks
+    blocks = compiled.blocks_in(tokens)
+    arguments = {**contestant.arguments, "poll": poll}
+    log = {"log_evictions": 1} if setting.keeps_evictions else {}
+    started = time.thread_time()
+    if host_blocks and not contestant.spec.entry.spans_tiers:
+        result = compiled.run({**arguments, **log, "host_blocks": host_blocks}, blocks)
+        hits = result["hit_blocks"]
+        device_hits = hits - result["host_hit_blocks"]
+    else:
+        result = compiled.run({**arguments, **log}, blocks)
+        hits = device_hits = result["hit_blocks"]
+        if host_blocks:
+            hits = compiled.run(arguments, blocks + host_blocks)["hit_blocks"]
+    seconds = time.thread_time() - started
+    hit_tokens = setting.scored_tokens(hits)
+    return Outcome(
+        contestant.spec,
+        tokens,
+        hit_tokens,
+        int(hits[setting.first_scored :].sum(dtype="int64")),
+        hit_tokens - setting.scored_tokens(device_hits) if host_blocks else 0,
+        seconds,
+        hits if setting.keeps_request_hits else None,
+        result.get("evictions"),
+    )
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_rows(
+    setting: Setting, contestants: Sequence[Contestant], capacities: Sequence[int]
+) -> list[Outcome]:
+    """By capacity, then in the contestants' order."""
+    stop = threading.Event()
+    rows = [(setting, one, tokens, stop) for tokens in capacities for one in contestants]
+    with ThreadPoolExecutor(_usable_cores()) as pool:
+        try:
+            # A policy written in Python holds the GIL, so its rows run here, one at a time.
+            futures = [
+                None if row[1].spec.entry.core_name == "python" else pool.submit(_run, *row)
+                for row in rows
+            ]
+            return [
+                _run(*row) if future is None else awaited(future)
+                for row, future in zip(rows, futures, strict=True)
+            ]
+        finally:
+            # Only this thread hears Ctrl-C.
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def score(setting: Setting, outcomes: Sequence[Outcome], curve: LruCurve) -> pl.DataFrame:
+    """``outcomes`` must have ``lru`` and ``belady`` at each capacity."""
+    hits = {(one.spec.label, one.capacity_tokens): one.hit_tokens for one in outcomes}
+
+    def row(outcome: Outcome) -> Mapping[str, object]:
+        tokens = outcome.capacity_tokens
+        lru, belady = hits["lru", tokens], hits["belady", tokens]
+        blocks = setting.compiled.blocks_in(tokens) + setting.host_blocks
+        tiers = {
+            "host_capacity_tokens": setting.host_tokens,
+            "host_hit_tokens": outcome.host_hit_tokens,
+        }
+        return {
+            "policy": outcome.spec.label,
+            "capacity_tokens": tokens,
+            "input_tokens": curve.input_tokens,
+            "hit_tokens": outcome.hit_tokens,
+            "hit_blocks": outcome.hit_blocks,
+            **(tiers if setting.host_tokens else {}),
+            "hit_rate": outcome.hit_tokens / max(curve.input_tokens, 1),
+            "gap_closed": (outcome.hit_tokens - lru) / (belady - lru) if belady != lru else None,
+            "lru_memory": curve.memory_multiple(blocks, outcome.hit_tokens),
+            "oracle": outcome.spec.entry.oracle,
+            "seconds": outcome.seconds,
+        }
+
+    return pl.DataFrame(list(map(row, outcomes)), schema_overrides={"gap_closed": pl.Float64})

@@ -1,0 +1,163 @@
+"""Compiles a workload once, and runs any number of scenarios on it."""
+
+import time
+from dataclasses import replace
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from agenttrace.base.errors import InputError, UnsupportedError
+from agenttrace.core import Arguments, Array, run_routine
+from agenttrace.experiment.cache.compile import compile_workload
+from agenttrace.experiment.cache.policies import policy_arguments
+from agenttrace.experiment.cluster.cluster import Cluster
+from agenttrace.experiment.cluster.dependencies import Subagents, dependency_arguments
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.predictions import Predictions
+from agenttrace.experiment.cluster.python_router import python_router_arguments
+from agenttrace.experiment.cluster.rules import RuleContext, expected_output
+from agenttrace.experiment.cluster.run import Run
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.trace import build_trace, served_models
+from agenttrace.hardware.tables import TableSource
+from agenttrace.workload.snapshot import Workload
+from agenttrace_predictors import Bundle
+
+
+class UnsupportedPartError(UnsupportedError):
+    def __init__(self, kind: str, label: str, reason: object) -> None:
+        super().__init__(kind, label, reason)
+        self.kind, self.label, self.reason = kind, label, str(reason)
+
+    def __str__(self) -> str:
+        return f"cannot run the {self.kind} {self.label}: {self.reason}"
+
+
+class Simulator:
+    """Predictions are made when a scenario first needs them, and kept. The core runs without the
+    GIL, so threads may share a simulator."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        *,
+        models: Bundle | None = None,
+        subagents: Subagents = "recorded",
+        max_gap_s: float | None = None,
+        as_model: dict[str, str] | None = None,
+        annotations: TableSource | None = None,
+    ) -> None:
+        self.compiled = compile_workload(workload)
+        self.trace = build_trace(workload, annotations)
+        self._models, self._as_model = models, as_model or {}
+        self._arguments = {
+            **self.compiled.arguments,
+            **self.trace.arguments,
+            **dependency_arguments(workload, subagents, max_gap_s),
+        }
+        self._predictions: dict[float, Predictions] = {}
+        self._policies: dict[tuple[str, float], Arguments] = {}
+        self._served_models: dict[tuple[str, ...], Array] = {}
+        self._alone_s: dict[Cluster, Array] = {}
+
+    @property
+    def predicts_output(self) -> bool:
+        return self._models is not None and "output-length" in self._models
+
+    def run(self, scenario: Scenario) -> Run:
+        return self._run(scenario, self.arguments(scenario))
+
+    def arguments(self, scenario: Scenario) -> Arguments:
+        """What the core is given. Raises InputError for a scenario that cannot run."""
+        if scenario.noise not in self._predictions:
+            noisy = Predictions(self.compiled, self._models, noise=scenario.noise)
+            self._predictions[scenario.noise] = noisy
+        context = RuleContext(
+            self.trace,
+            self._predictions[scenario.noise],
+            scenario.cluster,
+            self._allowed_s(scenario),
+        )
+        time_us = self.compiled.workload.time_us
+        return {
+            **self._policy_arguments(scenario, context.predictions),
+            **self._arguments,
+            **scenario.cluster.arguments(self.compiled.block_size),
+            **scenario.load.arguments(time_us, self._first_rows, scenario.seed),
+            **self._rule_arguments(scenario, context),
+            "job_model": self._model_of_requests(scenario.cluster),
+            "session_allowed_s": context.allowed_s,
+            "slo_ttft_s": scenario.slo.ttft_s,
+            "slo_tpot_s": scenario.slo.tpot_s,
+            "cluster_seed": scenario.seed,
+        }
+
+    def _run(self, scenario: Scenario, arguments: Arguments) -> Run:
+        started = time.perf_counter()
+        try:
+            outcome = run_routine("simulate", arguments)
+        except ValueError as error:
+            if "simulated clock" not in str(error):
+                raise
+            raise InputError(f"{error}: check the costs, speeds and rates") from None
+        seconds = time.perf_counter() - started
+        allowed_s = np.asarray(arguments["session_allowed_s"])
+        return Run(scenario, self.compiled, self.trace, allowed_s, outcome, seconds)
+
+    @cached_property
+    def _first_rows(self) -> Array:
+        return np.unique(self.trace.session, return_index=True)[1]
+
+    def _model_of_requests(self, cluster: Cluster) -> Array:
+        key = tuple(cluster.models)
+        if key not in self._served_models:
+            workload = self.compiled.workload
+            self._served_models[key] = served_models(workload, self._as_model, cluster.models)
+        return self._served_models[key]
+
+    def _policy_arguments(self, scenario: Scenario, predictions: Predictions) -> Arguments:
+        key = scenario.policy, scenario.noise
+        if key not in self._policies:
+            try:
+                arguments = policy_arguments(scenario.eviction(), predictions)
+            except UnsupportedError as reason:
+                raise UnsupportedPartError("policy", scenario.policy, reason) from None
+            self._policies[key] = predictions.counted_from_finish(arguments)
+        return self._policies[key]
+
+    def _rule_arguments(self, scenario: Scenario, context: RuleContext) -> Arguments:
+        arguments: dict[str, object] = {}
+        for kind, spec in scenario.rules().items():
+            arguments[kind] = spec.entry.core_name
+            arguments |= {f"{kind}_{name}": value for name, value in spec.values.items()}
+            try:
+                for need in spec.entry.needs:
+                    arguments |= need(context)
+            except UnsupportedError as reason:
+                raise UnsupportedPartError(kind, spec.label, reason) from None
+        if not isinstance(scenario.router, str):
+            replicas = scenario.cluster.replicas
+            arguments |= python_router_arguments(scenario.router, self.trace, replicas)
+            arguments |= expected_output(context)
+        return arguments
+
+    def _allowed_s(self, scenario: Scenario) -> Array:
+        stated_s = self.trace.sessions["deadline_s"].fill_null(np.inf).to_numpy()
+        if scenario.deadline_scale is None:
+            return stated_s
+        if scenario.cluster not in self._alone_s:
+            self._alone_s[scenario.cluster] = self._time_alone_s(scenario.cluster)
+        scaled_s = scenario.deadline_scale * self._alone_s[scenario.cluster]
+        return np.where(np.isfinite(stated_s), stated_s, scaled_s)
+
+    def _time_alone_s(self, cluster: Cluster) -> Array:
+        """Each session's time by itself, on one replica of each model that never evicts."""
+        firsts = {group.model.name: group for group in reversed(cluster.groups)}
+        groups = tuple(
+            replace(group, plan=msgspec.structs.replace(group.plan, count=1, role="both"))
+            for group in map(firsts.__getitem__, cluster.models)
+        )
+        plan = msgspec.structs.replace(cluster.plan, tiers=(), lockstep=False)
+        alone = Scenario(Cluster(plan, groups), Load(concurrency=1), "sticky", "infinite")
+        return self.run(alone).session_s

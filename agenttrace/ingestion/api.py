@@ -1,0 +1,201 @@
+"""``ingest``: logs in, store out."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from agenttrace.base.dask_workers import connect
+from agenttrace.base.errors import InputError, unknown_name, warn
+from agenttrace.base.results import Result, Section
+from agenttrace.ingestion.discovery import find_files, tenant_root
+from agenttrace.ingestion.options import MAX_BLOCK_SIZE, ReadOptions
+from agenttrace.ingestion.readers.registry import READERS
+from agenttrace.ingestion.readers.table_columns import check_column_map
+from agenttrace.ingestion.readings import changed_files, superseded_readings
+from agenttrace.ingestion.tasks import IDS_PER_FILE, InputFile, ReadTask, Tally
+from agenttrace.ingestion.workers import run_reading
+from agenttrace.store.facts import SourceFile
+from agenttrace.store.reading import Store
+from agenttrace.store.writing import Transaction, transaction
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True, repr=False)
+class IngestSummary(Result):
+    """The files and problems of one ingest, and the store's totals after it."""
+
+    files_read: int
+    files_unchanged: int
+    unknown_files: int
+    damaged_records: int
+    skipped_records: int
+    sessions: int
+    requests: int
+    tool_calls: int
+    # How many of the files read had each format.
+    formats: dict[str, int]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def _sections(self) -> list[Section]:
+        counts = {name.replace("_", " "): count for name, count in asdict(self).items()}
+        del counts["formats"]
+        table = pl.DataFrame({"what": list(counts), "count": list(counts.values())})
+        notes = []
+        if self.formats:
+            notes.append("Read as: " + ", ".join(f"{f} ({n:,})" for f, n in self.formats.items()))
+        if self.unknown_files or self.damaged_records or self.skipped_records:
+            notes.append("For what was left out, query the store: SELECT * FROM problems")
+        return [Section("Ingest", table, notes)]
+
+
+def ingest(
+    paths: Paths,
+    store: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    strict: bool = False,
+    block_size: int | None = None,
+    tokenizer: str | None = None,
+    map: Mapping[str, str] | None = None,
+    redact: bool = False,
+    tenant_from_path: bool = False,
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> IngestSummary:
+    """Read log files, folders and archives into a store, creating it if need be.
+
+    Formats are detected from content unless ``format`` names one. A damaged record is skipped and
+    counted, or with ``strict`` is an error. ``block_size`` (64 by default) applies to prompts whose
+    source sets none, and ``tokenizer`` to logs of prompt text. ``map`` says which field each of a
+    table's columns holds. ``redact`` keeps arguments and paths out of the store, now and later.
+    ``tenant_from_path`` labels each log with its first folder below ``paths``. ``jobs`` is the
+    number of processes that read, by default as many as pay off. ``cluster`` is the address of a
+    Dask scheduler whose workers read instead. On any error the store stays as it was.
+    """
+    if format is not None and format not in READERS:
+        raise unknown_name("format", format, READERS)
+    if block_size is not None and not 1 <= block_size <= MAX_BLOCK_SIZE:
+        raise InputError(f"the block size must be 1 to {MAX_BLOCK_SIZE:,} tokens, not {block_size}")
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs must be at least 1, not {jobs}")
+    check_column_map(map or {})
+    given = as_paths(paths)
+    root = tenant_root(given) if tenant_from_path else None
+    options = ReadOptions(format, strict, block_size, tokenizer, dict(map or {}), root)
+    folder = Path(store).expanduser()
+    if cluster is None:
+        return ingest_with(given, folder, options, redact=redact, jobs=jobs)
+    with connect(cluster) as workers:
+        jobs = jobs or workers.count()
+        return ingest_with(given, folder, options, redact=redact, jobs=jobs, executor=workers)
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not given or "" in given:
+        raise InputError("name at least one log file or folder")
+    return [Path(path).expanduser() for path in given]
+
+
+def ingest_with(
+    paths: list[Path],
+    store: Path,
+    options: ReadOptions,
+    *,
+    redact: bool = False,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    durable: bool = True,
+) -> IngestSummary:
+    """``executor`` runs the reading in place of local processes."""
+    files = find_files(paths)
+    with transaction(store.absolute(), durable=durable) as change:
+        if redact and not change.is_redacted:
+            change.redact()
+        changed = changed_files(change, files, options)
+        tally = _read(change, changed, options, jobs, executor)
+        if len(changed) == len(files) and not tally.requests:
+            raise InputError(f"{', '.join(str(p) for p in paths)}: {_why_no_calls(files, tally)}")
+        if changed or not change.has_current_tables:
+            change.commit()
+        opened = Store(store)
+        totals = {
+            table: opened.scan(table).select(pl.len()).collect().item()
+            for table in ("sessions", "requests", "tool_calls")
+        }
+        if tally.files_by_format["table"]:
+            _warn_of_namesakes(opened)
+
+    for warning in {str(warning): warning for warning in tally.warnings}.values():
+        warnings.warn(warning, stacklevel=3)
+    if damaged := tally.problems_by_kind["damaged"]:
+        warn(f"skipped {damaged:,} damaged record(s). The first is {tally.examples['damaged']}")
+    return IngestSummary(
+        files_read=tally.files_by_format.total(),
+        files_unchanged=len(files) - len(changed),
+        unknown_files=tally.problems_by_kind["unknown_file"],
+        damaged_records=damaged,
+        skipped_records=tally.problems_by_kind["skipped_type"],
+        formats=dict(tally.files_by_format.most_common()),
+        **totals,
+    )
+
+
+def _read(
+    change: Transaction,
+    sizes_bytes: Mapping[Path, int],
+    options: ReadOptions,
+    jobs: int | None,
+    executor: Executor | None,
+) -> Tally:
+    known_ids = change.facts(SourceFile).select("source_id").to_series().to_list()
+    first_id = (max(known_ids, default=-1) // IDS_PER_FILE + 1) * IDS_PER_FILE
+    files = [
+        InputFile(path, size_bytes, first_id + number * IDS_PER_FILE)
+        for number, (path, size_bytes) in enumerate(sizes_bytes.items())
+    ]
+    total = Tally()
+    whole = ReadTask(files, options, change.staging, change.is_redacted)
+    with contextlib.closing(run_reading(whole, jobs, executor)) as results:
+        for parts, tally in results:
+            change.adopt(parts)
+            total.add(tally)
+    if known_ids and files:
+        change.drop_sources(superseded_readings(change, list(sizes_bytes), first_id))
+    return total
+
+
+def _warn_of_namesakes(store: Store) -> None:
+    is_namesake = pl.col("session_id").str.contains("~[0-9a-f]{12}$") & (
+        pl.col("format") == "table"
+    )
+    names = store.scan("sessions").filter(is_namesake).select("session_id").collect().to_series()
+    if len(names):
+        warn(
+            f"{len(names):,} sessions have the id of one in another file, and were kept apart, as "
+            f"in {names[0]}. If a session can span files, use --map COLUMN=global_session_id."
+        )
+
+
+def _why_no_calls(files: list[Path], tally: Tally) -> str:
+    if not files:
+        return "there are no files here"
+    if "damaged" in tally.examples:
+        return f"no model calls, only damaged records. The first is {tally.examples['damaged']}"
+    if tally.files_by_format:
+        formats = ", ".join(tally.files_by_format)
+        return f"no model calls in {tally.files_by_format.total():,} file(s) read as {formats}"
+    return (
+        f"no model calls in {len(files):,} file(s). {tally.examples.get('unknown_file', '')}\n"
+        f"The known formats are {', '.join(READERS)}."
+    )

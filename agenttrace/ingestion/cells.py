@@ -1,0 +1,150 @@
+"""Reads columns of text as people and spreadsheets write numbers, times and flags.
+
+Each function takes stripped text and gives null for a cell that it cannot read. A column's
+convention is decided from all its cells; where they allow two readings, that is an error.
+"""
+
+import datetime
+import re
+from dataclasses import dataclass
+
+import polars as pl
+
+from agenttrace.ingestion.fields import epoch_us
+
+_SPACING = "[ '\u2019\u00a0\u202f_]"
+_TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
+_ISO_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
+_YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](?:\d{4}|\d{2})\b"
+_MAX_DATE_CHARS = 64
+
+
+class AmbiguousCell(ValueError):
+    def __init__(self, row: int, explanation: str) -> None:
+        super().__init__(explanation)
+        self.row = row
+
+
+def flags(text: pl.Series) -> pl.Series:
+    meanings = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+    return text.str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.Boolean)
+
+
+def _uses_as_decimal(text: pl.Series, mark: str) -> bool:
+    """Whether some cell can only be read with this mark as its decimal point."""
+    this, other = (r"\.", ",") if mark == "." else (",", r"\.")
+    not_three_digits = rf"\d*{this}(?:\d{{1,2}}|\d{{4,}})"
+    not_a_group_before = rf"(?:0|\d{{4,}}){this}\d+"
+    after_groups = rf"\d[\d{other}]*{other}\d{{3}}{this}\d+"
+    fraction = f"^[+-]?(?:{not_three_digits}|{not_a_group_before}|{after_groups})"
+    return bool(text.str.contains(fraction + r"(?:[eE][+-]?\d+)?$").any())
+
+
+@dataclass
+class NumberColumn:
+    """Reads one column, batch after batch, and remembers its decimal mark once that is known."""
+
+    is_count: bool
+    # Spreadsheets write semicolons between cells where the comma is the decimal mark.
+    has_semicolons: bool
+    decimal_mark: str | None = None
+
+    def read(self, text: pl.Series) -> pl.Series:
+        if not text.str.contains(r"[^0-9]").any():
+            return text.cast(pl.Float64, strict=False)
+        text = text.str.replace_all(rf"(\d){_SPACING}(\d{{3}})", "${1}${2}")
+        text = text.str.replace_all(rf"(\d){_SPACING}(\d{{3}})", "${1}${2}")
+        marks = (mark for mark in ".," if _uses_as_decimal(text, mark))
+        self.decimal_mark = self.decimal_mark or next(marks, None)
+        mark = self.decimal_mark or self._likely_mark(text)
+        grouping = "," if mark == "." else "."
+        is_grouped = text.str.contains(
+            rf"^[+-]?\d{{1,3}}(?:[{grouping}]\d{{2,3}})*[{grouping}]\d{{3}}(?:[{mark}]\d*)?$"
+        )
+        plain = (
+            pl.when(is_grouped)
+            .then(text.str.replace_all(grouping, "", literal=True))
+            .otherwise(text)
+        )
+        return pl.select(
+            plain.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
+        ).to_series()
+
+    def _likely_mark(self, text: pl.Series) -> str:
+        """For a column in which any mark has exactly three digits after it."""
+        has_commas = text.str.contains(r"^\d+,\d{3}$")
+        if self.is_count:
+            # A count has no fraction, unless every cell is written with zeros for one.
+            for mark in ".,":
+                if text.drop_nulls().str.contains(rf"^\d+[{mark}]000$").all():
+                    return mark
+            return "," if text.str.contains(r"^\d+(?:\.\d{3})+$").any() else "."
+        if has_commas.any() and not self.has_semicolons:
+            row = has_commas.arg_true()[0]
+            raise AmbiguousCell(
+                row, f"{text[row]!r} may have a decimal comma or a thousands comma. Use a point."
+            )
+        return "," if has_commas.any() else "."
+
+
+@dataclass
+class DateColumn:
+    """Reads dates with times as microseconds since 1970. Without a zone, they are in UTC."""
+
+    is_day_first: bool | None = None
+
+    def read(self, text: pl.Series) -> pl.Series:
+        iso = text.str.replace(r"^(\d{4}-\d\d-\d\d) ", "${1}T").str.replace(r" ?(?:Z|UTC)$", "")
+        time_us = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
+        for layout in _ISO_FORMATS:
+            if time_us.null_count() > text.null_count():
+                found = iso.str.to_datetime(layout, time_unit="us", strict=False)
+                time_us = time_us.fill_null(found.dt.epoch("us"))
+        rest = (time_us.is_null() & text.is_not_null()).arg_true()
+        if rest.is_empty():
+            return time_us
+        if self.is_day_first is None:
+            self.is_day_first = _is_day_first(text)
+        spelt = pl.Series([self._spelt_out(cell) for cell in text.gather(rest)], dtype=pl.Int64)
+        return time_us.scatter(rest, spelt)
+
+    def _spelt_out(self, cell: str) -> int | None:
+        from dateutil import parser
+
+        if len(cell) > _MAX_DATE_CHARS:
+            return None
+        year_last = re.match(_YEAR_LAST, cell)
+        is_day_first = bool(year_last and self.is_day_first)
+        try:
+            # The parser fills in whatever is missing from the default, which a date must not need.
+            first, second = (
+                parser.parse(cell, default=default, dayfirst=is_day_first, tzinfos=_known_zone)
+                for default in (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
+            )
+            # It also swaps day and month where the column's order gives no date.
+            is_swapped = year_last and int(year_last[1]) != (
+                first.day if is_day_first else first.month
+            )
+            return epoch_us(first) if first == second and not is_swapped else None
+        except (ValueError, ArithmeticError):
+            return None
+
+
+def _known_zone(name: str | None, offset_s: int | None) -> int | None:
+    """An abbreviation such as CST names several zones."""
+    if name and offset_s is None:
+        raise ValueError(f"unknown time zone {name}")
+    return offset_s
+
+
+def _is_day_first(text: pl.Series) -> bool | None:
+    parts = text.str.extract_groups(_YEAR_LAST).struct.unnest()
+    first, second = (parts[name].cast(pl.Int32, strict=False) for name in ("1", "3"))
+    if (first > 12).any() or (second > 12).any() or (parts["2"] == ".").any():
+        return (first > 12).sum() >= (second > 12).sum()
+    if (first != second).any():
+        row = (first != second).arg_true()[0]
+        raise AmbiguousCell(
+            row, f"{text[row]!r} may have the day or the month first. Write dates as YYYY-MM-DD."
+        )
+    return None

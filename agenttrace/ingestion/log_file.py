@@ -1,0 +1,205 @@
+"""A log file as readers see it: records out, problems in."""
+
+import functools
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import msgspec
+
+from agenttrace.base.errors import InputError
+from agenttrace.ingestion import json_repair, limits
+from agenttrace.ingestion.containers import Entry
+from agenttrace.ingestion.decoding import open_text, read_whole
+from agenttrace.ingestion.json_repair import Fault
+from agenttrace.ingestion.options import ReadOptions
+from agenttrace.ingestion.streams import CHUNK_BYTES
+from agenttrace.store.facts import Problem
+
+T = TypeVar("T")
+Line = bytes | memoryview
+
+_HEAD_BYTES = 1 << 20
+_READ_BYTES = 256 << 10
+_LONG_LINE_BYTES = 3000
+_MAX_DETAIL_CHARS = 300
+# How a file starts whose records are indented, or are the items of one array.
+_SPREAD_START = re.compile(
+    rb'(?:\s|%b)*+(?:\[\s*\{|\{[ \t\r]*\n\s*")' % json_repair.COMMENT_LINE.encode()
+)
+
+
+class LogFile:
+    """``path`` only names the log, which may be compressed or inside an archive: use ``open``."""
+
+    def __init__(self, entry: Entry, options: ReadOptions) -> None:
+        self._entry = entry
+        self.path = entry.path
+        self.location = entry.location
+        self.options = options
+        self._damage: list[Problem] = []
+        self._skipped: Counter[str] = Counter()
+
+    def preview(self) -> "LogFile":
+        """The same log for a look ahead: what is damaged or skipped in it is not reported."""
+        return LogFile(self._entry, replace(self.options, strict=False))
+
+    def open(self) -> BinaryIO:
+        """The log as UTF-8 from its start. It may be opened again, but cannot seek."""
+        return open_text(self._entry)
+
+    @functools.cached_property
+    def head(self) -> bytes:
+        """The start of the file, to tell its format by."""
+        with self.open() as stream:
+            return stream.read(_HEAD_BYTES)
+
+    def head_has_keys(self, *keys: str) -> bool:
+        """Whether each is a JSON key in the head. Keys quoted inside strings do not count."""
+        return has_keys(self.head, *keys)
+
+    def damaged(self, line: int | None, detail: str) -> None:
+        """Count a record that is being left out, or fail if the reading is strict."""
+        detail = detail[:_MAX_DETAIL_CHARS]
+        if self.options.strict:
+            raise InputError(f"{place(self.location, line)}: {detail}")
+        if len(self._damage) < limits.MAX_LISTED_DAMAGE:
+            self._damage.append(Problem(kind="damaged", detail=detail, line=line))
+        elif len(self._damage) == limits.MAX_LISTED_DAMAGE:
+            self._damage.append(Problem(kind="damaged", detail="further records", line=line))
+        else:
+            self._damage[-1].count += 1
+
+    def skipped(self, record_type: str) -> None:
+        """Count a sound record of a type that says nothing about model or tool calls."""
+        self._skipped[record_type] += 1
+
+    def problems(self) -> list[Problem]:
+        """Call once, when the log has been read."""
+        for fault in sorted(self._entry.faults):
+            self.damaged(None, fault)
+        return self._damage + [
+            Problem(kind="skipped_type", detail=record_type[:_MAX_DETAIL_CHARS], count=count)
+            for record_type, count in self._skipped.items()
+        ]
+
+    def _lines(self) -> Iterator[Line | None]:
+        """Each line, mostly as a view of a larger read. None stands for one over the limit."""
+        with self.open() as stream:
+            while chunk := stream.read(_READ_BYTES):
+                view, start = memoryview(chunk), 0
+                while end := chunk.find(b"\n", start) + 1:
+                    yield view[start:end]
+                    start = end
+                line = chunk[start:] + stream.readline(limits.MAX_LINE_BYTES)
+                if len(line) < limits.MAX_LINE_BYTES:
+                    yield line
+                    continue
+                while line and not line.endswith(b"\n"):
+                    line = stream.readline(CHUNK_BYTES)
+                yield None
+
+    def json_lines(
+        self, decoder: msgspec.json.Decoder[T], shorten: Callable[[Line], Line] | None = None
+    ) -> Iterator[tuple[int, T]]:
+        """Each sound record with its line number. Whole records on a damaged line are kept.
+
+        ``shorten`` may take what the decoder would only skip out of a long line.
+        A ``Raw`` field keeps its neighbouring lines in memory: copy one that is to be held long.
+        """
+        decode = decoder.decode
+        last_sound = 0
+        for number, line in enumerate(self._lines(), 1):
+            if line is None:
+                self.damaged(number, f"the line is over {limits.in_mib(limits.MAX_LINE_BYTES)}")
+                continue
+            try:
+                record = decode(shorten(line) if shorten and len(line) > _LONG_LINE_BYTES else line)
+            except (ValueError, RecursionError) as error:
+                if not last_sound and _SPREAD_START.match(self.head):
+                    yield from self._spread_records(decoder)
+                    return
+                for record in self._salvage(bytes(line), number, decoder, error):
+                    last_sound = number
+                    yield number, record
+                if self.gives_up(number, last_sound):
+                    return
+            else:
+                last_sound = number
+                yield number, record
+
+    def gives_up(self, line: int, last_sound_line: int) -> bool:
+        """Whether so many lines have passed without a record that the rest is to be left out."""
+        is_hopeless = line - last_sound_line >= limits.MAX_LINES_WITHOUT_A_RECORD
+        if is_hopeless:
+            self.damaged(line, f"no record since line {last_sound_line:,}; the rest is left out")
+        return is_hopeless
+
+    def read(self) -> bytes | bytearray | None:
+        """The whole file, or None if it is over the limit."""
+        with self.open() as stream:
+            data = read_whole(stream, limits.MAX_DOCUMENT_BYTES)
+        if data is None:
+            self.damaged(
+                None, f"a JSON document is limited to {limits.in_mib(limits.MAX_DOCUMENT_BYTES)}"
+            )
+        return data
+
+    def json_document(self, decoder: msgspec.json.Decoder[T]) -> T | None:
+        """The whole file as one record, or None if it is damaged."""
+        data = self.read()
+        if data is None:
+            return None
+        try:
+            return decoder.decode(data)
+        except (ValueError, RecursionError) as error:
+            fault: Exception = error
+        if len(data) <= limits.MAX_REPAIR_BYTES:
+            try:
+                return json_repair.decode_value(json.loads(json_repair.as_text(data)), decoder)
+            except (ValueError, RecursionError) as error:
+                fault = error
+        self.damaged(getattr(fault, "lineno", None), json_repair.describe(fault))
+        return None
+
+    def _spread_records(self, decoder: msgspec.json.Decoder[T]) -> Iterator[tuple[int, T]]:
+        text = json_repair.as_text(self.read() or b"")
+        for number, found in json_repair.spread_records(text, decoder):
+            if isinstance(found, Fault):
+                self.damaged(number, found.detail)
+            else:
+                yield number, found
+
+    def _salvage(
+        self, line: bytes, number: int, decoder: msgspec.json.Decoder[T], error: Exception
+    ) -> list[T]:
+        if len(line) > limits.MAX_REPAIR_BYTES:
+            self.damaged(number, json_repair.describe(error))
+            return []
+        found = list(json_repair.records_in_line(json_repair.as_text(line), decoder))
+        if fault := next((item for item in found if isinstance(item, Fault)), None):
+            self.damaged(number, fault.detail)
+        return [item for item in found if not isinstance(item, Fault)]
+
+
+@functools.cache
+def _key_pattern(key: str) -> re.Pattern[bytes]:
+    return re.compile(rb'"%s"\s*:' % re.escape(key.encode()))
+
+
+def has_keys(text: bytes, *keys: str) -> bool:
+    return all(_key_pattern(key).search(text) for key in keys)
+
+
+def place(path: Path | str, line: int | None) -> str:
+    return f"{path}:{line}" if line else str(path)
+
+
+def fingerprint(data: bytes | memoryview) -> str:
+    """Names something that the log gives no id, by its content."""
+    return hashlib.blake2b(data, digest_size=6).hexdigest()

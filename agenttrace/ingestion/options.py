@@ -1,0 +1,39 @@
+"""What the user said about how to read logs."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from agenttrace.base.version import __version__
+
+DEFAULT_BLOCK_SIZE = 64
+MAX_BLOCK_SIZE = 1 << 20
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    # None detects each file's format from its content.
+    format: str | None = None
+    strict: bool = False
+    # The block size that the user named, if any.
+    given_block_size: int | None = None
+    # A Hugging Face model name or a tokenizer.json, to count the tokens of logged prompts with.
+    tokenizer: str | None = None
+    # From a table's column to the field that it holds.
+    column_map: Mapping[str, str] = field(default_factory=dict)
+    # Logs take their tenant from their first folder below this one.
+    tenant_root: Path | None = None
+
+    @property
+    def block_size(self) -> int:
+        """Tokens a block, for prompts whose source sets none."""
+        return self.given_block_size or DEFAULT_BLOCK_SIZE
+
+    @cached_property
+    def digest(self) -> str:
+        """Differs wherever an unchanged file might give other facts."""
+        settings = (self.format, self.given_block_size, self.tokenizer, self.tenant_root)
+        text = ascii((__version__, *map(str, settings), sorted(self.column_map.items())))
+        return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()

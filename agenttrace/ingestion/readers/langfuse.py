@@ -1,0 +1,172 @@
+"""Langfuse exports: traces with their observations, or observations alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from agenttrace.ingestion.fields import Tokens
+from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.readers.base import Reader, Records
+from agenttrace.ingestion.readers.shared import span_attributes as keys
+from agenttrace.ingestion.readers.shared.call_log import ModelCall
+from agenttrace.ingestion.readers.shared.conversation import seconds_between, tool_call
+from agenttrace.ingestion.readers.shared.messages import (
+    parse_messages,
+    parse_reply,
+    request_messages,
+)
+from agenttrace.ingestion.readers.shared.records import (
+    Moment,
+    as_object,
+    first_name,
+    json_values,
+    moment_us,
+    optional_us,
+)
+from agenttrace.ingestion.readers.shared.spans import Span, SpanKind, span_records
+from agenttrace.ingestion.readers.shared.usage import first_known, record_usage
+from agenttrace.store.facts import Request
+
+_KINDS: dict[str, SpanKind] = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
+_CACHE_READ = ("input_cached_tokens", "input_cache_read", "cache_read_input_tokens")
+_CACHE_WRITE = ("input_cache_creation", "cache_creation_input_tokens")
+
+
+class _Observation(msgspec.Struct, gc=False, rename="camel"):
+    id: str
+    type: str
+    start_time: Moment
+    trace_id: str | None = None
+    parent_observation_id: str | None = None
+    end_time: Moment | None = None
+    completion_start_time: Moment | None = None
+    name: str | None = None
+    level: str | None = None
+    model: str | None = None
+    provided_model_name: str | None = None
+    session_id: str | None = None
+    user_id: str | None = None
+    project_id: str | None = None
+    usage_details: Any = None
+    usage: Any = None
+    metadata: Any = None
+    input: Any = None
+    output: Any = None
+
+
+def _record_usage(request: Request, observation: _Observation) -> None:
+    """Langfuse's usage types are separate buckets, unless the total shows that they overlap."""
+    older = as_object(observation.usage)
+    logged = as_object(observation.usage_details) or {
+        key: older.get(key) for key in ("input", "output", "total")
+    }
+    usage = msgspec.convert(logged, dict[str, Tokens | None], strict=False)
+    prompt, output = usage.get("input"), usage.get("output")
+    if usage.get("total") != (prompt or 0) + (output or 0):
+        prompt = _sum(usage, ("input", "cache_"))
+        output = _sum(usage, ("output",))
+    read, written = (first_known(*map(usage.get, names)) for names in (_CACHE_READ, _CACHE_WRITE))
+    record_usage(request, prompt, output, read, written)
+
+
+def _sum(usage: dict[str, int | None], prefixes: tuple[str, ...]) -> int | None:
+    counts = [n for name, n in usage.items() if name.startswith(prefixes) and n is not None]
+    return sum(counts) if counts else None
+
+
+def _span(log: LogFile, observation: _Observation, trace: dict[str, Any]) -> Span:
+    trace_id = first_name(observation.trace_id, trace.get("id"))
+    start_us, end_us = moment_us(observation.start_time), optional_us(observation.end_time)
+    if trace_id is None:
+        raise ValueError("it has no traceId")
+    if end_us is not None and end_us < start_us:
+        raise ValueError("endTime is before startTime")
+    kind = _KINDS.get(observation.type.upper(), "other")
+    # What came in through OpenTelemetry keeps its original attributes here.
+    attributes = keys.Attributes(as_object(as_object(observation.metadata).get("attributes")))
+    span = Span(
+        trace_id,
+        observation.id,
+        observation.parent_observation_id,
+        kind,
+        start_us,
+        end_us,
+        failed=observation.level == "ERROR",
+        session_id=first_name(observation.session_id, trace.get("sessionId")),
+        tenant=first_name(observation.user_id, trace.get("userId")),
+        agent=observation.name if kind == "agent" else None,
+    )
+    request = Request(
+        request_id=f"{trace_id}:{observation.id}",
+        model=observation.model or observation.provided_model_name,
+        project=observation.project_id,
+        clock="utc",
+        start_us=start_us,
+        end_us=end_us,
+        first_token_s=seconds_between(start_us, optional_us(observation.completion_start_time)),
+        stop=attributes.stop(),
+    )
+    if kind == "tool":
+        call_id = attributes.name(keys.TOOL_CALL_ID) or observation.id
+        tool = attributes.name(keys.TOOL) or observation.name
+        span.tool = tool_call(request, call_id, tool, observation.input)
+    elif kind == "model":
+        _record_usage(request, observation)
+        # Langfuse has added cached tokens to counts that already held them; the originals are safe.
+        if attributes.has_usage() and request.cached_tokens:
+            cached, written = request.cached_tokens, request.cache_write_tokens
+            attributes.record_usage_in(request)
+            request.cached_tokens, request.cache_write_tokens = cached, written
+        span.call = ModelCall(request)
+        prompt = parse_messages(observation.input) or request_messages(as_object(observation.input))
+        span.call.set_prompt(prompt, log.options)
+        span.call.set_reply(parse_reply(observation.output), log.options)
+    return span
+
+
+def _observations(value: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each observation, with its trace where the export has it."""
+    document = as_object(value)
+    trace = as_object(document.get("trace")) or document
+    listed = document.get("observations") or trace.get("observations")
+    if isinstance(document.get("data"), list):
+        for item in document["data"]:
+            yield from _observations(item)
+    elif isinstance(listed, list):
+        # The trace list of the API names observations by id alone.
+        yield from ((item, trace) for item in listed if not isinstance(item, str))
+    elif "observations" not in document:
+        yield value, {}
+
+
+def _spans(log: LogFile) -> Iterator[Span]:
+    for line, value in json_values(log):
+        for number, (item, trace) in enumerate(_observations(value), 1):
+            if isinstance(item, dict) and "start_time" in item:
+                item = {_camel_case(key): field for key, field in item.items()}
+            try:
+                yield _span(log, msgspec.convert(item, _Observation, strict=False), trace)
+            except (ValueError, RecursionError) as error:
+                log.damaged(line, f"observation {number}: {error}")
+
+
+def _camel_case(key: str) -> str:
+    first, *rest = key.split("_")
+    return first + "".join(word.title() for word in rest)
+
+
+def _read(log: LogFile) -> Records:
+    return span_records(log, _spans(log))
+
+
+def _recognizes(log: LogFile) -> bool:
+    return (
+        log.head_has_keys("parentObservationId")
+        or log.head_has_keys("parent_observation_id")
+        or log.head_has_keys("usageDetails", "startTime")
+        or log.head_has_keys("observations", "startTime", "type")
+    )
+
+
+READER = Reader("langfuse", "Langfuse traces and observations", _recognizes, _read)

@@ -1,0 +1,84 @@
+"""OpenTelemetry traces, under the GenAI conventions or OpenInference."""
+
+from collections.abc import Iterator
+
+from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.readers.base import Reader, Records
+from agenttrace.ingestion.readers.otel_layouts import RawSpan, find_spans, parse_span
+from agenttrace.ingestion.readers.shared import span_attributes as keys
+from agenttrace.ingestion.readers.shared.call_log import ModelCall
+from agenttrace.ingestion.readers.shared.conversation import tool_call
+from agenttrace.ingestion.readers.shared.records import first_name, json_values
+from agenttrace.ingestion.readers.shared.spans import Span, span_records
+from agenttrace.store.facts import Request
+
+_LAYOUT_KEYS = (
+    ("resourceSpans",),
+    ("spanId", "startTimeUnixNano"),
+    ("spanID", "operationName"),
+    ("span_id", "trace_id", "start_time"),
+    ("span_id", "start_time_unix_nano"),
+)
+
+
+def _span(log: LogFile, raw: RawSpan) -> Span:
+    attributes = keys.Attributes(raw.resource | raw.attributes)
+    kind = attributes.kind()
+    span = Span(
+        raw.trace_id,
+        raw.span_id,
+        raw.parent_id,
+        kind,
+        raw.start_us,
+        raw.end_us,
+        failed=raw.failed,
+        session_id=attributes.name(keys.SESSION),
+        tenant=attributes.name(keys.TENANT),
+        agent=attributes.name(keys.AGENT) or (raw.name if kind == "agent" else None),
+        response_id=attributes.name(("gen_ai.response.id",)),
+    )
+    request = Request(
+        request_id=f"{raw.trace_id}:{raw.span_id}",
+        model=attributes.name(keys.MODEL),
+        project=first_name(raw.resource.get("service.name")),
+        deployment=attributes.name(("server.address",)),
+        clock="utc",
+        start_us=raw.start_us,
+        end_us=raw.end_us,
+    )
+    if kind == "tool":
+        tool = attributes.name(keys.TOOL) or raw.name.removeprefix("execute_tool ")
+        call_id = attributes.name(keys.TOOL_CALL_ID) or raw.span_id
+        span.tool = tool_call(request, call_id, tool, attributes.arguments())
+    elif kind == "model" or (kind == "agent" and attributes.has_usage()):
+        request.first_token_s, request.stop = attributes.first_token_s(), attributes.stop()
+        attributes.record_usage_in(request)
+        span.call = ModelCall(request, emitter=raw.scope)
+        if kind == "model":
+            span.call.set_prompt(attributes.prompt(), log.options)
+            span.call.set_reply(attributes.reply(), log.options)
+    return span
+
+
+def _spans(log: LogFile) -> Iterator[Span]:
+    for line, value in json_values(log):
+        if isinstance(value, dict) and value.keys() & {"resourceLogs", "resourceMetrics"}:
+            log.skipped("logs or metrics")
+            continue
+        for number, found in enumerate(find_spans(value, {}), 1):
+            try:
+                yield _span(log, parse_span(found))
+            except (ValueError, RecursionError) as error:
+                log.damaged(line, f"span {number}: {error}")
+
+
+def _read(log: LogFile) -> Records:
+    return span_records(log, _spans(log))
+
+
+READER = Reader(
+    "otel",
+    "OpenTelemetry traces: GenAI conventions and OpenInference",
+    lambda log: any(log.head_has_keys(*layout) for layout in _LAYOUT_KEYS),
+    _read,
+)

@@ -1,0 +1,111 @@
+"""Sessions of the pi coding agent."""
+
+import datetime
+from typing import Any
+
+import msgspec
+
+from agenttrace.ingestion.fields import Tokens, epoch_us
+from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.readers.base import Reader, Records
+from agenttrace.ingestion.readers.shared.conversation import Conversation
+from agenttrace.ingestion.readers.shared.records import Epoch, content_id, optional_us
+from agenttrace.ingestion.readers.shared.usage import record_usage
+
+_CUT_SHORT = ("aborted", "error")
+
+
+class _Usage(msgspec.Struct, gc=False, rename="camel"):
+    # Only the part that was neither read from nor written to the cache.
+    input: Tokens = 0
+    output: Tokens = 0
+    cache_read: Tokens | None = None
+    cache_write: Tokens | None = None
+
+
+class _Block(msgspec.Struct, gc=False):
+    type: str = ""
+    id: str | None = None
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Message(msgspec.Struct, gc=False, rename="camel"):
+    role: str
+    # On a reply, the start of the request. The entry's own time is its end.
+    timestamp: Epoch | None = None
+    model: str | None = None
+    usage: _Usage | None = None
+    stop_reason: str | None = None
+    content: list[_Block] | str | None = None
+    tool_call_id: str | None = None
+    is_error: bool | None = None
+
+
+class _Entry(msgspec.Struct, gc=False, rename="camel"):
+    type: str
+    timestamp: datetime.datetime
+    id: str | None = None
+    parent_id: str | None = None
+    cwd: str | None = None
+    message: _Message | None = None
+
+
+_DECODER = msgspec.json.Decoder(_Entry, strict=False)
+
+
+def _on_reply(conversation: Conversation, message: _Message, end_us: int) -> None:
+    start_us = optional_us(message.timestamp)
+    usage = message.usage or _Usage()
+    # A branched session copies its parent's entries unchanged, so the id must not name the session.
+    request_id = content_id("pi", start_us, end_us, message.model, usage)
+    request = conversation.on_call(request_id, message.model, start_us=start_us, end_us=end_us)
+    request.stop = message.stop_reason
+    prompt = usage.input + (usage.cache_read or 0) + (usage.cache_write or 0)
+    record_usage(request, prompt, usage.output, usage.cache_read, usage.cache_write)
+    if message.stop_reason in _CUT_SHORT and request.output_exact:
+        request.output_exact = False
+    for block in message.content if isinstance(message.content, list) else ():
+        if block.type == "toolCall":
+            conversation.on_tool_call(block.id, block.name, block.arguments, end_us)
+
+
+def _read(log: LogFile) -> Records:
+    conversation = None
+    previous_id = None
+    for _, entry in log.json_lines(_DECODER):
+        time_us, message = epoch_us(entry.timestamp), entry.message
+        if entry.type == "session" or conversation is None:
+            if conversation:
+                yield from conversation.records()
+            session_id = entry.id if entry.type == "session" else None
+            conversation = Conversation(session_id or content_id("pi", time_us), project=entry.cwd)
+        # Entries form a tree: one that does not follow the previous went back to an earlier point.
+        if entry.type == "compaction" or entry.parent_id not in (None, previous_id):
+            conversation.compacted = True
+        previous_id = entry.id
+        if entry.type != "message" or message is None:
+            if entry.type not in ("session", "compaction"):
+                log.skipped(entry.type)
+        elif message.role == "assistant":
+            _on_reply(conversation, message, time_us)
+        elif message.role == "toolResult":
+            if not conversation.on_result(
+                message.tool_call_id, "error" if message.is_error else "ok", time_us
+            ):
+                log.skipped("toolResult without its call")
+        elif message.role == "user":
+            conversation.on_input("user", time_us)
+        else:
+            log.skipped(f"message {message.role}")
+    if conversation:
+        yield from conversation.records()
+
+
+def _recognizes(log: LogFile) -> bool:
+    first_line = log.head.lstrip().partition(b"\n")[0]
+    is_header = len(first_line) < 2000 and b'"session"' in first_line and b'"cwd"' in first_line
+    return is_header or log.head_has_keys("cacheRead", "stopReason", "role")
+
+
+READER = Reader("pi", "pi coding agent sessions", _recognizes, _read)

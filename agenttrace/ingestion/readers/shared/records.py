@@ -1,0 +1,123 @@
+"""Records of logs whose layout and spelling vary: lines or arrays, JSON in strings, any clock."""
+
+import contextlib
+import datetime
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from agenttrace.ingestion import identity, json_repair
+from agenttrace.ingestion.fields import MAX_SECONDS, epoch_us
+from agenttrace.ingestion.log_file import LogFile
+
+T = TypeVar("T")
+
+# ISO text, or a number of seconds, milliseconds, microseconds or nanoseconds since 1970.
+Moment = int | float | str
+
+# The same as a number alone, within the range that `moment_us` takes.
+Epoch = Annotated[float, msgspec.Meta(ge=0, lt=MAX_SECONDS * 1e9)]
+
+_ANY_JSON = msgspec.json.Decoder()
+_SORTED_JSON = msgspec.json.Encoder(order="sorted")
+
+
+def _documents(log: LogFile) -> Iterator[tuple[int | None, Any]]:
+    if log.head.lstrip().partition(b"\n")[0].strip() in (b"{", b"[", b"[{"):
+        # Probably one document. Reading by line copes with that too, but several times slower.
+        data = log.read()
+        if data is None:
+            return iter(())
+        with contextlib.suppress(ValueError, RecursionError):
+            return iter([(None, _ANY_JSON.decode(data))])
+    return log.json_lines(_ANY_JSON)
+
+
+def json_values(log: LogFile) -> Iterator[tuple[int | None, Any]]:
+    """Each JSON line, or the one document. An array stands for its elements."""
+    for line, value in _documents(log):
+        for element in value if isinstance(value, list) else [value]:
+            yield line, element
+
+
+def converted(log: LogFile, line: int | None, value: Any, kind: type[T], name: str) -> T | None:
+    """The value as a ``kind``, or None once the record called ``name`` is reported as damaged."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.ValidationError, RecursionError) as error:
+        log.damaged(line, f"{name}: {error}")
+        return None
+
+
+def json_records(log: LogFile, kind: type[T]) -> Iterator[tuple[int | None, T]]:
+    for number, (line, value) in enumerate(json_values(log), 1):
+        if (record := converted(log, line, value, kind, f"record {number}")) is not None:
+            yield line, record
+
+
+def unquoted(value: Any) -> Any:
+    """The object or array that a string holds as JSON. Anything else comes back as it is."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
+        return value
+    try:
+        return _ANY_JSON.decode(value)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return json_repair.decode_value(json.loads(value), _ANY_JSON)
+    except (ValueError, RecursionError):
+        return value
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    value = unquoted(value)
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: Any) -> list[dict[str, Any]]:
+    value = unquoted(value)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def first_name(*values: Any) -> str | None:
+    """The first value that can serve as a name or an id."""
+    return next((str(value) for value in values if type(value) in (str, int) and value != ""), None)
+
+
+def moment_us(moment: Moment) -> int:
+    """Microseconds since 1970. Raises ValueError for what is not a time.
+
+    A number's unit follows from its size, which is unambiguous from 1974 on.
+    """
+    if isinstance(moment, str):
+        text = moment.strip()
+        try:
+            moment = int(text) if text.isdigit() else float(text)
+        except ValueError:
+            try:
+                return epoch_us(datetime.datetime.fromisoformat(text.removesuffix(" UTC")))
+            except (ValueError, OverflowError):
+                raise ValueError(f"{text[:40]!r} is not an ISO 8601 time or a number") from None
+    if not 0 <= moment < MAX_SECONDS * 1e9:
+        raise ValueError(f"the time {str(moment)[:40]} is out of range")
+    for units_per_second in (1, 1_000, 1_000_000):
+        if moment < MAX_SECONDS * units_per_second:
+            return round(moment * (1_000_000 // units_per_second))
+    return int(moment) // 1000
+
+
+def optional_us(moment: Moment | None) -> int | None:
+    return None if moment is None or moment == "" else moment_us(moment)
+
+
+def content_id(*content: Any) -> str:
+    """Names JSON values by their content, whatever the order of their keys."""
+    return identity.content_id(_SORTED_JSON.encode(content).decode())
+
+
+def unique_id(logged_id: str | None, *content: Any) -> str:
+    """A provider's id as it is, so that two logs of one call agree. A weak one gets a scope."""
+    scope = content_id(*content)
+    return identity.unique_id(logged_id, scope) if logged_id else scope

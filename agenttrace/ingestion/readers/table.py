@@ -1,0 +1,271 @@
+"""Any table with a row for each model call: CSV, TSV, JSON lines or Parquet."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, get_args
+
+import msgspec
+import polars as pl
+
+from agenttrace.base.errors import InputError
+from agenttrace.ingestion import hashed_traces
+from agenttrace.ingestion.block_ids import BlockIdEncoder
+from agenttrace.ingestion.identity import CallIds, SessionIds, content_id, unique_id
+from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.readers import table_columns as columns
+from agenttrace.ingestion.readers.base import Reader
+from agenttrace.ingestion.readers.table_rows import Layout, Row, find_layout, rows_of
+from agenttrace.ingestion.readers.table_values import TypedColumns
+from agenttrace.store.facts import Clock, Request, ToolCall, ToolStatus, fact_schema
+from agenttrace_predictors.arguments import summarize_arguments
+
+_BATCH_ROWS = 100_000
+_BATCH_CHARS = 32 << 20
+_SHOWN_COLUMNS = 12
+# With these a call is told from every other. A later row for it may have more output or tools.
+_IDENTITY = ("session_id", "start_us", "step", "agent", "model", "input_tokens")
+
+
+def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """Sized by their first rows, since a cell of block ids can be long."""
+    while batch := list(islice(rows, 100)):
+        chars = sum(len(cell) for _, cells in batch for cell in cells if cell) + 1
+        batch += islice(rows, min(_BATCH_ROWS, _BATCH_CHARS * len(batch) // chars + 100) - 100)
+        yield batch
+
+
+class _Table:
+    def __init__(self, log: LogFile) -> None:
+        self._log = log
+        self._session_ids, self._call_ids = SessionIds(), CallIds()
+        self._file_key = ""
+        self._turns: Counter[str | None] = Counter()
+        self._encoder = BlockIdEncoder()
+        self._block_size = 0
+        self._scope = ""
+
+    def read(self, layout: Layout, fields: dict[str, int]) -> Iterator[pl.DataFrame | ToolCall]:
+        headers = {field: layout.header[position] for field, position in fields.items()}
+        typed = TypedColumns(self._log, headers, has_semicolons=layout.delimiter == ";")
+        rows = rows_of(self._log, layout, list(fields.values()))
+        batches: Iterator[pl.DataFrame] = map(typed.read, _batches(rows))
+        if "step" in fields and not fields.keys() & columns.START_FIELDS.keys():
+            batches = _in_step_order(list(batches))
+        for batch in batches:
+            if batch.height:
+                calls = self._with_prefixes(self._with_ids(batch, typed.clock))
+                yield _requests(calls, typed.clock)
+                yield from _tool_calls(calls)
+
+    def _with_ids(self, batch: pl.DataFrame, clock: Clock | None) -> pl.DataFrame:
+        is_global = "global_session_id" in batch.columns
+        if is_global:
+            batch = batch.with_columns(session_id="global_session_id")
+        has_sessions = "session_id" in batch.columns
+        schema = fact_schema(Request) | {"step": pl.Float64}
+        absent = {*_IDENTITY, "request_id", "context_id", "output_tokens"} - {*batch.columns}
+        batch = batch.with_columns(pl.lit(None, schema[name]).alias(name) for name in absent)
+        parts = [pl.col(name).cast(pl.String).fill_null("") for name in _IDENTITY]
+        contents = batch.select(pl.concat_str(parts, separator="\t")).to_series().to_list()
+        if clock is None:
+            contents = self._with_positions(contents, batch["session_id"].to_list())
+
+        request_ids, session_ids = [], []
+        named = (batch[name].to_list() for name in ("request_id", "session_id", "output_tokens"))
+        for content, request, session, output in zip(contents, *named, strict=True):
+            if request:
+                request_ids.append(unique_id(request, content if clock else self._file_key))
+            else:
+                request_ids.append(self._call_ids.of(f"{content}\t{output}"))
+            if session and not is_global:
+                session = self._session_ids.of(session, f"{content}\t{output}")
+            # Among rows that have sessions, one without is a conversation of one turn.
+            session_ids.append(session or (request_ids[-1] if has_sessions else None))
+        # Each agent of a workflow has its own conversation.
+        own_context = pl.coalesce("context_id", "agent")
+        is_main = (
+            pl.col("context_id").eq_missing(pl.col("logged_session"))
+            & pl.col("context_id").is_not_null()
+        )
+        return batch.with_columns(
+            logged_session="session_id",
+            request_id=pl.Series(request_ids, dtype=pl.String),
+            session_id=pl.Series(session_ids, dtype=pl.String),
+        ).with_columns(
+            context_id=pl.when(~is_main).then(
+                pl.col("session_id")
+                + "/"
+                + own_context.str.strip_prefix(pl.col("logged_session").fill_null("") + "/")
+            )
+        )
+
+    def _with_positions(self, contents: list[str], sessions: list[str | None]) -> list[str]:
+        """Without times, a call is known by its file's first rows and its turn in its session."""
+        self._file_key = self._file_key or content_id("\n".join(contents[:20]))
+        placed = []
+        for content, session in zip(contents, sessions, strict=True):
+            self._turns[session] += 1
+            placed.append(f"{self._file_key}\t{self._turns[session]}\t{content}")
+        return placed
+
+    def _with_prefixes(self, batch: pl.DataFrame) -> pl.DataFrame:
+        if "hash_ids" not in batch.columns:
+            has_history = pl.col("session_id").is_not_null() & pl.col("input_tokens").is_not_null()
+            source = pl.when(has_history).then(pl.lit("inferred")).otherwise(pl.lit("none"))
+            return batch.with_columns(prefix_source=source)
+        in_brackets = (
+            "[" + pl.col("hash_ids").str.strip_chars("[] ").str.replace_all(r"[\s,;]+", ",") + "]"
+        )
+        rows = batch.select(
+            "line",
+            "input_tokens",
+            in_brackets.fill_null("[]").cast(pl.Binary).alias("ids"),
+            "session_id",
+            "model",
+        ).rows()
+        if not self._block_size:
+            found = (
+                hashed_traces.sample_prompt(row[1], row[2])
+                for row in rows[: hashed_traces.SAMPLE_ROWS]
+            )
+            sample = [prompt for prompt in found if prompt]
+            self._block_size = hashed_traces.block_size_of(self._log, sample)
+            self._scope = hashed_traces.shared_scope(sample) or hashed_traces.own_scope(
+                batch["request_id"][0], sample
+            )
+        placed, is_sound = [], []
+        for line, tokens, text, session, model in rows:
+            try:
+                if tokens is None:
+                    raise ValueError("hash_ids need the prompt's length")
+                ids = hashed_traces.parse_prompt(
+                    self._encoder, text, tokens, self._block_size, session, model
+                )
+            except ValueError as error:
+                self._log.damaged(line, str(error))
+                is_sound.append(False)
+            else:
+                request = self._encoder.attach(Request(request_id=""), ids)
+                placed.append((request.prefix_back, request.prefix_kept, request.prefix_runs))
+                is_sound.append(True)
+        schema = {
+            name: fact_schema(Request)[name]
+            for name in ("prefix_back", "prefix_kept", "prefix_runs")
+        }
+        return (
+            batch.filter(pl.Series(is_sound))
+            .hstack(pl.DataFrame(placed, schema=schema, orient="row"))
+            .with_columns(
+                prefix_source=pl.lit("hashes"),
+                prefix_scope=pl.lit(self._scope),
+                block_size=pl.lit(self._block_size),
+            )
+        )
+
+
+def _in_step_order(batches: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    if batches:
+        whole = pl.concat(batches, how="diagonal_relaxed")
+        session = [name for name in ("session_id", "global_session_id") if name in whole.columns]
+        first_line = pl.col("line").min().over(session or pl.lit(0))
+        yield from whole.sort(first_line, "step", maintain_order=True).iter_slices(_BATCH_ROWS)
+
+
+def _requests(calls: pl.DataFrame, clock: Clock | None) -> pl.DataFrame:
+    fallbacks: dict[str, pl.Expr] = {
+        "output_exact": pl.col("output_tokens").is_not_null(),
+        "compacted": pl.lit(False),
+    }
+    if "tool" in calls.columns:
+        fallbacks["calls_tool"] = pl.col("tool").is_not_null()
+    calls = calls.with_columns(
+        (pl.coalesce(name, fallback) if name in calls.columns else fallback).alias(name)
+        for name, fallback in fallbacks.items()
+    ).with_columns(clock=pl.lit(clock, pl.String))
+    return calls.select(name for name in fact_schema(Request) if name in calls.columns)
+
+
+def _tool_calls(calls: pl.DataFrame) -> Iterator[ToolCall]:
+    """A row that names a tool is a model call that ended in calling it."""
+    if "tool" not in calls.columns:
+        return
+    seen: Counter[str] = Counter()
+    for row in calls.drop_nulls("tool").iter_rows(named=True):
+        seen[row["request_id"]] += 1
+        given = _json_object(row.get("arguments")) or (
+            row.get("command") and {"command": row["command"]}
+        )
+        arguments, command = summarize_arguments(given)
+        status = (row.get("status") or "").lower()
+        yield ToolCall(
+            request_id=row["request_id"],
+            call_id=row.get("call_id") or f"{row['tool']}-{seen[row['request_id']]}",
+            tool=row["tool"],
+            command=command,
+            arguments=arguments,
+            start_us=row.get("end_us") or row["start_us"],
+            elapsed_s=row.get("elapsed_s"),
+            run_s=row.get("run_s"),
+            status=next((known for known in get_args(ToolStatus) if known == status), None),
+        )
+
+
+def _json_object(text: str | None) -> dict[str, Any] | None:
+    try:
+        return msgspec.json.decode(text or "", type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return None
+
+
+def has_mapped_columns(log: LogFile) -> bool:
+    layout = find_layout(log)
+    return bool(layout and not columns.missing_columns(layout.header, log.options.column_map))
+
+
+def _listed(header: list[str]) -> str:
+    more = ", ..." if len(header) > _SHOWN_COLUMNS else ""
+    return ", ".join(name[:40] for name in header[:_SHOWN_COLUMNS]) + more
+
+
+def hint(log: LogFile) -> str | None:
+    """For a file of no known format: how to have it read, if it is named as a table."""
+    is_table = log.path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+    layout = find_layout(log) if is_table else None
+    if layout is None:
+        return None
+    return (
+        "not a known log format. If its rows are model calls, say what its columns hold with "
+        f"--map COLUMN=FIELD. They are: {_listed(layout.header)}"
+    )
+
+
+def _recognizes(log: LogFile) -> bool:
+    layout = find_layout(log)
+    return bool(
+        layout
+        and columns.describes_calls(columns.find_fields(layout.header, log.options.column_map))
+    )
+
+
+def _read(log: LogFile) -> Iterator[pl.DataFrame | ToolCall]:
+    layout = find_layout(log)
+    if layout is None:
+        raise InputError(f"{log.location}: not a table: no header was found")
+    listed = _listed(layout.header)
+    if missing := columns.missing_columns(layout.header, log.options.column_map):
+        raise InputError(
+            f"{log.location}: --map names {missing[0]!r}, but the columns are {listed}"
+        )
+    fields = columns.find_fields(layout.header, log.options.column_map)
+    if not columns.describes_calls(fields):
+        raise InputError(
+            f"{log.location}: a table needs token counts with times or sessions, or sessions with "
+            f"agents or tools. Name them with --map COLUMN=FIELD. The columns are {listed}"
+        )
+    return _Table(log).read(layout, fields)
+
+
+READER = Reader(
+    "table", "CSV, TSV, JSON Lines or Parquet with a row for each call", _recognizes, _read
+)

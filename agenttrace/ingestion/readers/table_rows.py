@@ -1,0 +1,145 @@
+"""Splits a table's file into a header and rows of text: delimited, or JSON lines."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from agenttrace.ingestion import limits
+from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.readers.table_columns import find_fields
+
+_DELIMITERS = ",;\t|"
+_MAX_TITLE_LINES = 50
+_JSON_SAMPLE_ROWS = 1000
+_JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+_JSON_DECODER = msgspec.json.Decoder(dict[str, Any])
+
+# A line number, and the cells of the wanted columns.
+Row = tuple[int, Sequence[str | None]]
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Bytes that are no UTF-8 are most likely from a spreadsheet on Windows."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+_FALLBACK = "agenttrace-windows-1252"
+codecs.register_error(_FALLBACK, _as_windows_1252)
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str]
+    # None for JSON lines.
+    delimiter: str | None = None
+    header_line: int = 0
+
+
+def find_layout(log: LogFile) -> Layout | None:
+    """The header is the early line with most known columns; titles and comments may precede it."""
+    if _JSON_START.match(log.head):
+        records = islice(log.preview().json_lines(_JSON_DECODER), _JSON_SAMPLE_ROWS)
+        keys = dict.fromkeys(key for _, record in records for key in _flattened(record))
+        return Layout(list(keys)) if keys else None
+    if b"\0" in log.head[:100]:
+        return None
+    lines = io.StringIO(log.head[: 64 << 10].decode(errors=_FALLBACK), newline="")
+    layouts = [
+        Layout([cell.strip() for cell in cells], delimiter, number)
+        for number, line in enumerate(islice(lines, _MAX_TITLE_LINES), 1)
+        for delimiter in _DELIMITERS
+        if delimiter in line and (cells := next(_reader([line], delimiter)))
+    ]
+    column_map = log.options.column_map
+    return max(layouts, key=lambda lay: len(find_fields(lay.header, column_map)), default=None)
+
+
+def rows_of(log: LogFile, layout: Layout, positions: Sequence[int]) -> Iterator[Row]:
+    if layout.delimiter is not None:
+        yield from _delimited_rows(log, layout, layout.delimiter, positions)
+        return
+    keys = [layout.header[position] for position in positions]
+    is_nested = any("." in key for key in keys)
+    for line, record in log.json_lines(_JSON_DECODER):
+        cells = _flattened(record) if is_nested else record
+        yield line, [_as_text(cells.get(key)) for key in keys]
+
+
+def _flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested values are also there under their paths, such as ``usage.prompt_tokens``."""
+    cells = {prefix + key: value for key, value in record.items()}
+    for key, value in record.items():
+        if isinstance(value, dict) and prefix.count(".") < 4:
+            cells |= _flattened(value, f"{prefix}{key}.")
+    return cells
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.encode(value).decode()
+
+
+def _reader(lines: Any, delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _text_lines(log: LogFile) -> Iterator[str]:
+    limit = limits.MAX_LINE_BYTES
+    with io.TextIOWrapper(log.open(), "utf-8", _FALLBACK, newline="") as text:
+        number = 0
+        while line := text.readline(limit):
+            number += 1
+            if len(line) == limit:
+                log.damaged(number, f"the line is over {limits.in_mib(limit)}")
+                while line and not line.endswith(("\n", "\r")):
+                    line = text.readline(1 << 20)
+                line = "\n"
+            yield line
+
+
+def _delimited_rows(
+    log: LogFile, layout: Layout, delimiter: str, positions: Sequence[int]
+) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_REPAIR_BYTES))
+    reader = _reader(islice(_text_lines(log), layout.header_line, None), delimiter)
+    width, needed = len(layout.header), max(positions) + 1
+    last_sound = end = layout.header_line
+    while not log.gives_up(end, last_sound):
+        line = end + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            log.damaged(line, str(error))
+            cells = []
+        end = layout.header_line + reader.line_num
+        if not "".join(cells).strip() or (
+            cells[0].lstrip("\ufeff") == layout.header[0] != "" and cells[1:] == layout.header[1:]
+        ):
+            continue
+        if len(cells) >= needed and not "".join(cells[width:]).strip():
+            picked = [cells[position] for position in positions]
+            if end == line or not _has_swallowed_rows(cells, delimiter, width):
+                last_sound = end
+                yield line, picked
+                continue
+            log.damaged(line, f"a quotation mark is not closed until line {end}")
+        elif not cells[0].startswith("#"):
+            through = f" (a quotation runs to line {end})" if end > line else ""
+            log.damaged(line, f"{len(cells)} cell(s) under a header of {width}{through}")
+
+
+def _has_swallowed_rows(cells: list[str], delimiter: str, width: int) -> bool:
+    """Whether the last cell's later lines all look like rows of the table."""
+    later_lines = cells[-1].splitlines()[1:]
+    return bool(later_lines) and all(line.count(delimiter) == width - 1 for line in later_lines)

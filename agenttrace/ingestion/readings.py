@@ -1,0 +1,92 @@
+"""Compares files with the store's earlier readings: what to read again, and what that replaces."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from agenttrace.ingestion.containers import printable
+from agenttrace.ingestion.options import ReadOptions
+from agenttrace.store.facts import Problem, Request, SourceFile, ToolCall
+from agenttrace.store.redaction import pseudonym
+from agenttrace.store.writing import Transaction
+
+_END_BYTES = 4096
+
+
+def ends_digest(path: Path, size_bytes: int) -> str:
+    """A digest of both ends of the file's first ``size_bytes``."""
+    length = min(size_bytes, _END_BYTES)
+    with path.open("rb", buffering=0) as file:
+        first = file.read(length)
+        file.seek(size_bytes - length)
+        return hashlib.blake2b(first + file.read(length), digest_size=8).hexdigest()
+
+
+def _stored_name(change: Transaction, path: Path) -> str:
+    name = printable(str(path))
+    return pseudonym(name) if change.is_redacted else name
+
+
+def changed_files(
+    change: Transaction, files: Sequence[Path], options: ReadOptions
+) -> dict[Path, int]:
+    """The files that the store has not read as they are now with these options, and their sizes."""
+    sources = change.facts(SourceFile).select(pl.all())
+    state = ("file", "size_bytes", "modified_ns", "options_digest")
+    readings = sources.unique("file", keep="last").select(state)
+    if options.strict:
+        damaged = change.facts(Problem).filter(pl.col("kind") == "damaged", "source_id")
+        readings = readings.join(sources.join(damaged, on="source_id"), on=state, how="anti")
+    known = set(readings.rows())
+    changed = {}
+    for path in files:
+        status = path.stat()
+        now = (_stored_name(change, path), status.st_size, status.st_mtime_ns, options.digest)
+        if now not in known:
+            changed[path] = status.st_size
+    return changed
+
+
+def superseded_readings(change: Transaction, files: Sequence[Path], first_new_id: int) -> list[int]:
+    """The earlier readings that a new one of the same path makes needless.
+
+    That is so if the file is the same or has only grown, or if it was rewritten and still has
+    every call. A log that was rotated or cut keeps its history.
+    """
+    sources = change.facts(SourceFile).select(pl.all())
+    is_new = pl.col("source_id") >= first_new_id
+    new = sources.filter(is_new).select("path", new_id="source_id")
+    pairs = sources.filter(~is_new).join(new.unique("path", keep="last"), on="path")
+    if pairs.is_empty():
+        return []
+    is_involved = pl.col("source_id").is_in([*pairs["source_id"], *pairs["new_id"]])
+    requests = change.facts(Request).filter(
+        is_involved, "source_id", key=pl.col("request_id").hash()
+    )
+    tool_calls = change.facts(ToolCall).filter(
+        is_involved, "source_id", key=pl.struct("request_id", "call_id").hash()
+    )
+    calls = pl.concat([requests, tool_calls])
+    lost = calls.join(pairs.select("source_id", "new_id"), on="source_id").join(
+        calls, left_on=["new_id", "key"], right_on=["source_id", "key"], how="anti"
+    )
+    has_lost_calls, has_requests = (
+        set(lost["source_id"].unique()),
+        set(requests["source_id"].unique()),
+    )
+    on_disk = {_stored_name(change, path): path for path in files}
+
+    def has_only_grown(file: str, size_bytes: int, digest: str) -> bool:
+        try:
+            return file in on_disk and ends_digest(on_disk[file], size_bytes) == digest
+        except FileNotFoundError:
+            return False
+
+    columns = ("source_id", "new_id", "file", "size_bytes", "ends_digest")
+    return [
+        old_id
+        for old_id, new_id, *reading in pairs.select(columns).iter_rows()
+        if old_id not in has_lost_calls or (new_id in has_requests and has_only_grown(*reading))
+    ]

@@ -1,0 +1,129 @@
+"""The unit of work of an ingest: read some files into parts of facts.
+
+A task and its result are picklable, and running a task twice does no harm, so any executor whose
+workers see the same files can run them.
+"""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from agenttrace.ingestion.containers import Entry, entries_of, printable
+from agenttrace.ingestion.detection import choose_reader, why_unknown
+from agenttrace.ingestion.discovery import tenant_of
+from agenttrace.ingestion.log_file import LogFile, place
+from agenttrace.ingestion.options import ReadOptions
+from agenttrace.ingestion.readings import ends_digest
+from agenttrace.store.facts import Problem, Request, SourceFile
+from agenttrace.store.parts import PartNames, PartWriter
+
+# Each file on disk gets a range of source ids this wide, for the members it may hold.
+IDS_PER_FILE = 1 << 24
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: Path
+    size_bytes: int
+    first_source_id: int
+
+
+@dataclass(frozen=True)
+class ReadTask:
+    files: list[InputFile]
+    options: ReadOptions
+    # The transaction's staging folder, which the parts are written to.
+    folder: Path
+    redact: bool
+
+    @property
+    def shared_paths(self) -> list[Path]:
+        """A worker that lacked the logs would take them for deleted."""
+        return [self.folder, self.files[0].path]
+
+
+@dataclass
+class Tally:
+    """What a reading found, for the summary."""
+
+    requests: int = 0
+    files_by_format: Counter[str] = field(default_factory=Counter)
+    problems_by_kind: Counter[str] = field(default_factory=Counter)
+    # For each kind of problem, the place and detail of the first.
+    examples: dict[str, str] = field(default_factory=dict)
+    # Those that readers raised, which would be lost in a worker.
+    warnings: list[Warning] = field(default_factory=list)
+
+    def add(self, later: "Tally") -> None:
+        self.requests += later.requests
+        self.files_by_format += later.files_by_format
+        self.problems_by_kind += later.problems_by_kind
+        self.examples = later.examples | self.examples
+        self.warnings += later.warnings
+
+
+def run_task(task: ReadTask) -> tuple[PartNames, Tally]:
+    writer = PartWriter(task.folder, redact=task.redact)
+    tally = Tally()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for file in task.files:
+            _read_file(file, task.options, writer, tally)
+    tally.warnings = [w.message for w in caught if isinstance(w.message, Warning)]
+    return writer.finish(), tally
+
+
+def _read_file(file: InputFile, options: ReadOptions, writer: PartWriter, tally: Tally) -> None:
+    try:
+        # Taken before reading, so that a log that grows meanwhile is read again next time.
+        status = file.path.stat()
+        digest = ends_digest(file.path, status.st_size)
+    except FileNotFoundError:
+        return  # An agent has cleaned up its old logs since they were listed.
+    for source_id, entry in enumerate(entries_of(file.path, status.st_size), file.first_source_id):
+        source = SourceFile(
+            path=str(entry.location),
+            format=_read_entry(entry, source_id, options, writer, tally),
+            size_bytes=status.st_size,
+            modified_ns=status.st_mtime_ns,
+            block_size=options.block_size,
+            file=printable(str(file.path)),
+            ends_digest=digest,
+            options_digest=options.digest,
+        )
+        writer.add(source, source_id)
+
+
+def _read_entry(
+    entry: Entry, source_id: int, options: ReadOptions, writer: PartWriter, tally: Tally
+) -> str | None:
+    """Returns the log's format."""
+    log = LogFile(entry, options)
+    reader = choose_reader(log)
+    root = options.tenant_root
+    tenant = root and tenant_of(entry.location, Path(printable(str(root))))
+    for record in reader.read(log) if reader else ():
+        if type(record) is Request:
+            tally.requests += 1
+            record.tenant = tenant or record.tenant
+        elif isinstance(record, pl.DataFrame):
+            tally.requests += record.height
+            labelled = record.with_columns(tenant=pl.lit(tenant)) if tenant else record
+            writer.add_frame(Request, labelled, source_id)
+            continue
+        writer.add(record, source_id)
+
+    problems = log.problems()
+    if reader:
+        tally.files_by_format[reader.format] += 1
+    elif not problems:
+        problems = [Problem(kind="unknown_file", detail=why_unknown(log))]
+    for problem in problems:
+        writer.add(problem, source_id)
+        tally.problems_by_kind[problem.kind] += problem.count
+        if problem.kind not in tally.examples:
+            tally.examples[problem.kind] = f"{place(log.location, problem.line)}: {problem.detail}"
+    return reader.format if reader else None

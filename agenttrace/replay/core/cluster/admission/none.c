@@ -1,4 +1,0 @@
-/* Every request is let in. */
-#include "replay/core/cluster/rule.h"
-
-const Rule admission_none = {0};

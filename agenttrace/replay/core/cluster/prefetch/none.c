@@ -1,4 +1,0 @@
-/* Blocks come up from a tier only when a request is admitted. */
-#include "replay/core/cluster/rule.h"
-
-const Rule prefetch_none = {0};

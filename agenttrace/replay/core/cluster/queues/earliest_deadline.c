@@ -1,6 +1,0 @@
-/* The session whose deadline comes first. */
-#include "replay/core/cluster/rule.h"
-
-static double rank(Cluster *cluster, Self *self, Job *job) { return job->session->deadline_s; }
-
-const Rule queue_earliest_deadline = {.rank = rank};

@@ -1,4 +1,0 @@
-/* First come, first served. */
-#include "replay/core/cluster/rule.h"
-
-const Rule queue_fcfs = {0};

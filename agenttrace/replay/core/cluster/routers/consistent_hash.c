@@ -1,8 +1,0 @@
-/* A hash of the session, whatever the load. */
-#include "replay/core/cluster/routing.h"
-
-static Replica *route(Cluster *cluster, Self *self, Job *job, Pool pool) {
-    return hashed(pool, mix_bits(cluster->seed) + (uint64_t)job->session->index, NULL);
-}
-
-const Rule router_consistent_hash = {.route = route};

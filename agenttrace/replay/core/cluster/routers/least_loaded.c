@@ -1,8 +1,0 @@
-/* The fewest requests, running and queued. */
-#include "replay/core/cluster/routing.h"
-
-static Replica *route(Cluster *cluster, Self *self, Job *job, Pool pool) {
-    return least_loaded(pool);
-}
-
-const Rule router_least_loaded = {.route = route};

@@ -1,5 +1,0 @@
-/* Oracle: makes room by Belady's rule, then inserts. Optimal in blocks among policies that cache
- * every prompt. */
-#include "replay/core/farthest.h"
-
-const Policy policy_belady = {FARTHEST_HOOKS};

@@ -1,0 +1,180 @@
+"""``catalog``: what this installation can read, predict and replay."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from agenttrace.base.errors import unknown_name
+from agenttrace.base.options import Parameter
+from agenttrace.base.results import Result, Section
+
+Entry = dict[str, Any]
+
+
+def _described(parameters: Iterable[Parameter]) -> list[Entry]:
+    return [
+        {
+            "name": parameter.name,
+            "default": parameter.default,
+            "valid": parameter.valid_values,
+            "description": parameter.description,
+        }
+        for parameter in parameters
+    ]
+
+
+def _readers() -> list[Entry]:
+    from agenttrace.ingestion.readers.registry import READERS
+
+    return [{"name": name, "summary": reader.summary} for name, reader in READERS.items()]
+
+
+def _predictors() -> list[Entry]:
+    from agenttrace.training.registry import TRAINERS
+
+    return [{"name": name, "summary": trainer.summary} for name, trainer in TRAINERS.items()]
+
+
+def _policies() -> list[Entry]:
+    from agenttrace.experiment.cache.policies import POLICIES
+
+    return [
+        {
+            "name": name,
+            "summary": policy.summary,
+            "oracle": policy.oracle,
+            "predictors": list(policy.predictors),
+            "parameters": _described(policy.parameters),
+        }
+        for name, policy in POLICIES.items()
+    ]
+
+
+def _rules(kind: str) -> list[Entry]:
+    from agenttrace.experiment.cluster.scenario import RULES
+
+    return [
+        {
+            "name": name,
+            "summary": rule.summary,
+            "oracle": rule.oracle,
+            "predictors": rule.predictors,
+            "parameters": _described(rule.parameters),
+        }
+        for name, rule in RULES[kind].items()
+    ]
+
+
+def _systems() -> list[Entry]:
+    from agenttrace.experiment.cluster.scenario import PARTS
+    from agenttrace.experiment.cluster.systems import SYSTEMS
+
+    return [
+        {"name": name, "summary": system.summary, **{part: getattr(system, part) for part in PARTS}}
+        for name, system in SYSTEMS.items()
+    ]
+
+
+def _deployability() -> list[Entry]:
+    from agenttrace.studies.plan.designs import deployability
+
+    return deployability()
+
+
+def _gpus() -> list[Entry]:
+    from agenttrace.hardware.specs import GIB, GPUS
+
+    return [
+        {"name": name, "summary": f"{gpu.memory_bytes // GIB} GiB"} for name, gpu in GPUS.items()
+    ]
+
+
+def _what_ifs() -> list[Entry]:
+    from agenttrace.workload.what_if.registry import WHAT_IFS
+
+    return [
+        {
+            "name": name,
+            "summary": f"{what_if.description} (after {what_if.after})",
+            "parameters": _described(what_if.parameters),
+        }
+        for name, what_if in WHAT_IFS.items()
+    ]
+
+
+def _analyses() -> list[Entry]:
+    from agenttrace.analysis.questions import QUESTIONS
+
+    return [{"name": name, "summary": question._title} for name, question in QUESTIONS.items()]
+
+
+def _served_models() -> list[Entry]:
+    from agenttrace.hardware.specs import MODELS
+
+    return [
+        {"name": name, "summary": f"{model.kv_bytes_per_token:,} bytes of KV a token"}
+        for name, model in MODELS.items()
+    ]
+
+
+# An entry has a name and a summary, and may have more. Each kind imports only what it lists.
+_KINDS: dict[str, Callable[[], list[Entry]]] = {
+    "readers": _readers,
+    "predictors": _predictors,
+    "policies": _policies,
+    "routers": partial(_rules, "router"),
+    "queues": partial(_rules, "queue"),
+    "admission": partial(_rules, "admission"),
+    "prefetch": partial(_rules, "prefetch"),
+    "systems": _systems,
+    "analyses": _analyses,
+    "what-ifs": _what_ifs,
+    "deployability": _deployability,
+    "served-models": _served_models,
+    "gpus": _gpus,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Catalog(Result):
+    """``entries`` has a list for each kind. Every entry has a ``name`` and a ``summary``."""
+
+    entries: dict[str, list[Entry]]
+
+    def to_json(self) -> dict[str, list[Entry]]:
+        return self.entries
+
+    def _sections(self) -> list[Section]:
+        sections = []
+        for kind, entries in self.entries.items():
+            rows = [(entry["name"], _summary(entry)) for entry in entries]
+            table = pl.DataFrame(rows, ["name", "summary"], orient="row")
+            sections.append(Section(kind.replace("-", " ").capitalize(), table))
+            if parameters := _parameter_rows(entries):
+                table = pl.DataFrame(parameters, ["default", "sets", "valid"], orient="row")
+                sections.append(Section(f"Parameters of {kind}", table))
+        return sections
+
+
+def _summary(entry: Entry) -> str:
+    remarks = [f"needs {name}" for name in entry.get("predictors", ())]
+    remarks += ["oracle"] * entry.get("oracle", False)
+    return str(entry["summary"]) + "".join(f" ({remark})" for remark in remarks)
+
+
+def _parameter_rows(entries: list[Entry]) -> list[tuple[str, str, str]]:
+    return [
+        (f"{entry['name']}:{one['name']}={one['default']}", one["description"], one["valid"])
+        for entry in entries
+        for one in entry.get("parameters", ())
+    ]
+
+
+def catalog(kind: str | None = None) -> Catalog:
+    """Describe one kind, such as ``"policies"``, or all kinds."""
+    if kind is not None and kind not in _KINDS:
+        raise unknown_name("kind", kind, _KINDS)
+    return Catalog({name: listing() for name, listing in _KINDS.items() if kind in (None, name)})

@@ -1,0 +1,137 @@
+"""``compare``: what-ifs beside the workload as it was."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from agenttrace.analysis.prices import Prices, PriceSpecs
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.base.options import listed_specs, token_count
+from agenttrace.base.results import Result, Section, json_rows
+from agenttrace.experiment.cache.compile import compile_workload
+from agenttrace.store.synthetic import synthetic_notes
+from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.source import Source, load_workload
+from agenttrace.workload.what_if.registry import CAVEAT, WHAT_IFS, apply_what_ifs, parse_what_ifs
+
+ORIGINAL = "original"
+_PROVIDER_TTL_US = 300 * 10**6
+# The figures that are also given as a change from the original.
+CHANGES = {"prefill_tokens": "prefill", "cost_usd": "cost", "session_mean_s": "session"}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Result):
+    """``table`` has a row for the original and for each what-if. ``unsupported`` says why one of
+    the default what-ifs has none."""
+
+    table: pl.DataFrame
+    unsupported: dict[str, str]
+    _notes: list[str]
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return json_rows(self.table)
+
+    def _sections(self) -> list[Section]:
+        skipped = [f"Not run: {reason}." for reason in self.unsupported.values()]
+        changes = [f"{name}_change" for name in CHANGES.values()]
+        shown = self.table.select("what_if", *changes, "input_tokens", "hit_rate", *CHANGES)
+        return [Section("What-ifs", shown, [*self._notes, *skipped])]
+
+
+def compare(
+    source: Source | Workload,
+    what_if: str | Sequence[str] | None = None,
+    *,
+    capacity: int | str | None = None,
+    concurrency: int | None = None,
+    price: PriceSpecs = None,
+) -> Comparison:
+    """Apply each what-if to the workload by itself; ``a+b`` applies two together.
+
+    By default, all that need no setting and that the logs allow. Prefill is what an LRU cache of
+    ``capacity`` tokens misses, cost is at ``price`` with a provider's 5-minute cache, and
+    ``concurrency`` first re-times sessions onto that many slots.
+    """
+    named = [str(text) for text in listed_specs(what_if)]
+    for text in named:
+        parse_what_ifs(text)
+    prices = Prices(price)
+    capacity_tokens = None if capacity is None else token_count(capacity)
+    original = load_workload(source).retime(concurrency)
+    capacity_tokens = capacity_tokens or compile_workload(original).default_capacities()[-1]
+
+    rows = [{"what_if": ORIGINAL, **_figures(original, capacity_tokens, prices)}]
+    models = set(original.requests["model"].unique())
+    unsupported, notes = {}, synthetic_notes(original.sessions)
+    for text in named or [name for name in WHAT_IFS if name != "remap"]:
+        try:
+            changed = apply_what_ifs(original, text)
+        except UnsupportedError as reason:
+            if named:
+                raise
+            unsupported[text] = str(reason)
+            continue
+        rows.append({"what_if": text, **_figures(changed, capacity_tokens, prices)})
+        models.update(changed.requests["model"].unique())
+        notes += [f"{text}: {note}" for note in changed.notes[1:]]
+    prices.warn_of_unused(models)
+
+    table = pl.DataFrame(rows, schema_overrides={"session_mean_s": pl.Float64}).with_columns(
+        *(
+            (pl.col(figure) / pl.col(figure).first().replace(0, None) - 1).alias(f"{name}_change")
+            for figure, name in CHANGES.items()
+        ),
+        capacity_tokens=pl.lit(capacity_tokens, pl.Int64),
+        concurrency=pl.lit(concurrency, pl.Int64),
+    )
+    load = "at recorded times" if concurrency is None else f"re-timed to {concurrency} sessions"
+    method = (
+        f"Prefill is what an LRU cache of {capacity_tokens:,} tokens misses, {load}. Cost is with "
+        "a provider's 5-minute prompt cache. Session time keeps the recorded model durations."
+    )
+    return Comparison(table, unsupported, [CAVEAT, *notes, method, str(prices)])
+
+
+def _figures(workload: Workload, capacity_tokens: int, prices: Prices) -> dict[str, Any]:
+    compiled = compile_workload(workload)
+    capacity_blocks = max(workload.capacity_blocks(capacity_tokens, compiled.block_size), 1)
+    hit_tokens = int(compiled.hit_tokens(compiled.hit_blocks("lru", {}, capacity_blocks)).sum())
+    input_tokens = int(compiled.input_tokens.sum())
+    end_us = pl.col("time_us") + (pl.col("duration_s").fill_null(0) * 1e6).round()
+    spans = workload.requests.group_by("session_index").agg(
+        us=(end_us.max() - pl.col("time_us").min()).cast(pl.Int64)
+    )
+    return {
+        "input_tokens": input_tokens,
+        "hit_rate": hit_tokens / max(input_tokens, 1),
+        "prefill_tokens": input_tokens - hit_tokens,
+        "cost_usd": _cost_usd(workload, compiled.block_size, prices),
+        "session_mean_s": spans.select(pl.col("us").sum() / pl.count("us") / 1e6)
+        .fill_nan(None)
+        .item(),
+    }
+
+
+def _cost_usd(workload: Workload, block_size: int, prices: Prices) -> float:
+    """As the ``prompt_cache_cost`` analysis reckons it, on a workload that is in no store."""
+    uses, time_us = workload.prompts.previous_uses(), workload.time_us
+    now, sessions = uses.prompt(), workload.requests["session_index"].to_numpy()
+    is_warm = time_us[now] - time_us[uses.user] <= _PROVIDER_TTL_US
+    if not workload.has_common_clock and workload.concurrency is None:
+        is_warm &= sessions[now] == sessions[uses.user]
+    warm_blocks = np.bincount(now, (uses.end - uses.start()) * is_warm, len(time_us))
+    tokens = pl.col("input_tokens").fill_null(0)
+    reads = pl.min_horizontal(pl.col("warm_blocks") * block_size, tokens)
+    # Blocks beyond the prompt were prefilled ahead of time, and are paid for as well.
+    ahead = (pl.col("blocks") - (tokens / block_size).ceil()).clip(0) * block_size
+    usd = pl.col("input") * (
+        reads * pl.col("read") + (tokens + ahead - reads) * pl.col("write_5m")
+    ) + pl.col("output") * pl.col("output_tokens").fill_null(0)
+    priced = workload.requests.with_columns(warm_blocks=warm_blocks).join(
+        prices.of(workload.requests["model"].unique()), on="model", nulls_equal=True
+    )
+    return float(priced.select(usd.sum()).item()) / 1e6

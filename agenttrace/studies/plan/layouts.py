@@ -1,0 +1,69 @@
+"""The hardware side of a plan, and the ways to lay out a number of GPUs."""
+
+from dataclasses import dataclass
+
+from agenttrace.base.errors import InputError
+from agenttrace.base.wording import byte_size
+from agenttrace.experiment.cluster.cluster import (
+    DEFAULT_GPU,
+    DEFAULT_MODEL,
+    Cluster,
+    spare_kv_tokens,
+)
+from agenttrace.experiment.cluster.cluster_file import Size, uniform_plan
+from agenttrace.hardware.specs import GIB, find_gpu, find_model
+from agenttrace.studies.tune.conditions import Conditions
+
+# Tensor parallelism stays inside one machine unless the weights need more.
+_GPUS_PER_MACHINE = 8
+# Host memory of a replica, in multiples of its GPUs' memory.
+_HOST_MULTIPLES = (1, 2)
+_PREFILL_SHARES = (0.25, 0.5, 0.75)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is None follows from the hardware, as in ``simulate``."""
+
+    replicas: int = 1
+    prefill_replicas: int = 0
+    tensor_parallel: int | None = None
+    capacity: Size | None = None
+    host_capacity: Size | None = None
+
+    def cluster(self, conditions: Conditions) -> Cluster:
+        plan = uniform_plan(self.replicas, self.prefill_replicas)
+        return conditions.cluster(plan, self.tensor_parallel, self.capacity, self.host_capacity)
+
+
+def layouts_of(
+    gpus: int, conditions: Conditions, degrees: list[int], hosts: list[Size | None]
+) -> list[Layout]:
+    """``degrees`` of tensor parallelism and ``hosts`` are swept as given, or chosen if empty."""
+    gpu_gib = find_gpu(conditions.gpu or DEFAULT_GPU).memory_bytes // GIB
+    layouts = []
+    for degree in degrees or _degrees(gpus, conditions):
+        replicas = gpus // degree
+        if not replicas:
+            raise InputError(f"a tensor parallelism of {degree} needs more than {gpus} GPUs")
+        splits = {0, *(round(replicas * share) for share in _PREFILL_SHARES)} - {replicas}
+        usual = [None, *(f"{times * degree * gpu_gib}GiB" for times in _HOST_MULTIPLES)]
+        layouts += [
+            Layout(replicas, prefills, degree, None, host)
+            for prefills in sorted(splits)
+            for host in hosts or usual
+        ]
+    return layouts
+
+
+def _degrees(gpus: int, conditions: Conditions) -> list[int]:
+    model = find_model(conditions.model or DEFAULT_MODEL)
+    gpu = find_gpu(conditions.gpu or DEFAULT_GPU)
+    powers = (2**exponent for exponent in range(gpus.bit_length()))
+    fitting = [degree for degree in powers if spare_kv_tokens(model, gpu, degree) > 0]
+    if not fitting:
+        raise InputError(
+            f"the {byte_size(model.weight_bytes)} of {model.name}'s weights leave no room for KV "
+            f"on {gpus} x {gpu.name}"
+        )
+    return [degree for degree in fitting if degree <= _GPUS_PER_MACHINE] or fitting[:1]

@@ -1,0 +1,61 @@
+"""Sets a simulation beside what the logs recorded, over the requests that have both."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from agenttrace.core import Array
+from agenttrace.workload.snapshot import Workload
+
+_LATENCIES = {"first_token_s": "ttft", "duration_s": "duration"}
+# Beyond these, the reader is told not to trust the figures as they are.
+_HIT_RATE_TOLERANCE = 0.05
+_LATENCY_RATIO_TOLERANCE = 1.3
+# A latency that fewer requests logged, and not all of them, says little of the workload.
+_MIN_LATENCIES = 30
+
+
+def has_observations(workload: Workload) -> bool:
+    logged = workload.requests.select("cached_tokens", *_LATENCIES)
+    return any(column.null_count() < len(column) for column in logged)
+
+
+def against_observed(workload: Workload, simulated: Mapping[str, Array]) -> pl.DataFrame | None:
+    """``simulated`` has columns by request, named as the log's."""
+    input_tokens = workload.requests["input_tokens"].fill_null(0).to_numpy()
+    rows = []
+    for name, values in simulated.items():
+        pair = np.array([workload.requests[name].cast(pl.Float64).to_numpy(), values], np.float64)
+        known = ~np.isnan(pair).any(axis=0)
+        count = int(known.sum())
+        if name in _LATENCIES and count >= min(_MIN_LATENCIES, len(values)):
+            rows += [
+                (f"{_LATENCIES[name]}_p{at}_s", *np.percentile(pair[:, known], at, axis=1), count)
+                for at in (50, 90)
+            ]
+        elif name not in _LATENCIES and input_tokens[known].any():
+            rows.append(
+                ("hit_rate", *pair[:, known].sum(axis=1) / input_tokens[known].sum(), count)
+            )
+    table = pl.DataFrame(rows, ["measure", "observed", "simulated", "requests"], orient="row")
+    ratio = pl.when(pl.col("observed") > 0).then(pl.col("simulated") / pl.col("observed"))
+    return table.with_columns(ratio=ratio) if rows else None
+
+
+def verdict(table: pl.DataFrame, workload: Workload) -> list[str]:
+    notes = []
+    for _, observed, simulated, *_ in table.filter(measure="hit_rate").rows():
+        if abs(simulated - observed) > _HIT_RATE_TOLERANCE:
+            notes.append("The hit rates differ: the logged system had another cache or router.")
+        elif (workload.requests["prefix_source"] == "inferred").any():
+            notes.append(
+                "The hit rates agree, though prefixes were inferred in part from the logged hits."
+            )
+    ratios = table.filter(pl.col("measure") != "hit_rate")["ratio"].drop_nulls()
+    if not ratios.is_between(1 / _LATENCY_RATIO_TOLERANCE, _LATENCY_RATIO_TOLERANCE).all():
+        notes.append(
+            "The latencies differ. If the logs come from this model and hardware, give a "
+            "calibration before trusting a size that rests on the SLO."
+        )
+    return notes

@@ -1,0 +1,184 @@
+"""``replay``: policies on one cache, scored against Belady."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import polars as pl
+
+from agenttrace.base.errors import InputError, UnsupportedError
+from agenttrace.base.options import Spec, capacity_tokens, listed, require_count, token_count
+from agenttrace.base.progress import announce
+from agenttrace.base.table_files import require_parquet_names, save_parquet
+from agenttrace.experiment.cache import variations
+from agenttrace.experiment.cache.compile import Compiled, compile_workload
+from agenttrace.experiment.cache.inputs import PolicyContext
+from agenttrace.experiment.cache.lru_curve import LruCurve
+from agenttrace.experiment.cache.noise import corrupted_share
+from agenttrace.experiment.cache.policies import PolicyChoice, find_policies, listed_policies
+from agenttrace.experiment.cache.policy import Policy, policy_arguments
+from agenttrace.experiment.cache.rows import Contestant, Setting, run_rows, score
+from agenttrace.experiment.tuned_config import with_config
+from agenttrace.hardware.specs import find_model
+from agenttrace.store.synthetic import synthetic_notes
+from agenttrace.studies.replay import exports
+from agenttrace.studies.replay.scoreboard import Scoreboard, with_intervals
+from agenttrace.training.bundles import Models, open_models, warn_of_overlap
+from agenttrace.workload.snapshot import Workload, warn_of_few_sessions
+from agenttrace.workload.source import PathLike, Source, load_workload
+from agenttrace.workload.what_if.registry import WhatIfSpecs, apply_what_ifs
+from agenttrace_predictors import Bundle
+
+DEFAULT_POLICIES = ("lru", "fifo", "learned", "belady", "belady-bypass", "infinite")
+# gap_closed needs these two, whether or not they were asked for.
+_REFERENCES = ("lru", "belady")
+
+
+def replay(
+    source: Source | Workload,
+    *,
+    policy: PolicyChoice | Sequence[PolicyChoice] | None = None,
+    capacity: int | str | Sequence[int | str] | None = None,
+    host_capacity: int | str | None = None,
+    model: str | None = None,
+    concurrency: int | None = None,
+    orders: int = 1,
+    warm_up: float | str | None = None,
+    shared_prefix: int | str | None = None,
+    what_if: WhatIfSpecs = None,
+    config: PathLike | None = None,
+    models: Models | None = None,
+    noise: float | str | Sequence[float | str] | None = None,
+    per_request: PathLike | None = None,
+    evictions: PathLike | None = None,
+) -> Scoreboard:
+    """Serve the requests in order from one prefix cache, for each policy and capacity.
+
+    A policy is ``"name"``, ``"name:key=value"``, ``"all"``, an EvictionPolicy or a CurvePolicy.
+    One that is named and cannot run is an error; under ``"all"`` it is listed with the reason.
+    ``config`` is a file from ``tune``, whose policy is added.
+
+    A capacity is in tokens (``2_000_000``, ``"2M"``), or in bytes (``"80GiB"``) of the KV of
+    ``model``; by default three are chosen to put pressure on the cache. ``host_capacity`` adds a
+    tier that takes what the cache evicts.
+
+    ``concurrency`` re-times sessions onto that many slots, and ``orders`` repeats that in seeded
+    orders of the sessions to give intervals. ``warm_up`` (``0.2``, ``"10min"``) is served but not
+    scored. ``shared_prefix`` makes all prompts to a model agree on that many first tokens.
+    ``what_if`` changes the workload first, as in ``"compact:threshold=80k"``.
+
+    ``models`` is a bundle from ``fit``. ``noise`` adds rows with its predictions ``"shuffled"``,
+    ``"inverted"``, or with a share of them shuffled. ``per_request`` and ``evictions`` are Parquet
+    files to write: each request's hit, and each victim with its true next use.
+    """
+    choices = with_config(config, policy=listed_policies(policy))["policy"]
+    specs = _with_noisy_copies(find_policies(choices or DEFAULT_POLICIES), noise)
+    named = {spec.label for spec in find_policies([p for p in choices if p != "all"])}
+    token_bytes = None if model is None else find_model(model).kv_bytes_per_token
+    capacities = listed([capacity_tokens(size, token_bytes) for size in listed(capacity)])
+    host_tokens = 0 if host_capacity is None else capacity_tokens(host_capacity, token_bytes)
+    require_count("orders", orders)
+    require_parquet_names(per_request, evictions)
+
+    setup_seconds: dict[str, float] = {}
+    with _timed(setup_seconds, "load"):
+        bundle = None if models is None else open_models(models)
+        # Predictors and what-ifs take labels as strings; nothing else here needs them so.
+        workload = load_workload(source, compact=bundle is None and not what_if)
+    with _timed(setup_seconds, "compile"):
+        compiled = _compile(workload.retime(concurrency), what_if, shared_prefix)
+        first_scored = variations.first_scored(compiled.workload, warm_up)
+        curve = LruCurve.of(compiled, first_scored)
+    slots = compiled.workload.concurrency
+    _check_load(compiled, [*capacities, host_tokens], orders)
+    capacities = capacities or compiled.default_capacities()
+    if bundle is not None:
+        warn_of_overlap(bundle, workload)
+    with _timed(setup_seconds, "inference"):
+        contestants, unsupported = _prepare(specs, named, compiled, bundle)
+    specs = [spec for spec in specs if spec.label not in unsupported]
+    shown = [spec.label for spec in specs]
+
+    exporting = per_request is not None, evictions is not None
+    setting = Setting(compiled, first_scored, host_tokens, *exporting)
+    outcomes = run_rows(setting, contestants, capacities)
+    tables = [score(setting, outcomes, curve)]
+    outcomes = [outcome for outcome in outcomes if outcome.spec.label in shown]
+    if per_request is not None:
+        save_parquet(per_request, exports.request_hits(compiled, outcomes, first_scored))
+    if evictions is not None:
+        save_parquet(evictions, exports.evictions(compiled, outcomes))
+
+    for seed in range(1, orders):
+        assert slots is not None
+        announce(f"Replaying order {seed + 1} of {orders}")
+        other = _compile(variations.in_another_order(workload, slots, seed), what_if, shared_prefix)
+        setting = Setting(other, variations.first_scored(other.workload, warm_up), host_tokens)
+        outcomes = run_rows(setting, _prepare(specs, set(shown), other, bundle)[0], capacities)
+        tables.append(score(setting, outcomes, LruCurve.of(other, setting.first_scored)))
+
+    rates = {name: tables[0].filter(policy=name)["hit_rate"] for name in _REFERENCES}
+    headroom = dict(zip(capacities, rates["belady"] - rates["lru"], strict=True))
+    table = with_intervals(tables).filter(pl.col("policy").is_in(shown))
+    table = table.with_columns(concurrency=pl.lit(slots, pl.Int64))
+    caveats = [*synthetic_notes(workload.sessions), *compiled.workload.notes]
+    if first_scored:
+        caveats.append(f"The first {first_scored:,} requests warm the cache and are not scored.")
+    if shared_prefix is not None:
+        caveats.append(f"Prompts were made to share their first {shared_prefix} tokens.")
+    return Scoreboard(table, unsupported, slots, setup_seconds, headroom, caveats, curve)
+
+
+def _compile(workload: Workload, what_if: WhatIfSpecs, shared_prefix: int | str | None) -> Compiled:
+    workload = apply_what_ifs(workload, what_if)
+    if shared_prefix is not None:
+        tokens = token_count(shared_prefix, "the length of a shared prefix")
+        workload = variations.with_shared_prefix(workload, tokens)
+    return compile_workload(workload)
+
+
+@contextmanager
+def _timed(seconds: dict[str, float], step: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    seconds[step] = time.perf_counter() - started
+
+
+def _with_noisy_copies(specs: list[Spec[Policy]], noise: object) -> list[Spec[Policy]]:
+    kinds = [str(kind) for kind in listed(noise) if corrupted_share(str(kind))]
+    if kinds and not any(spec.entry.predictors for spec in specs):
+        raise InputError("noise corrupts predictions, and none of these policies uses any")
+    copies = {}
+    for spec in specs:
+        copies[spec.label] = spec
+        for kind in kinds if spec.values.get("noise") == "none" else ():
+            label = f"{spec.label}:noise={kind}"
+            copies[label] = replace(spec, label=label, values={**spec.values, "noise": kind})
+    return list(copies.values())
+
+
+def _check_load(compiled: Compiled, capacities: list[int], orders: int) -> None:
+    for tokens in capacities:
+        if tokens:
+            compiled.require_a_block(tokens)
+    concurrency, sessions = compiled.workload.concurrency, compiled.workload.sessions.height
+    if concurrency is None and orders > 1:
+        raise InputError("orders needs a concurrency: at recorded times there is only one order")
+    warn_of_few_sessions(concurrency, sessions)
+
+
+def _prepare(
+    specs: list[Spec[Policy]], required: set[str], compiled: Compiled, bundle: Bundle | None
+) -> tuple[list[Contestant], dict[str, str]]:
+    """Those that can run, then any missing reference; and why the others cannot."""
+    context = PolicyContext(compiled, bundle)
+    contestants, unsupported = [], {}
+    for label, spec in {spec.label: spec for spec in [*specs, *find_policies(_REFERENCES)]}.items():
+        try:
+            contestants.append(Contestant(spec, policy_arguments(spec, context)))
+        except UnsupportedError as reason:
+            if label in required:
+                raise UnsupportedError(f"cannot run {label}: {reason}") from None
+            unsupported[label] = str(reason)
+    return contestants, unsupported

@@ -1,0 +1,137 @@
+"""The result of a replay."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from agenttrace.base.results import Result, Section, json_rows
+from agenttrace.experiment.cache.lru_curve import LruCurve
+
+# Where Belady leads LRU by less than this share of input tokens, no policy can matter.
+MIN_HEADROOM = 0.01
+# A winner by less than this share of the gap is not worth naming.
+_LEAST_GAP_CLOSED = 0.01
+_WITH_INTERVALS = ("hit_rate", "gap_closed", "lru_memory")
+
+
+def with_intervals(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """The first table; of several, with the 5th and 95th percentiles over them all."""
+    if len(tables) == 1:
+        return tables[0]
+    row = ["policy", "capacity_tokens"]
+    ends = (
+        pl.col(name).quantile(level, "linear").alias(f"{name}_{end}")
+        for name in _WITH_INTERVALS
+        for end, level in (("low", 0.05), ("high", 0.95))
+    )
+    return tables[0].join(pl.concat(tables).group_by(row).agg(ends), row, maintain_order="left")
+
+
+@dataclass(frozen=True, repr=False)
+class Scoreboard(Result):
+    """``table`` has a row for each capacity and policy. ``unsupported`` says why a policy has none.
+
+    A row's ``seconds`` is its own CPU time; ``setup_seconds`` has loading, compiling and inference.
+    """
+
+    table: pl.DataFrame
+    unsupported: dict[str, str]
+    concurrency: int | None
+    setup_seconds: dict[str, float]
+    # For each capacity, Belady's hit rate less LRU's.
+    _headroom: dict[int, float]
+    _caveats: list[str]
+    _curve: LruCurve
+
+    @cached_property
+    def lru_curve(self) -> pl.DataFrame:
+        """LRU's exact hits at every capacity: a row for each corner, and straight lines between."""
+        return self._curve.table()
+
+    @property
+    def eviction_matters(self) -> bool:
+        """Whether Belady leads LRU by a point of hit rate or more at some capacity."""
+        return max(self._headroom.values()) >= MIN_HEADROOM
+
+    @property
+    def _title(self) -> str:
+        if self.concurrency is None:
+            return "Eviction policies at recorded times"
+        return f"Eviction policies, re-timed to {self.concurrency} concurrent sessions"
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return json_rows(self.table)
+
+    def _tables(self) -> dict[str, pl.DataFrame]:
+        return {"table": self.table, "lru_curve": self.lru_curve}
+
+    def _verdict(self) -> list[str]:
+        if not self.eviction_matters:
+            return ["Eviction does not matter at this load: Belady leads LRU by under a point."]
+        idle = [size for size, lead in self._headroom.items() if lead < MIN_HEADROOM]
+        is_noisy = pl.col("policy").str.contains(":noise=")
+        online = (
+            self.table.filter(~pl.col("oracle"), ~is_noisy, ~pl.col("capacity_tokens").is_in(idle))
+            .group_by("policy", maintain_order=True)
+            .agg(pl.col("gap_closed", "lru_memory").mean())
+            .sort("gap_closed", descending=True, maintain_order=True)
+        )
+        notes = []
+        if online.height > 1:
+            name, gap_closed, memory = online.row(0)
+            if gap_closed >= _LEAST_GAP_CLOSED:
+                notes.append(
+                    f"Best online policy: {name}. On average it closes {gap_closed:.0%} of the gap "
+                    f"from LRU to Belady, and LRU needs {memory:.2f} times the memory to match it."
+                )
+            elif gap_closed > 0:
+                notes.append("None of these online policies closes 1% of the gap to Belady.")
+            else:
+                notes.append("None of these online policies beats LRU on average.")
+        if idle:
+            sizes = " or ".join(f"{size:,}" for size in idle)
+            notes.append(
+                f"Eviction does not matter at {sizes} tokens: Belady leads by under a point."
+            )
+        return notes
+
+    def _shown_table(self) -> pl.DataFrame:
+        """Each capacity's best first."""
+        table = self.table.sort(
+            pl.col("capacity_tokens").rle_id(), -pl.col("hit_tokens"), maintain_order=True
+        )
+        label = pl.when("oracle").then(pl.col("policy") + " (oracle)").otherwise("policy")
+        columns = [pl.col("capacity_tokens"), label.alias("policy"), pl.col("hit_rate")]
+        if "host_hit_tokens" in table.columns:
+            from_host = pl.col("host_hit_tokens") / pl.col("input_tokens").clip(1)
+            columns.append(from_host.alias("host_hit_rate"))
+        for name in ("gap_closed", "lru_memory"):
+            columns.append(pl.col(name))
+            if f"{name}_low" in table.columns:
+                ends = table.select(f"{name}_low", f"{name}_high").iter_rows()
+                text = [None if low is None else f"{low:z.2f} to {high:z.2f}" for low, high in ends]
+                columns.append(pl.lit(pl.Series(text, dtype=pl.String)).alias(f"{name}_range"))
+        return table.select(*columns, ms=pl.col("seconds") * 1000)
+
+    def _not_run(self) -> list[str]:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.unsupported.items():
+            by_reason.setdefault(reason, []).append(name)
+        notes = []
+        for why, names in by_reason.items():
+            agreeing = why.replace("it needs", "each needs", 1) if len(names) > 1 else why
+            notes.append(f"Not run: {', '.join(names)}, because {agreeing}.")
+        return notes
+
+    def _sections(self) -> list[Section]:
+        legend = (
+            "gap_closed is 0 for LRU and 1 for Belady. "
+            "lru_memory is how many times the memory LRU needs to hit as much."
+        )
+        if "gap_closed_low" in self.table.columns:
+            legend += " A range is the 5th to 95th percentile over the session orders."
+        setup = ", ".join(f"{step} {seconds:.2f} s" for step, seconds in self.setup_seconds.items())
+        notes = [*self._caveats, *self._verdict(), *self._not_run(), legend]
+        return [Section(self._title, self._shown_table(), [*notes, f"Before the runs: {setup}."])]

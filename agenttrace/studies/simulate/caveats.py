@@ -1,0 +1,88 @@
+"""What a reader must know to trust a simulation's figures."""
+
+import polars as pl
+
+from agenttrace.base.wording import counted, duration, short_count
+from agenttrace.experiment.cluster.cluster import Cluster, Group, spare_kv_tokens
+from agenttrace.experiment.cluster.rules import expected_output
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.store.synthetic import synthetic_notes
+
+# The busiest replica's load over the mean, from which a router's figures are about that replica.
+_LOPSIDED = 1.5
+# A smaller share would print as 0.0%.
+_LEAST_IMPUTED_SHARE = 0.0005
+
+
+def cost_basis(cluster: Cluster) -> str:
+    if all(group.plan.cost for group in cluster.groups):
+        return "given"
+    return "calibrated" if cluster.calibration else "estimated"
+
+
+def _group_text(group: Group) -> str:
+    role = "replica" if group.plan.role == "both" else f"{group.plan.role} replica"
+    return (
+        f"{counted(group.plan.count, role)} of {group.model.name} on {group.gpus} x "
+        f"{group.gpu.name}, {short_count(group.capacity_tokens)} tokens of KV each"
+    )
+
+
+def cluster_notes(scenarios: list[Scenario]) -> list[str]:
+    cluster, slo = scenarios[0].cluster, scenarios[0].slo
+    which = "First cluster" if len({each.cluster for each in scenarios}) > 1 else "Cluster"
+    tiers = (f"{tier.name} tier of {tier.capacity}" for tier in cluster.plan.tiers)
+    notes = [
+        f"{which}: {'; '.join([*map(_group_text, cluster.groups), *tiers])}. "
+        f"SLO: first token in {duration(slo.ttft_s)}, then one each {duration(slo.tpot_s)}."
+    ]
+    if cost_basis(cluster) == "given":
+        notes.append("Latencies follow the costs in the cluster file.")
+    elif fit := cluster.calibration:
+        notes.append(
+            f"Latencies are calibrated on {fit.samples:,} measurements, with a median error of "
+            f"{fit.error:.0%}."
+        )
+    else:
+        notes.append("Latencies are estimated from hardware figures, not calibrated.")
+    for group in (group for each in scenarios for group in each.cluster.groups):
+        spare = spare_kv_tokens(group.model, group.gpu, group.gpus)
+        if group.capacity_tokens > spare:
+            over = f"Those GPUs have room for only {short_count(spare)} tokens beside the weights."
+            return [*notes, over]
+    return notes
+
+
+def caveats(
+    simulator: Simulator, scenarios: list[Scenario], table: pl.DataFrame, too_large: int
+) -> list[str]:
+    sessions = simulator.compiled.workload.sessions
+    notes = [
+        *synthetic_notes(sessions),
+        *simulator.compiled.workload.notes,
+        *cluster_notes(scenarios),
+    ]
+    if sessions["recovered"].any():
+        notes.append("Requests with no logged session arrive on schedule, whatever came before.")
+    if simulator.trace.imputed_share >= _LEAST_IMPUTED_SHARE:
+        notes.append(f"{simulator.trace.imputed_share:.1%} of output lengths are imputed.")
+    if too_large:
+        notes.append(f"Up to {counted(too_large, 'request')} fit no replica, and were rejected.")
+    if table["rejected"].sum():
+        notes.append("A rejection misses the SLO, and leaves its session out of session times.")
+    matching = table.filter(pl.col("router").str.contains("^cache-aware(:|$)"))
+    if (matching["imbalance"] >= _LOPSIDED).any():
+        notes.append(
+            "cache-aware crowds one replica: like SGLang's gateway, it follows any match above "
+            "match_threshold, even a shared system prompt, until loads are balance_requests apart."
+        )
+    rules = {spec.entry for scenario in scenarios for spec in scenario.rules().values()}
+    guessing = sorted({rule.name for rule in rules if expected_output in rule.needs})
+    if guessing and not simulator.predicts_output:
+        notes.append(
+            f"With no output-length model, the mean so far is used by {', '.join(guessing)}."
+        )
+    if not simulator.trace.has_tenants and any(rule.by_tenant for rule in rules):
+        notes.append("The logs name no tenants, so each session is its own.")
+    return notes

@@ -1,0 +1,21 @@
+"""Replaces the words of logs before training, so that no trainer can write one to a file."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from agenttrace.workload.snapshot import Workload
+from agenttrace_predictors.hashing import hash_words, holds_log_words
+
+
+def with_hashed_words(workload: Workload, salt: str) -> Workload:
+    def hashed(table: pl.DataFrame) -> pl.DataFrame:
+        return table.with_columns(
+            column.replace({text: hash_words(text, salt) for text in column.drop_nulls().unique()})
+            for column in table.select(pl.col(pl.String))
+            if holds_log_words(column.name) and not column.name.endswith("_id")
+        )
+
+    return replace(
+        workload, requests=hashed(workload.requests), tool_calls=hashed(workload.tool_calls)
+    )

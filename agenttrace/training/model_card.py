@@ -1,0 +1,72 @@
+"""The page in a bundle that says what its models are, and how far to trust them."""
+
+import io
+from collections.abc import Mapping
+
+import polars as pl
+
+from agenttrace.base.results import readable
+from agenttrace.base.version import __version__
+from agenttrace.training.evaluation import Evaluation
+from agenttrace.training.registry import TRAINERS
+from agenttrace.training.split import Split
+from agenttrace.training.trainer import MIN_SESSIONS_PER_WORD, Trained
+from agenttrace.workload.snapshot import Workload
+
+MODEL_CARD = "MODEL_CARD.md"
+CALIBRATION_PLOT = "calibration.png"
+
+
+def card_files(
+    trained: Mapping[str, Trained], data: Split, evaluation: Evaluation, seed: int
+) -> dict[str, bytes]:
+    (section,) = evaluation._sections()
+    is_hashed = any("hash_salt" in result.settings for result in trained.values())
+    parts = [
+        "# Model card",
+        f"Trained by agenttrace {__version__} with seed {seed}. `manifest.json` lists each graph's "
+        "inputs and outputs.",
+        "\n".join(_about(name, result) for name, result in trained.items()),
+        "## Data",
+        _markdown(pl.DataFrame([_side("training", data.train), _side("held out", data.held_out)])),
+        f"Split: {data.method}. The models know names and argument words that "
+        f"{MIN_SESSIONS_PER_WORD} or more training sessions used, "
+        + ("as salted hashes." if is_hashed else "and the files hold them in plain text."),
+        "## Results",
+        *([] if section.table is None else [_markdown(section.table)]),
+        *section.notes,
+    ]
+    files = {}
+    if evaluation._calibration:
+        image = io.BytesIO()
+        evaluation.plot().savefig(image, format="png", dpi=80, metadata={"Software": None})
+        files[CALIBRATION_PLOT] = image.getvalue()
+        parts += ["## Calibration", f"![Predicted against observed]({CALIBRATION_PLOT})"]
+    return {MODEL_CARD: ("\n\n".join(parts) + "\n").encode(), **files}
+
+
+def _about(name: str, trained: Trained) -> str:
+    methods = ", ".join(
+        f"`{method}`" + " (the default)" * (model is trained.model)
+        for method, model in trained.methods.items()
+    )
+    return f"- `{name}` predicts {TRAINERS[name].summary}." + f" Methods: {methods}." * bool(
+        methods
+    )
+
+
+def _side(name: str, workload: Workload) -> dict[str, object]:
+    days = workload.sessions["start_time"].drop_nulls().dt.date().cast(pl.String).sort()
+    return {
+        "part": name,
+        "formats": ", ".join(workload.sessions["format"].unique().sort()),
+        "sessions": workload.sessions.height,
+        "requests": workload.requests.height,
+        "tool calls": workload.tool_calls.height,
+        "sessions began": f"{days[0]} to {days[-1]}" if len(days) else "-",
+    }
+
+
+def _markdown(table: pl.DataFrame) -> str:
+    rows = [table.columns, ["---"] * table.width, *readable(table).rows()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -1,0 +1,103 @@
+"""``next-agent``: a workflow's next steps or its end, once this call's reply is known."""
+
+import numpy as np
+
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.base.extras import require_extra
+from agenttrace.core import Array
+from agenttrace.training.graph import Graph
+from agenttrace.training.metrics import reliability, surprise
+from agenttrace.training.next_agent import counting, graphsage
+from agenttrace.training.next_agent.steps import STEPS_AHEAD, Steps
+from agenttrace.training.trainer import FitOptions, Scores, Trained, Trainer, at_most, session_folds
+from agenttrace.workload.history import RequestHistory
+from agenttrace.workload.snapshot import Workload
+from agenttrace_predictors import Predictor
+
+_MIN_STEPS = 50
+_MAX_STEPS = 60_000
+_TOP_K = 3
+
+
+def _train(workload: Workload, options: FitOptions) -> Trained:
+    steps = Steps.learn(workload)
+    inputs = RequestHistory(workload).inputs(graphsage.INPUTS)
+    graph = Graph()
+    current = graph.evaluate(graph.to_float(steps.add_path(graph)), inputs)[:, 0]
+    targets = steps.targets(workload, current)
+    rows = at_most(np.flatnonzero(targets[:, 0] >= 0), _MAX_STEPS, options.seed)
+    sessions = workload.requests["session_index"].to_numpy()[rows]
+    if len(rows) < _MIN_STEPS:
+        raise UnsupportedError(f"it needs {_MIN_STEPS} steps and has {len(rows)}")
+    if not steps.names or len(np.unique(sessions)) < 2:
+        raise UnsupportedError(f"none of the {steps.kind} appears in three training sessions")
+    require_extra("torch", "torch", "torch_geometric")
+
+    inputs, targets = {name: values[rows] for name, values in inputs.items()}, targets[rows]
+    fold = session_folds(sessions, 8, options.seed)
+    methods = {
+        "graphsage": graphsage.fit(steps, inputs, targets, sessions, fold, options.seed),
+        "markov": counting.fit_markov(steps, inputs, targets, fold),
+        "patterns": counting.fit_patterns(steps, inputs, targets),
+    }
+    settings = {
+        "method": "graphsage",
+        "steps": steps.kind,
+        "labels": steps.labels,
+        "majority": int(np.bincount(targets[:, 0]).argmax()),
+    }
+    return Trained(methods["graphsage"], settings, methods)
+
+
+def _in_top(scores: Array, actual: Array, count: int) -> Array:
+    """A label with a score of 0 was not proposed."""
+    top = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+    is_proposed = np.take_along_axis(scores, top, axis=1) > 0
+    return np.asarray(((top == actual[:, None]) & is_proposed).any(axis=1))
+
+
+def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
+    steps = Steps(predictor.settings["steps"], predictor.settings["labels"][1:-2])
+    if steps.kind == "tools" and workload.tool_calls.is_empty():
+        raise UnsupportedError("it predicts tools, and the logs name none")
+    history = RequestHistory(workload)
+    answers = {name: history.predict(method) for name, method in predictor.methods.items()}
+    targets = steps.targets(workload, answers["markov"]["current"])
+    scored = targets[:, 0] >= 0
+    if not scored.any():
+        raise UnsupportedError("no request has a known next step")
+    targets, rows = targets[scored], np.arange(scored.sum())
+
+    # Each metric's value for each sample, and the step that must be known for it to count.
+    values = {"accuracy_majority": (targets[:, 0] == predictor.settings["majority"], 0)}
+    for suffix, method in (("", "graphsage"), ("_markov", "markov")):
+        forecast = answers[method]["probabilities"][scored]
+        for step in range(STEPS_AHEAD):
+            prefix, actual = f"step{step + 1}_" * (step > 0), targets[:, step]
+            values[f"{prefix}accuracy{suffix}"] = _in_top(forecast[:, step], actual, 1), step
+            values[f"{prefix}log_loss{suffix}"] = surprise(forecast[rows, step, actual]), step
+        values[f"top{_TOP_K}_recall{suffix}"] = _in_top(forecast[:, 0], targets[:, 0], _TOP_K), 0
+    for count in (1, _TOP_K):
+        found = _in_top(answers["patterns"]["confidence"][scored], targets[:, 0], count)
+        values[f"top{count}_recall_patterns"] = found, 0
+
+    def measure(weights: Array) -> dict[str, float]:
+        known = weights * (targets >= 0).T
+        return {
+            name: float(column @ known[step] / known[step].sum())
+            for name, (column, step) in values.items()
+            if known[step].any()
+        }
+
+    first = answers["graphsage"]["probabilities"][scored, 0]
+    calibration = reliability(first.max(axis=1), first.argmax(axis=1) == targets[:, 0])
+    return Scores(workload.requests["session_index"].to_numpy()[scored], measure, calibration)
+
+
+TRAINER = Trainer(
+    "next-agent",
+    "a workflow's next three agents or its end; tools stand in where there is one agent",
+    _train,
+    _evaluate,
+    baselines={"log_loss": "log_loss_markov", "accuracy": "accuracy_markov"},
+)

@@ -1,0 +1,197 @@
+"""``output-length``: the output of this call and of the rest of its workflow (as in Chimera)."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.core import Array
+from agenttrace.training.arrival import Arrivals
+from agenttrace.training.boosting import Committee
+from agenttrace.training.distribution import Bins, Curve
+from agenttrace.training.endings import has_ended
+from agenttrace.training.graph import require_match
+from agenttrace.training.metrics import QUANTILE_LEVELS, coverage, pinball
+from agenttrace.training.quantile_forest import QuantileForest
+from agenttrace.training.tool_intent import IntentModel, intent_labels
+from agenttrace.training.trainer import FitOptions, Scores, Trained, Trainer
+from agenttrace.workload.history import RequestHistory
+from agenttrace.workload.snapshot import Workload
+from agenttrace_predictors import Predictor
+
+_MIN_LABELS = 100
+# A workflow's remaining output is a label only where this share of its counts is exact.
+_MIN_EXACT_SHARE = 0.8
+_P90 = int(np.argmin(np.abs(QUANTILE_LEVELS - 0.9)))
+_BINS = 64
+_SUSPECT_CORRELATION = 0.3
+# Among many weak features, a forest seldom gets to split on the boosted guess.
+_STRONGEST_FEATURES = 10
+_MAX_TREES = 200
+_PARAMETERS = {
+    "objective": "l2",
+    "learning_rate": 0.1,
+    "num_leaves": 31,
+    "min_data_in_leaf": 30,
+    "feature_fraction": 0.5,
+    "max_bin": 255,
+}
+# Trees and least leaf size. Calls of one workflow have nearly the same remainder, so its leaves
+# must be large to span several workflows.
+_FORESTS = {"": {"trees": 50, "leaf": 7}, "remaining_": {"trees": 30, "leaf": 150}}
+
+
+def output_labels(workload: Workload) -> dict[str, Array]:
+    """Tokens of this call, and from this call to its session's end, by the prefix of their output
+    and metrics. NaN where unknown. In a sum, a stub counts as the mean of its session."""
+    tokens = pl.col("output_tokens").cast(pl.Float64)
+    exact = pl.when(pl.col("output_exact") & (tokens >= 0)).then(tokens)
+    ended = pl.Series(has_ended(workload, workload.requests["session_index"].to_numpy()))
+    is_known = exact.is_not_null().mean().over("session_index") >= _MIN_EXACT_SHARE
+    remaining = exact.fill_null(exact.mean()).cum_sum(reverse=True).over("session_index")
+    table = workload.requests.select(call=exact, rest=pl.when(is_known & ended).then(remaining))
+    return {"": table["call"].to_numpy(), "remaining_": table["rest"].to_numpy()}
+
+
+def _add_first_stage(
+    arrivals: Arrivals, tokens: Array, intents: Array, seed: int
+) -> tuple[str, Array, Array]:
+    """Appends a boosted guess at the length, the likely size of its error, and the chance of a
+    tool call where logs give it. The forest trains on out-of-fold values, which are no better than
+    those it will be served. Also returns the columns that say most about the length."""
+    graph, features, fold = arrivals.graph, arrivals.features, arrivals.fold
+    inputs, sample = arrivals.sample()
+    values, columns, expected = [], [], []
+
+    def boost(labels: Array, max_trees: int, **changes: object) -> Committee:
+        parameters = {**_PARAMETERS, **changes, "seed": seed}
+        fitted = Committee.fit(features, labels, fold, arrivals.categories, parameters, max_trees)
+        values.append(fitted.add_score(graph, arrivals.matrix))
+        columns.append(fitted.out_of_fold(features, fold))
+        expected.append(fitted.score(sample))
+        return fitted
+
+    guess = boost(np.log1p(tokens), _MAX_TREES, objective="huber", alpha=0.4, learning_rate=0.18)
+    boost(np.abs(np.log1p(tokens) - columns[0]), _MAX_TREES // 4, num_leaves=16)
+    with suppress(UnsupportedError):
+        intent = IntentModel.fit(arrivals, intents, seed)
+        values.append(intent.add_probability(graph, arrivals.matrix))
+        columns.append(intent.calibrated(intent.committee.out_of_fold(features, fold)))
+        expected.append(intent.calibrated(intent.committee.score(sample)))
+    exported = graph.evaluate(graph.columns(values), inputs)
+    require_match("output-length", exported, np.column_stack(expected), 1e-3)
+
+    gain = np.sum([booster.feature_importance("gain") for booster in guess.boosters], axis=0)
+    strongest = np.argsort(-gain, kind="stable")[:_STRONGEST_FEATURES]
+    return (
+        graph.columns([arrivals.matrix, *values]),
+        np.column_stack([features, *columns]).astype(np.float32),
+        np.append(strongest, len(gain) + np.arange(len(columns))),
+    )
+
+
+def _train(workload: Workload, options: FitOptions) -> Trained:
+    labels = output_labels(workload)
+    is_exact = ~np.isnan(labels[""])
+    if (exact := int(is_exact.sum())) < _MIN_LABELS:
+        raise UnsupportedError(f"it needs {_MIN_LABELS} exact output counts and has {exact}")
+    arrivals = Arrivals.of(workload, is_exact, options.seed)
+    graph, rows = arrivals.graph, arrivals.rows
+    matrix, features, strongest = _add_first_stage(
+        arrivals, labels[""][rows], intent_labels(workload)[rows], options.seed
+    )
+    inputs, _ = arrivals.sample()
+
+    outputs, caveats = {}, list(_caveats(workload, is_exact))
+    settings = {"quantile_levels": QUANTILE_LEVELS.tolist()}
+    for prefix, size in _FORESTS.items():
+        known = ~np.isnan(labels[prefix][rows])
+        tokens = labels[prefix][rows][known]
+        if len(tokens) < _MIN_LABELS:
+            caveats.append("it gives no remaining output: too few whole sessions have exact counts")
+            continue
+        bins, used = _bins(tokens), np.arange(features.shape[1]) if prefix else strongest
+        forest = QuantileForest.fit(features[known][:, used], tokens, bins, options.seed, **size)
+        chosen = graph.op("Gather", matrix, used, axis=1)
+        survival = forest.add_survival(graph, chosen)
+        trained = forest.survival(graph.evaluate(chosen, inputs))
+        require_match("output-length", graph.evaluate(survival, inputs), trained)
+        quantiles = Curve(graph, survival, bins).quantiles()
+        outputs[f"{prefix}quantiles_tokens"] = (quantiles, [len(QUANTILE_LEVELS)])
+        settings[f"{prefix}unconditional_tokens"] = np.quantile(tokens, QUANTILE_LEVELS).tolist()
+    return Trained(graph.build(outputs), settings, caveats=tuple(caveats))
+
+
+def _caveats(workload: Workload, is_exact: Array) -> Iterator[str]:
+    if is_exact.mean() < 0.5:
+        yield f"only {is_exact.mean():.0%} of its training counts were exact, and may be atypical"
+    # Where a client sends each call twice, or a log stamps a call as it ends, the wait before a
+    # call holds the time of its own reply.
+    duration_s = pl.col("duration_s")
+    idle_s = (pl.col("time_us").diff() / 1e6 - duration_s.shift()).over(pl.Series(workload.thread))
+    waits = workload.requests.select("trigger", duration_s, idle_s=idle_s).drop_nulls()
+    waits = waits.filter(trigger="tool")
+    if waits.height >= _MIN_LABELS:
+        likeness = waits.select(pl.corr("idle_s", duration_s, method="spearman")).item()
+        if likeness > _SUSPECT_CORRELATION:
+            yield (
+                "in its training logs the wait before a call tracks that call's own duration (rank "
+                f"correlation {likeness:.2f}), as when calls are sent twice or stamped late; the "
+                "model reads that wait, so expect less skill on live arrival times"
+            )
+
+
+def _bins(tokens: Array) -> Bins:
+    """Half the edges follow the data, and half are even in the logarithm, to resolve the tails."""
+    even = np.geomspace(1 + tokens.min(), 2 + tokens.max(), _BINS // 2) - 1
+    dense = np.quantile(tokens, np.linspace(0, 1, _BINS // 2))
+    return Bins(np.unique(np.ceil(np.concatenate([even, dense, even[:1] - 1])).clip(1)), 1.0)
+
+
+def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
+    labels = output_labels(workload)
+    is_exact = ~np.isnan(labels[""])
+    if not is_exact.any():
+        raise UnsupportedError("there are no exact output counts to score")
+    predicted = RequestHistory(workload).predict(predictor)
+    columns = {}
+    for prefix, tokens in labels.items():
+        if f"{prefix}quantiles_tokens" in predicted and not np.isnan(tokens[is_exact]).all():
+            quantiles = predicted[f"{prefix}quantiles_tokens"][is_exact]
+            simple = np.array(predictor.settings[f"{prefix}unconditional_tokens"])
+            actual = tokens[is_exact]
+            losses = [pinball(np.log1p(actual), np.log1p(q)) for q in (quantiles, simple)]
+            columns[prefix] = np.array([*losses, actual <= quantiles[:, _P90]])
+
+    def measure(weights: Array) -> dict[str, float]:
+        metrics = {}
+        for prefix, values in columns.items():
+            known = ~np.isnan(values[0])
+            with np.errstate(invalid="ignore", divide="ignore"):
+                loss, simple_loss, covered = (
+                    values[:, known] @ weights[known] / weights[known].sum()
+                )
+                metrics[f"{prefix}skill"] = float(1 - loss / simple_loss)
+            metrics[f"{prefix}p90_coverage"] = float(covered)
+            metrics[f"{prefix}pinball"] = float(loss)
+            metrics[f"{prefix}pinball_unconditional"] = float(simple_loss)
+        return metrics
+
+    sessions = workload.requests["session_index"].to_numpy()[is_exact]
+    calibration = coverage(labels[""][is_exact], predicted["quantiles_tokens"][is_exact])
+    return Scores(sessions, measure, calibration)
+
+
+TRAINER = Trainer(
+    "output-length",
+    "a call's output tokens before its reply, and the rest of its workflow's where logs allow",
+    _train,
+    _evaluate,
+    baselines={
+        "pinball": "pinball_unconditional",
+        "remaining_pinball": "remaining_pinball_unconditional",
+    },
+    also_shown=("skill", "p90_coverage"),
+)

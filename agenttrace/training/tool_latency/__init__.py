@@ -1,0 +1,90 @@
+"""``tool-latency``: the time from a tool call to its result, by four methods."""
+
+import numpy as np
+
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.core import Array
+from agenttrace.training.metrics import QUANTILE_LEVELS, coverage, pinball
+from agenttrace.training.tool_latency import boosted, clusters, tables
+from agenttrace.training.tool_latency.calls import BINS, Calls
+from agenttrace.training.trainer import (
+    FitOptions,
+    Scores,
+    Trained,
+    Trainer,
+    at_most,
+    means,
+    session_folds,
+)
+from agenttrace.workload.snapshot import Workload
+from agenttrace_predictors import Predictor
+
+_MAX_CALLS = 40_000
+_MAX_SCORED_CALLS = 100_000
+_SIMPLE_METHODS = {
+    "per-tool": tables.fit_per_tool,
+    "per-command": tables.fit_per_command,
+    "clusters": clusters.fit,
+}
+
+
+def _quantiles_s(predictor: Predictor, calls: Calls) -> Array:
+    inputs = calls.inputs(predictor.input_names)
+    return predictor.predict_batch(inputs, ["quantiles_s"])["quantiles_s"]
+
+
+def _loss(calls: Calls, quantiles_s: Array) -> Array:
+    return pinball(BINS.log(calls.seconds), BINS.log(quantiles_s))
+
+
+def _train(workload: Workload, options: FitOptions) -> Trained:
+    if workload.tool_calls.is_empty():
+        raise UnsupportedError("the logs name no tool calls")
+    calls = Calls.timed(workload)
+    if (finished := int(calls.finished.sum())) < tables.MIN_CALLS:
+        raise UnsupportedError(f"it needs {tables.MIN_CALLS} timed tool calls and has {finished}")
+    calls = calls.take(at_most(np.arange(len(calls)), _MAX_CALLS, options.seed))
+    methods = {name: fit(calls, options.seed) for name, fit in _SIMPLE_METHODS.items()}
+
+    # With too few sessions to compare methods on, the simplest is the default.
+    losses = {"per-tool": 0.0}
+    is_validation = session_folds(calls.sessions, 5, options.seed) == 0
+    train, validation = calls.take(~is_validation), calls.take(is_validation & calls.finished)
+    if min(train.finished.sum(), len(validation)) >= tables.MIN_CALLS:
+        trials = {name: fit(train, options.seed) for name, fit in _SIMPLE_METHODS.items()}
+        trials["boosted"], methods["boosted"] = boosted.fit(calls, is_validation, options.seed)
+        losses = {
+            name: _loss(validation, _quantiles_s(Predictor(model, {}, 0), validation)).mean()
+            for name, model in trials.items()
+        }
+    best = min(losses, key=losses.__getitem__)
+    settings = {
+        "method": best,
+        "cdf_edges_s": BINS.edges.tolist(),
+        "quantile_levels": QUANTILE_LEVELS.tolist(),
+    }
+    return Trained(methods[best], settings, methods)
+
+
+def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
+    calls = Calls.timed(workload)
+    calls = calls.take(at_most(np.flatnonzero(calls.finished), _MAX_SCORED_CALLS, 0))
+    if not len(calls):
+        raise UnsupportedError("there are no timed tool calls to score")
+    quantiles_s = {name: _quantiles_s(method, calls) for name, method in predictor.methods.items()}
+    default_s = quantiles_s[predictor.settings["method"]]
+    losses = {
+        "pinball": _loss(calls, default_s),
+        **{f"pinball_{k.replace('-', '_')}": _loss(calls, v) for k, v in quantiles_s.items()},
+        "pinball_one_cdf": _loss(calls, predictor.methods["per-tool"].predict()["quantiles_s"]),
+    }
+    return Scores(calls.sessions, means(losses), coverage(calls.seconds, default_s))
+
+
+TRAINER = Trainer(
+    "tool-latency",
+    "how long a tool call will take",
+    _train,
+    _evaluate,
+    baselines={"pinball": "pinball_per_tool"},
+)

@@ -1,0 +1,84 @@
+"""A curve for each tool, or for each program that a shell tool runs (as in Continuum)."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from agenttrace.core import Array
+from agenttrace.training.graph import Graph, ints, require_match, string
+from agenttrace.training.tool_latency.calls import Calls, build
+from agenttrace.training.trainer import vocabulary
+from agenttrace_predictors import Predictor
+
+MIN_CALLS = 20
+
+
+@dataclass
+class CurveTable:
+    """Row 0 is the curve of all calls, for rare and unseen tools; then a row for each tool."""
+
+    tools: list[str]
+    curves: list[Array] = field(default_factory=list)
+    samples: list[int] = field(default_factory=list)
+
+    @classmethod
+    def per_tool(cls, calls: Calls) -> tuple["CurveTable", Array]:
+        """The table, and each call's row."""
+        names = calls.column("tool")
+        table = cls(_common(names, calls))
+        rows = np.full(len(calls), table.add(calls, None))
+        for tool in table.tools:
+            rows[names == tool] = table.add(calls.take(names == tool), 0)
+        return table, rows
+
+    def add(self, calls: Calls, broader_row: int | None) -> int:
+        self.curves.append(
+            calls.survival(None if broader_row is None else self.curves[broader_row])
+        )
+        self.samples.append(int(calls.finished.sum()))
+        return len(self.curves) - 1
+
+    def export(self, graph: Graph, row: str, calls: Calls, rows: Array) -> bytes:
+        """``row`` is the graph's choice of curve, and ``rows`` what it must be for the calls."""
+        curves = np.array(self.curves)
+        samples = graph.op("Gather", np.array(self.samples, np.float32), row)
+        model = build(graph, graph.op("Gather", curves, row), {"samples": samples})
+        exported = Predictor(model, {}, 0).predict_batch(calls.inputs(graph.input_names), ["cdf"])
+        require_match("tool-latency", exported["cdf"], 1 - curves[rows])
+        return model
+
+
+def _common(names: Array, calls: Calls) -> list[str]:
+    finished = names[calls.finished]
+    words = vocabulary(finished, calls.sessions[calls.finished])
+    return [word for word in words if (finished == word).sum() >= MIN_CALLS]
+
+
+def fit_per_tool(calls: Calls, seed: int) -> bytes:
+    table, rows = CurveTable.per_tool(calls)
+    graph = Graph()
+    return table.export(graph, graph.word_index(graph.text("tool"), table.tools), calls, rows)
+
+
+def fit_per_command(calls: Calls, seed: int) -> bytes:
+    table, rows = CurveTable.per_tool(calls)
+    commands = calls.column("command")
+    names = np.where(commands == "", "", calls.column("tool") + " " + commands)
+    programs = _common(names, calls)
+    for program in programs:
+        own = names == program
+        rows[own] = table.add(calls.take(own), rows[own][0])
+
+    graph = Graph()
+    tool = graph.text("tool")
+    name = graph.op(
+        "StringConcat", graph.op("StringConcat", tool, string(" ")), graph.text("command")
+    )
+    program_row = graph.word_index(name, programs)
+    row = graph.op(
+        "Where",
+        graph.op("Greater", program_row, ints(0)),
+        graph.op("Add", program_row, ints(len(table.tools))),
+        graph.word_index(tool, table.tools),
+    )
+    return table.export(graph, row, calls, rows)

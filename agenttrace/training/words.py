@@ -1,0 +1,68 @@
+"""Counts the words of tool arguments, and pairs of neighbouring words, inside a graph."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from agenttrace.core import Array
+from agenttrace.training.graph import Graph, ints, string
+from agenttrace.training.trainer import vocabulary
+from agenttrace_predictors.inputs import WORD, WORD_DELIMITERS
+
+# A split pads every row to the longest, so one long text must not set the cost for all.
+_MOST_PIECES = 32
+_FIRST, _SECOND = np.array(0, np.int64), np.array(1, np.int64)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Words, and pairs of words with a space between."""
+
+    terms: list[str]
+
+    @classmethod
+    def learn(cls, texts: Array, sessions: Array, most: int) -> "Terms":
+        found: list[str] = []
+        found_in: list[int] = []
+        for text, session in zip(texts, sessions.tolist(), strict=True):
+            words = WORD.findall(text)
+            terms = {*words, *map(" ".join, pairwise(words))}
+            found += terms
+            found_in += [session] * len(terms)
+        return cls(vocabulary(np.array(found, object), np.array(found_in, np.int64), most))
+
+    def add_counts(self, graph: Graph, text: str) -> str:
+        """From text of shape [rows], counts of shape [rows, terms + 1]. Column 0 is always 0."""
+        words, row = _add_words(graph, text)
+
+        def neighbours(values: str) -> tuple[str, str]:
+            return (
+                graph.op("Slice", values, ints(0), ints(-1)),
+                graph.op("Slice", values, ints(1), ints(2**62)),
+            )
+
+        left, right = neighbours(words)
+        pairs = graph.op("StringConcat", graph.op("StringConcat", left, string(" ")), right)
+        term = graph.word_index(graph.op("Concat", words, pairs, axis=0), self.terms)
+        term_row = graph.op("Concat", row, neighbours(row)[0], axis=0)
+        width = len(self.terms) + 1
+        zeros = graph.op("ConstantOfShape", graph.op("Mul", graph.op("Shape", text), ints(width)))
+        place = graph.op("Add", graph.op("Mul", term_row, ints(width)), term)
+        is_known = graph.to_float(graph.op("Greater", term, _FIRST))
+        counts = graph.op("ScatterElements", zeros, place, is_known, reduction="add")
+        return graph.op("Reshape", counts, ints(-1, width))
+
+
+def _add_words(graph: Graph, text: str) -> tuple[str, str]:
+    """The words of all rows in one list, and the row of each."""
+    # Marks that no vocabulary holds: they keep the lists from being empty, and pairs within a row.
+    words = graph.op("StringConcat", string("\x01 \x01 "), text)
+    count = graph.op("Squeeze", graph.op("Shape", text))
+    row = graph.op("Range", _FIRST, count, _SECOND)
+    for delimiter in WORD_DELIMITERS:
+        pieces = graph.split(words, delimiter, _MOST_PIECES)
+        kept = graph.op("NonZero", graph.op("Not", graph.op("Equal", pieces, string(""))))
+        words = graph.op("GatherND", pieces, graph.op("Transpose", kept))
+        row = graph.op("Gather", row, graph.op("Gather", kept, _FIRST))
+    return words, row

@@ -1,0 +1,223 @@
+"""A store's requests in memory and in the order of serving: what fit and replay work on."""
+
+import heapq
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from agenttrace.base.errors import UnsupportedError, warn
+from agenttrace.base.options import require_count
+from agenttrace.core import Array
+from agenttrace.store.forest import Forest, Prompts
+from agenttrace.store.layout import read_manifest
+from agenttrace.store.prefixes import dense_index
+from agenttrace.store.reading import Store
+
+# Ids are long, and the indexes stand in for them.
+_LEFT_IN_STORE = (
+    *("request_id", "session_id", "context_id"),
+    *("start_time", "end_time", "start_us", "end_us"),
+)
+_LABELS = (
+    *("agent", "model", "tenant", "deployment", "project", "trigger", "stop", "prefix_source"),
+    *("parent_request_id", "format", "source", "clock"),
+)
+_ROWS_WORTH_SPARING = 500_000
+
+
+def _loaded(table: pl.LazyFrame, compact: bool) -> pl.DataFrame:
+    """A large table is read a column at a time, and a column of one value takes no memory."""
+    if compact:
+        table = table.with_columns(
+            pl.selectors.by_name(_LABELS, require_all=False).cast(pl.Categorical)
+        )
+    if table.select(pl.len()).collect().item() < _ROWS_WORTH_SPARING:
+        return table.collect()
+    first, *others = table.collect_schema()
+    loaded = table.select(first).collect().rechunk()
+    for name in others:
+        column = table.select(name).collect().to_series()
+        if column.eq_missing(column.head(1)).all():
+            loaded = loaded.with_columns(pl.lit(column[0], column.dtype).alias(name))
+        else:
+            loaded = loaded.hstack([column.rechunk()])
+    return loaded
+
+
+@dataclass(frozen=True)
+class Workload:
+    """``requests`` is sorted by ``time_us``, then ``log_order``. ``request_index`` and
+    ``session_index`` stay those of the store, whatever is filtered or re-timed. In ``tool_calls``,
+    ``offset_s`` is the time from the request's start to the call's."""
+
+    store: Store
+    sessions: pl.DataFrame
+    requests: pl.DataFrame
+    tool_calls: pl.DataFrame
+    forest: Forest
+    # The slots that sessions were re-timed onto; None at recorded times.
+    concurrency: int | None = None
+    # From what-ifs: the room that a block takes, as a multiple of the usual, and what was done.
+    kv_scale: float = 1.0
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_store(cls, store: Store, *, compact: bool = False) -> "Workload":
+        """With ``compact``, labels such as ``agent`` are Categorical: a quarter of the memory."""
+        while True:
+            generation = read_manifest(store.path).generation
+            try:
+                workload = cls._load(store, compact)
+            except (OSError, pl.exceptions.PolarsError):
+                if read_manifest(store.path).generation == generation:
+                    raise
+            else:
+                # Otherwise an ingest has replaced some tables in between.
+                if read_manifest(store.path).generation == generation:
+                    return workload
+
+    @classmethod
+    def _load(cls, store: Store, compact: bool) -> "Workload":
+        requests = store.scan("requests")
+        starts = requests.select("request_index", request_start_us="start_us")
+        tool_calls = (
+            store.scan("tool_calls")
+            .join(starts, on="request_index", maintain_order="left")
+            .with_columns(offset_s=(pl.col("start_us") - pl.col("request_start_us")) / 1e6)
+            .drop("request_id", "session_id", "context_id", "start_us", "request_start_us")
+        )
+        segments = store.scan("segments").collect()
+        return cls(
+            store,
+            _loaded(store.scan("sessions"), compact),
+            _loaded(requests.drop(_LEFT_IN_STORE, strict=False), compact),
+            tool_calls.collect(),
+            Forest(segments["parent"].to_numpy(), segments["start_block"].to_numpy()),
+        )
+
+    @property
+    def has_common_clock(self) -> bool:
+        clocks = set(self.sessions["clock"].unique())
+        return self.concurrency is None and clocks in ({"utc"}, {"trace"})
+
+    @cached_property
+    def time_us(self) -> Array:
+        """Requests with no time come first, at 0."""
+        return self.requests["time_us"].fill_null(0).to_numpy()
+
+    @cached_property
+    def thread(self) -> Array:
+        """Numbers each context on each model: the unit that comes back for its cached prompt."""
+        return dense_index(self.requests, "context_index", "model").to_numpy()
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        """A request without prefix structure is an empty prompt."""
+        segment = self.requests["segment"].fill_null(-1).to_numpy()
+        blocks = self.requests["blocks"].fill_null(0).to_numpy()
+        return Prompts.from_forest(self.forest, segment, blocks)
+
+    def block_size(self) -> int:
+        """Raises unless every request has prefix structure, in blocks of one size.
+
+        A call that logged no usage, such as an aborted one, is an empty prompt among the others.
+        """
+        if self.requests.is_empty():
+            raise UnsupportedError("there are no requests")
+        unknown = self.requests.filter(pl.col("prefix_source") == "none")
+        if unknown.height < self.requests.height:
+            unknown = unknown.drop_nulls("input_tokens")
+        if unknown.height:
+            session = self.sessions.filter(session_index=unknown["session_index"][0])
+            raise UnsupportedError(
+                f"{unknown.height:,} of {self.requests.height:,} requests have no prefix structure "
+                f"(the first is in {session['source'][0]}). That takes block hashes, prompt text, "
+                "or sessions with token counts. Leave such logs out of the store."
+            )
+        sizes = self.requests["block_size"].drop_nulls().unique().sort().to_list()
+        if len(sizes) > 1:
+            raise UnsupportedError(
+                f"the prompts have mixed block sizes ({', '.join(map(str, sizes))} tokens), "
+                "and one cache has one. Keep these logs in separate stores."
+            )
+        return int(sizes[0])
+
+    def tokens_held(self, capacity_tokens: int) -> int:
+        """How many of this workload's tokens fit where so many usual ones do."""
+        return int(capacity_tokens / self.kv_scale)
+
+    def capacity_blocks(self, capacity_tokens: int, block_size: int) -> int:
+        return self.tokens_held(capacity_tokens) // block_size
+
+    def request_ids(self) -> pl.Series:
+        ids = self.store.scan("requests").select("request_id").collect().to_series()
+        return ids.gather(self.requests["request_index"])
+
+    def filter(self, keep: pl.Expr) -> "Workload":
+        """The requests for which ``keep`` holds, with their sessions and tool calls."""
+        requests = self.requests.filter(keep)
+
+        def belonging(table: pl.DataFrame, key: str) -> pl.DataFrame:
+            return table.join(requests.select(key), on=key, how="semi", maintain_order="left")
+
+        return replace(
+            self,
+            requests=requests,
+            sessions=belonging(self.sessions, "session_index"),
+            tool_calls=belonging(self.tool_calls, "request_index"),
+        )
+
+    def retime(self, concurrency: int | None) -> "Workload":
+        """In order of first request, each session takes the slot that frees first and keeps its
+        own gaps. A slot frees at the start of the session's last request."""
+        if concurrency is None:
+            return self
+        require_count("concurrency", concurrency)
+        requests = self.requests.with_columns(time_us=self.time_us)
+        spans = requests.group_by("session_index", maintain_order=True).agg(
+            first=pl.col("time_us").first(), last=pl.col("time_us").last()
+        )
+        free_at_us = [0] * min(concurrency, spans.height)
+        shift_us = np.zeros(np.max(spans["session_index"].to_numpy(), initial=0) + 1, np.int64)
+        for session, first_us, last_us in spans.iter_rows():
+            start_us = heapq.heapreplace(free_at_us, free_at_us[0] + last_us - first_us)
+            shift_us[session] = start_us - first_us
+        time_us = self.time_us + shift_us[requests["session_index"].to_numpy()]
+        requests = requests.with_columns(time_us=time_us).sort("time_us", "log_order")
+        return replace(self, requests=requests, concurrency=concurrency)
+
+    def known_at(self, moment_us: int) -> "Workload":
+        """What a log taken at this moment would hold: no later request, and no duration or tool
+        result that had not yet come."""
+        past = self.filter(pl.col("time_us") <= moment_us)
+        waited_s = (moment_us - pl.col("time_us")) / 1e6
+        timers = ("duration_s", "first_token_s")
+        requests = past.requests.with_columns(
+            pl.when(pl.col(timer) <= waited_s).then(timer).alias(timer) for timer in timers
+        )
+        running_s = waited_s - pl.col("offset_s").fill_null(0)
+        is_open = pl.coalesce("elapsed_s", "censored_s") > running_s
+        tool_calls = (
+            past.tool_calls.join(
+                requests.select("request_index", "time_us"),
+                on="request_index",
+                maintain_order="left",
+            )
+            .with_columns(
+                pl.when(~is_open).then(pl.col("elapsed_s", "run_s")).name.keep(),
+                censored_s=pl.when(is_open).then(running_s.clip(0)).otherwise("censored_s"),
+                status=pl.when(is_open).then(pl.lit("unfinished")).otherwise("status"),
+            )
+            .drop("time_us")
+        )
+        return replace(past, requests=requests, tool_calls=tool_calls)
+
+
+def warn_of_few_sessions(concurrency: int | None, sessions: int) -> None:
+    if concurrency is not None and concurrency > sessions / 2:
+        warn(
+            f"concurrency {concurrency} is over half of the {sessions:,} sessions, so most start "
+            "together and the load falls away as they end"
+        )

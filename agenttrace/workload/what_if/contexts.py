@@ -1,0 +1,151 @@
+"""What-ifs that edit what a context sends."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from agenttrace.base.errors import InputError, UnsupportedError
+from agenttrace.core import Array
+from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.what_if.splice import (
+    Copied,
+    Fresh,
+    common_blocks,
+    neighbours,
+    resized,
+    spliced,
+    with_prompts,
+)
+
+# A prompt that lost more than this share was rewritten by the agent itself.
+_REWRITE_SHRINKAGE = 0.1
+
+
+@dataclass
+class _Edit:
+    """A thread's prompts have ``fill`` blocks of the new text ``text`` in place of their blocks
+    ``head`` to ``cut``."""
+
+    head: int = 0
+    cut: int = 0
+    fill: int = 0
+    text: int = 0
+    calls: int = 0
+    # Tool results still whole: the call that brought each, and its first and last-plus-one block.
+    results: list[tuple[int, int, int]] = field(default_factory=list)
+
+
+class _Editor:
+    """Carries each thread's edit from one request to the next, using the past alone."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self.blocks: list[int] = workload.prompts.blocks.tolist()
+        self.previous = neighbours(workload, 1)
+        self._recorded = np.zeros((len(self.blocks), 4), np.int64)
+
+    def __iter__(self) -> Iterator[tuple[int, int, _Edit]]:
+        """Each row, its thread's previous row or -1, and the edit, for the caller to change."""
+        workload, blocks = self._workload, self.blocks
+        edits: dict[int, _Edit] = {}
+        columns = (workload.thread, self.previous, common_blocks(workload, self.previous))
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for row, (thread, before, common) in enumerate(rows):
+            edit = edits.get(thread)
+            if edit is None or blocks[row] < max(
+                edit.cut, (1 - _REWRITE_SHRINKAGE) * blocks[before]
+            ):
+                edit = edits[thread] = _Edit(text=row)
+            elif common < edit.cut:
+                edit.text = row  # what the new text stands for has changed
+            edit.calls += 1
+            yield row, before, edit
+            self._recorded[row] = edit.head, edit.text, edit.fill, edit.cut
+
+    def edited(self, **columns: pl.Expr) -> Workload:
+        head, text, fill, cut = self._recorded.T
+        pieces = (Copied(0, head), Fresh(text, fill), Copied(cut, self._workload.prompts.blocks))
+        return resized(self._workload, pieces, **columns)
+
+
+def compact(workload: Workload, *, threshold: int, summary: int, prefix: int) -> Workload:
+    if threshold <= prefix + summary:
+        raise InputError(f"compact: threshold must be over prefix + summary, {prefix + summary:,}")
+    size = workload.block_size()
+    limit, summary_blocks = threshold // size, -(-summary // size)
+    editor = _Editor(workload)
+    blocks = editor.blocks
+    first_blocks: dict[int, int] = {}
+    compacted, summarizes = np.zeros((2, len(blocks)), bool)
+    for row, before, edit in editor:
+        head = min(prefix // size, first_blocks.setdefault(workload.thread[row], blocks[row]))
+        cut = min(blocks[before], blocks[row])
+        kept_now = edit.head + edit.fill + cut - edit.cut
+        is_over = kept_now + blocks[row] - cut > limit
+        if edit.calls > 1 and is_over and head + summary_blocks < kept_now:
+            edit.head, edit.cut, edit.fill, edit.text = head, cut, summary_blocks, row
+            compacted[row] = summarizes[before] = True
+    return editor.edited(
+        compacted=pl.col("compacted") | pl.Series(compacted),
+        output_tokens=pl.col("output_tokens") + pl.Series(summarizes * summary),
+    )
+
+
+def _history_tokens(workload: Workload) -> Array:
+    """Each request's prompt and reply: what its next prompt starts with."""
+    tokens = pl.col("input_tokens").fill_null(0) + pl.col("output_tokens").fill_null(0)
+    return workload.requests.select(tokens).to_series().to_numpy()
+
+
+def drop_results(workload: Workload, *, keep: int, every: int, stub: int, over: int) -> Workload:
+    size = workload.block_size()
+    has_result = (workload.requests["trigger"] == "tool").fill_null(False).to_list()
+    if not any(has_result):
+        raise UnsupportedError("the logs do not say which requests bring a tool result")
+    history_blocks = (-(-_history_tokens(workload) // size)).tolist()
+    stub_blocks = -(-stub // size)
+    editor = _Editor(workload)
+    for row, before, edit in editor:
+        end = editor.blocks[row]
+        edit.results = [result for result in edit.results if result[2] <= end]
+        start = history_blocks[before]
+        if has_result[row] and edit.calls > 1 and end - start > max(stub_blocks, over // size):
+            edit.results.append((edit.calls, start, end))
+        if edit.calls % every:
+            continue
+        while edit.results and edit.results[0][0] <= edit.calls - keep:
+            _, start, edit_end = edit.results.pop(0)
+            if not edit.cut:
+                edit.head = edit.cut = start
+            # What lies between dropped results moves into the new text, and only ever grows there.
+            edit.fill += max(start - edit.cut, 0) + stub_blocks
+            edit.cut = edit_end
+        if edit.cut and edit.results and (next_start := edit.results[0][1]) > edit.cut:
+            # So that the next sweep changes nothing before the result that it drops.
+            edit.fill, edit.cut = edit.fill + next_start - edit.cut, next_start
+    return editor.edited()
+
+
+def shorter_prefix(workload: Workload, *, tokens: int) -> Workload:
+    cut = tokens // workload.block_size()
+    blocks = workload.prompts.blocks
+    threads = pl.DataFrame({"thread": workload.thread, "blocks": blocks})
+    # A context that was ever this short has no such prefix.
+    shortest = threads.select(pl.col("blocks").cum_min().over("thread")).to_series().to_numpy()
+    return resized(workload, [Copied(np.where(shortest > cut, cut, 0), blocks)])
+
+
+def speculative_prefill(workload: Workload) -> Workload:
+    """Every reply takes space, whether or not its context comes back, so no policy learns which
+    will. The next prompt only tells which blocks the reply was."""
+    size = workload.block_size()
+    blocks, rows = workload.prompts.blocks, np.arange(workload.requests.height)
+    following = neighbours(workload, -1)
+    wanted = np.maximum(_history_tokens(workload) // size, blocks)
+    is_continued = (following >= 0) & (common_blocks(workload, following) >= blocks)
+    source = np.where(is_continued, following, rows)
+    copied = np.minimum(wanted, blocks[source])
+    pieces = (Copied(0, copied, source), Fresh(rows, wanted - copied))
+    return with_prompts(workload, spliced(workload, pieces))

@@ -1,0 +1,74 @@
+"""What-ifs that change which model serves a request, or which models share KV."""
+
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from agenttrace.base.errors import InputError
+from agenttrace.store.distinct import distinct_calls
+from agenttrace.store.facts import FACT_TABLES, Fact, Request, SourceFile
+from agenttrace.store.layout import current_file, read_manifest
+from agenttrace.store.parts import FactTable
+from agenttrace.store.prefixes import dense_index
+from agenttrace.store.timeline import build_timeline
+from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.what_if.splice import Copied, spliced, with_prompts
+
+
+class _FactsOfOneModel(FactTable):
+    @cached_property
+    def _parts(self) -> list[tuple[pl.LazyFrame, int]]:
+        return [(part.with_columns(model=pl.lit("")), rows) for part, rows in super()._parts]
+
+
+def _without_model(workload: Workload) -> Workload:
+    """The prompts as they would be if every request went to one model.
+
+    The store's forest keeps models apart, so this builds another from the store's facts.
+    """
+    workload.block_size()
+    folder = workload.store.path
+
+    def files(kind: type[Fact]) -> list[Path]:
+        names = read_manifest(folder).facts[FACT_TABLES[kind]]
+        return [current_file(folder, name) for name in names]
+
+    facts = _FactsOfOneModel(Request, files(Request))
+    sources = FactTable(SourceFile, files(SourceFile)).select(pl.all())
+    timeline = build_timeline(facts, distinct_calls(facts, sources).rows, sources)
+    placed = timeline.requests[workload.requests["request_index"]]
+    segment, blocks = placed["segment"].to_numpy(), placed["blocks"].to_numpy()
+    return with_prompts(workload, (timeline.forest, segment, blocks))
+
+
+def _distinct_blocks(workload: Workload) -> int:
+    prompts = workload.prompts
+    return int((prompts.blocks - prompts.previous_uses().deepest()[0]).sum(dtype=np.int64))
+
+
+def share_kv(workload: Workload, *, residual: float) -> Workload:
+    shared = _without_model(workload)
+    models_per_block = _distinct_blocks(workload) / max(_distinct_blocks(shared), 1)
+    scale = 1 + residual * models_per_block
+    notes = [f"With residuals a token takes {scale:.3f} times the room, so a cache holds fewer."]
+    return replace(shared, kv_scale=scale, notes=(*workload.notes, *notes * (residual > 0)))
+
+
+def remap(workload: Workload, *, to: str, model: str, agent: str) -> Workload:
+    if not to:
+        raise InputError("remap: name the new model, as in remap:agent=Explore:to=small")
+    moves = pl.lit(True)
+    for column, pattern in (("model", model), ("agent", agent)):
+        names = workload.requests[column].fill_null("").unique()
+        moves &= pl.col(column).fill_null("").is_in([n for n in names if fnmatchcase(n, pattern)])
+    if workload.requests.filter(moves).is_empty():
+        raise InputError(f"remap: no request has both model {model!r} and agent {agent!r}")
+    moved = _without_model(workload)
+    requests = moved.requests.with_columns(model=pl.when(moves).then(pl.lit(to)).otherwise("model"))
+    moved = replace(moved, requests=requests)
+    scope = dense_index(requests, "model").to_numpy()
+    return with_prompts(moved, spliced(moved, [Copied(0, moved.prompts.blocks)], scope))
