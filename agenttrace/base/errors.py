@@ -2,7 +2,8 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(Exception):
@@ -19,6 +20,17 @@ class AgenttraceWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, AgenttraceWarning, stacklevel=3)
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Around code that reads a user's input: its errors become an InputError naming ``place``."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{place}: {error.strerror}") from None
+    except (ValueError, InputError) as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:

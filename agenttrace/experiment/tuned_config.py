@@ -2,14 +2,14 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from agenttrace.base.atomic import replacing_file
-from agenttrace.base.errors import InputError, unknown_name, warn
+from agenttrace.base.errors import InputError, located, unknown_name, warn
 from agenttrace.base.options import parse_spec
+from agenttrace.base.toml_files import read_toml
 from agenttrace.experiment.cache.policies import POLICIES, listed_policies
 
 
@@ -42,16 +42,12 @@ def _read(path: Path) -> dict[str, str]:
     from agenttrace.experiment.cluster.scenario import RULES
 
     registries: dict[str, Any] = {"policy": POLICIES, **RULES}
-    try:
-        specs = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    specs = read_toml(path)
+    with located(path):
         for part, spec in specs.items():
             if part not in registries:
                 raise unknown_name("key", part, registries)
             if not isinstance(spec, str):
                 raise InputError(f'{part} must be text, such as "name:key=value"')
             parse_spec(part, spec, registries[part])
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except (ValueError, InputError) as error:
-        raise InputError(f"{path}: {error}") from None
     return specs

@@ -1,13 +1,13 @@
 """The public traces that ``fetch`` knows: one TOML file each in ``datasets/``."""
 
-import tomllib
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 import msgspec
 
-from agenttrace.base.errors import InputError, unknown_name
+from agenttrace.base.errors import InputError, located, unknown_name
 from agenttrace.base.shipped_files import shipped_folder
+from agenttrace.base.toml_files import read_toml
 
 
 class DatasetFile(msgspec.Struct, frozen=True):
@@ -46,12 +46,9 @@ def find_dataset(name: str) -> Dataset:
 
 
 def _load(path: Path) -> Dataset:
-    try:
-        dataset = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Dataset)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+    document = read_toml(path)
+    with located(path):
+        dataset = msgspec.convert(document, Dataset)
     for name in dataset.files:
         parts = PurePosixPath(name).parts
         if not parts or name.startswith("/") or ".." in parts or "\\" in name or ":" in name:

@@ -1,10 +1,10 @@
 """Divides the files of an ingest into tasks, and runs them here or in other processes."""
 
-import os
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from dataclasses import replace
 
+from agenttrace.base.cores import usable_cores
 from agenttrace.base.errors import InputError
 from agenttrace.base.progress import announce
 from agenttrace.base.waiting import awaited
@@ -30,9 +30,7 @@ def _work_bytes(file: InputFile) -> int:
 
 
 def _default_workers(work_bytes: int) -> int:
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return max(min(cores, _MAX_DEFAULT_WORKERS, work_bytes // _BYTES_WORTH_A_WORKER), 1)
+    return max(min(usable_cores(), _MAX_DEFAULT_WORKERS, work_bytes // _BYTES_WORTH_A_WORKER), 1)
 
 
 def _split(whole: ReadTask, task_bytes: float) -> list[ReadTask]:

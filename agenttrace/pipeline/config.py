@@ -2,17 +2,16 @@
 
 import re
 import tempfile
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from agenttrace.analysis.api import analyze
-from agenttrace.base.errors import InputError, unknown_name
+from agenttrace.base.errors import InputError, located, unknown_name
 from agenttrace.base.options import listed_specs
 from agenttrace.base.shipped_files import shipped_folder, shipped_pipelines
+from agenttrace.base.toml_files import read_toml
 from agenttrace.experiment.cache.policies import find_policies
 from agenttrace.ingestion.api import ingest
 from agenttrace.ingestion.catalogue import find_dataset
@@ -82,24 +81,10 @@ def find_pipeline(name: str | Path) -> Path:
     return shipped_folder("pipelines") / f"{name}.toml"
 
 
-@contextmanager
-def _at(place: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
 def read_pipeline(path: Path) -> Pipeline:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        document = tomllib.loads(text)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
-    with _at(path):
-        return _pipeline(path.absolute(), text, document)
+    document = read_toml(path)
+    with located(path):
+        return _pipeline(path.absolute(), path.read_text(encoding="utf-8-sig"), document)
 
 
 def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
@@ -110,7 +95,7 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
             raise unknown_name("key", key, known)
 
     def options(name: str, keys: Mapping[str, Any]) -> Options | None:
-        with _at(f"[{name}]"):
+        with located(f"[{name}]"):
             return checked_table(document[name], keys, folder).options if name in document else None
 
     out = checked_table({"out": document.get("out", "")}, {"out": str}, folder).options["out"]
@@ -126,11 +111,11 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
         _grids("simulate", document, folder),
         options("mlflow", _MLFLOW_KEYS),
     )
-    with _at("[analyze]"):
+    with located("[analyze]"):
         check_values(analyze, **pipeline.analyze)
-    with _at("[compare]"):
+    with located("[compare]"):
         check_values(compare, **_without_auto(pipeline.compare or {}))
-    with _at("[fit]"):
+    with located("[fit]"):
         _check_fit(pipeline)
     return pipeline
 
@@ -145,7 +130,7 @@ def _workloads(document: dict[str, Any], path: Path) -> list[WorkloadPlan]:
         raise InputError("each workload needs a table of its own, as in [workloads.NAME]")
     plans = []
     for name, table in named.items():
-        with _at(f"[workloads.{name}]"):
+        with located(f"[workloads.{name}]"):
             if not _WORKLOAD_NAME.fullmatch(name):
                 raise InputError("a name has up to 64 letters, digits, '_', '.' and '-'")
             plans.append(_workload(name, common | table, path.parent))
@@ -156,10 +141,10 @@ def _workload(name: str, table: dict[str, Any], folder: Path) -> WorkloadPlan:
     keys = _WORKLOAD_KEYS | dict.fromkeys(_WORKLOAD_TABLES, _AnyTable)
     plain = {key: value for key, value in table.items() if key not in _WORKLOAD_TABLES}
     given = checked_table(plain, keys, folder).options
-    with _at("[ingest]"):
+    with located("[ingest]"):
         reading = checked_table(table.get("ingest", {}), keyword_types(ingest, "cluster"), folder)
         check_values(ingest, Unread(), **reading.options)
-    with _at("[synthetic]"):
+    with located("[synthetic]"):
         synthetic = _synthetic(table["synthetic"], folder) if "synthetic" in table else None
     what_ifs = [str(text) for text in listed_specs(given.get("what_if"))]
     for text in what_ifs:
@@ -201,7 +186,7 @@ def _grids(name: str, document: dict[str, Any], folder: Path) -> list[Table]:
     models = {"models": Unread()} if "fit" in document else {}
     points = []
     for number, table in enumerate(given if isinstance(given, list) else [given], 1):
-        with _at(f"[[{name}]] number {number}" if isinstance(given, list) else f"[{name}]"):
+        with located(f"[[{name}]] number {number}" if isinstance(given, list) else f"[{name}]"):
             grid = checked_table(table, keys, folder, is_grid=True)
             for point in grid.points(grid.axes):
                 options = _without_auto(point.options, takes_text=name == "simulate")

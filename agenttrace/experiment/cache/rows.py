@@ -1,6 +1,5 @@
 """Runs policies at capacities, on all cores, and scores them."""
 
-import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from agenttrace.base.cores import usable_cores
 from agenttrace.base.options import Spec
 from agenttrace.base.waiting import awaited
 from agenttrace.core import Arguments, Array
@@ -87,17 +87,13 @@ def _run(setting: Setting, contestant: Contestant, tokens: int, stop: threading.
     )
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def run_rows(
     setting: Setting, contestants: Sequence[Contestant], capacities: Sequence[int]
 ) -> list[Outcome]:
     """By capacity, then in the contestants' order."""
     stop = threading.Event()
     rows = [(setting, one, tokens, stop) for tokens in capacities for one in contestants]
-    with ThreadPoolExecutor(_usable_cores()) as pool:
+    with ThreadPoolExecutor(usable_cores()) as pool:
         try:
             # A policy written in Python holds the GIL, so its rows run here, one at a time.
             futures = [

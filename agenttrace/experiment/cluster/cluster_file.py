@@ -1,13 +1,13 @@
 """A cluster as a user describes it, in a TOML file or by flags."""
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from agenttrace.base.errors import InputError
+from agenttrace.base.errors import InputError, located
+from agenttrace.base.toml_files import read_toml
 from agenttrace.hardware.cost import Cost, Seconds
 
 MAX_REPLICAS = 4096
@@ -68,12 +68,9 @@ class ClusterPlan(_Table, frozen=True):
 
 def read_cluster_file(file: str | os.PathLike[str]) -> ClusterPlan:
     path = Path(file).expanduser()
-    try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), ClusterPlan)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+    document = read_toml(path)
+    with located(path):
+        return msgspec.convert(document, ClusterPlan)
 
 
 def uniform_plan(replicas: int, prefill_replicas: int = 0) -> ClusterPlan:

@@ -1,10 +1,10 @@
 """Every run of a plan. Each is made once, judged against the target, and kept."""
 
-import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from agenttrace.base.cores import usable_cores
 from agenttrace.experiment.cluster.simulator import UnsupportedPartError
 from agenttrace.studies.plan.designs import Design, levels
 from agenttrace.studies.plan.layouts import Layout
@@ -54,7 +54,7 @@ class Runs:
         layouts = list(layouts)
         pairs = [(d, at) for d in designs for at in layouts if self.allows(d, at, level)]
         new = [pair for pair in pairs if pair not in self.points and self._can_run(*pair)]
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
             self.points |= zip(new, pool.map(lambda pair: self._point(*pair), new), strict=True)
         return [self.points[pair] for pair in pairs if pair in self.points]
 
