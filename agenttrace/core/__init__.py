@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import agenttrace._core as _core
+from agenttrace.base.errors import InputError
 
 Array = NDArray[Any]
 Arguments = Mapping[str, object]
@@ -14,7 +15,7 @@ Arguments = Mapping[str, object]
 
 def run_routine(name: str, arguments: Arguments) -> dict[str, Array]:
     """Run a C routine without the GIL, on contiguous arrays, numbers, strings and callbacks."""
-    results = _core.run(name, dict(arguments))
+    results = _core.run(name, dict(arguments), InputError)
     return {key: np.frombuffer(data, dtype) for key, (dtype, data) in results.items()}
 
 

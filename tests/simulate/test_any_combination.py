@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from agenttrace.base.errors import UnsupportedError
+from agenttrace.base.errors import InputError, UnsupportedError
 from agenttrace.core import run_routine
 from agenttrace.experiment.cache.policies import POLICIES
 from agenttrace.experiment.cluster.cluster import build_cluster
@@ -194,11 +194,16 @@ def test_256_replicas_share_the_work(with_models):
         {"job_gap_s": np.array([np.nan, 0, 0])},
         {"session_order": np.int32([0, 0])},
         {"replica_step_s": np.array([-1.0])},
-        {"replica_step_s": np.array([np.inf])},
         {"router": "nobody"},
     ],
 )
 def test_the_core_refuses_damaged_arguments(damage):
     simulator = simulator_of([Call(0, "a", session="s"), Call(1, "b"), Call(2, "c", session="s")])
-    with pytest.raises(ValueError, match=r"job_|session|replica_|clock|router"):
+    with pytest.raises(ValueError, match=r"job_|session|replica_|router"):
         run_routine("simulate", {**simulator.arguments(Scenario(cluster_of())), **damage})
+
+
+def test_a_clock_that_runs_away_is_the_users_error():
+    arguments = simulator_of([Call(0, "a")]).arguments(Scenario(cluster_of()))
+    with pytest.raises(InputError, match="check the costs"):
+        run_routine("simulate", {**arguments, "replica_step_s": np.array([np.inf])})

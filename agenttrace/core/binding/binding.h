@@ -39,6 +39,7 @@ struct Call {
     Result results[MAX_RESULTS];
     int result_count;
     Allocation allocations; /* the sentinel of a ring */
+    PyObject *input_error; /* the class that call_refuse raises */
     PyThreadState *thread;
     jmp_buf on_failure; /* jumped to with a Python exception set and the GIL released */
 };

@@ -10,14 +10,26 @@ static _Noreturn void leave_with_exception(Call *call) {
     longjmp(call->on_failure, 1);
 }
 
-_Noreturn void call_fail(Call *call, const char *format, ...) {
+static void set_exception(Call *call, PyObject *kind, const char *format, va_list values) {
     char message[256];
+    vsnprintf(message, sizeof message, format, values);
+    PyEval_RestoreThread(call->thread);
+    PyErr_SetString(kind, message);
+}
+
+_Noreturn void call_fail(Call *call, const char *format, ...) {
     va_list values;
     va_start(values, format);
-    vsnprintf(message, sizeof message, format, values);
+    set_exception(call, PyExc_ValueError, format, values);
     va_end(values);
-    PyEval_RestoreThread(call->thread);
-    PyErr_SetString(PyExc_ValueError, message);
+    leave_with_exception(call);
+}
+
+_Noreturn void call_refuse(Call *call, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    set_exception(call, call->input_error, format, values);
+    va_end(values);
     leave_with_exception(call);
 }
 

@@ -16,8 +16,10 @@ typedef struct Call Call;
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* Raises ValueError in Python. */
+/* For a fault of the calling code. Raises ValueError in Python. */
 _Noreturn void call_fail(Call *call, const char *format, ...);
+/* For a user's input that is past a limit. Raises InputError, whose message the user reads. */
+_Noreturn void call_refuse(Call *call, const char *format, ...);
 
 bool call_has(Call *call, const char *name);
 double call_number(Call *call, const char *name);

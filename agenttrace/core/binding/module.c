@@ -63,14 +63,15 @@ static PyObject *collect_results(Call *call) {
 static PyObject *run(PyObject *module, PyObject *args) {
     (void)module;
     const char *name;
-    PyObject *given;
-    if (!PyArg_ParseTuple(args, "sO!", &name, &PyDict_Type, &given)) return NULL;
+    PyObject *given, *input_error;
+    if (!PyArg_ParseTuple(args, "sO!O", &name, &PyDict_Type, &given, &input_error)) return NULL;
     Routine routine = find_routine(name);
     /* The copy keeps every argument alive, whatever other threads do to the caller's dict. */
     PyObject *arguments = routine ? PyDict_Copy(given) : NULL;
     if (!arguments) return NULL;
 
     Call call = {.arguments = calloc((size_t)PyDict_Size(arguments) + 1, sizeof(Argument))};
+    call.input_error = input_error;
     call.allocations = (Allocation){&call.allocations, &call.allocations};
     bool ok = call.arguments || PyErr_NoMemory();
     PyObject *key, *value;

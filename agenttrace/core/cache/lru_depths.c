@@ -34,7 +34,8 @@ void routine_lru_depths(Call *call) {
 
     for (int32_t prompt = 0; prompt < prompts.count; prompt++) {
         if (prompt % POLL_INTERVAL == POLL_INTERVAL - 1) call_poll(call);
-        if (stacked > MAX_STACKED_TOKENS / block_tokens) call_fail(call, "the trace is too large");
+        if (stacked > MAX_STACKED_TOKENS / block_tokens)
+            call_refuse(call, "the trace is too large");
         int64_t first = uses.first[prompt], stop = uses.first[prompt + 1], earlier_tokens = 0;
         for (int64_t entry = MAX(first, unscored); entry < stop; entry++) {
             int64_t above = (stacked - blocks_up_to(tree, uses.user[entry])) * block_tokens;

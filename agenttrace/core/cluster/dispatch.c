@@ -1,5 +1,7 @@
 /* A job's way into the cluster, between replicas and out, and the load that routers read. */
+#include "cluster/foresight.h"
 #include "cluster/routing.h"
+#include "cluster/sessions.h"
 
 /* Before any request has finished. */
 static const double FIRST_EXPECTED_OUTPUT = 256;

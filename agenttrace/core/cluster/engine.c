@@ -6,6 +6,8 @@
  * every moment. An arrival cuts the stride short at the end of the step under way. */
 #include <string.h>
 
+#include "cluster/engine.h"
+#include "cluster/foresight.h"
 #include "cluster/rule.h"
 
 /* How often a queue that displaces looks again at a head that it could not place. */

@@ -4,8 +4,9 @@
  * and before then by the recorded time moved with its session. That request may be served
  * elsewhere, so each leaf is listed under it and keyed again when news of it comes. It does not
  * know where requests will go, so it is a clairvoyant reference and not a bound. */
-#include "cluster/rule.h"
 #include "cache/run_heap.h"
+#include "cluster/foresight.h"
+#include "cluster/rule.h"
 
 /* Sessions that have not started come after all that have, and a block never used again last. */
 static const double UNSTARTED_S = 1e13;

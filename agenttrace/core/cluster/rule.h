@@ -1,12 +1,16 @@
 /* A router, queue order, admission rule or prefetch rule.
  *
  * routers/NAME.c defines `const Rule router_NAME`, and likewise queues/, admission/ and prefetch/.
- * A line in agenttrace/simulate gives it a public name, its parameters and its inputs. A rule sees
- * only what is known when it decides, unless it is marked as an oracle. Any hook may be NULL. */
+ * A line in agenttrace/experiment/cluster gives it a public name, its parameters and its inputs.
+ * A rule sees only what is known when it decides, unless it is marked as an oracle. Any hook may be
+ * NULL. */
 #ifndef AGENTTRACE_RULE_H
 #define AGENTTRACE_RULE_H
 
 #include "cluster/cluster.h"
+#include "cluster/dispatch.h"
+#include "cluster/memory.h"
+#include "cluster/waiting.h"
 
 #ifdef __GNUC__
 /* Hooks share their signatures, and few use all that they are given. */

@@ -2,6 +2,7 @@
  * waits for no other keeps its recorded offset from that start; any other comes its recorded gap
  * after the last of those has ended. */
 #include "cluster/rule.h"
+#include "cluster/sessions.h"
 
 struct Sessions {
     const int32_t *order;

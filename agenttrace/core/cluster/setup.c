@@ -1,7 +1,9 @@
-/* Reads and checks what agenttrace/simulate sends, and builds the cluster at time 0. */
+/* Reads and checks what agenttrace/experiment/cluster sends, and builds the cluster at time 0. */
 #include <string.h>
 
+#include "cluster/foresight.h"
 #include "cluster/rule.h"
+#include "cluster/sessions.h"
 
 /* Dense numbers from 0; also gives how many there are. */
 static const int32_t *read_labels(Cluster *cluster, const char *name, int32_t *count) {

@@ -1,12 +1,17 @@
 /* The event loop. */
+#include "cluster/engine.h"
+#include "cluster/foresight.h"
 #include "cluster/rule.h"
+#include "cluster/sessions.h"
 
 /* An event's order is its kind above a serial number, or for an arrival above its request. */
 enum { KIND_SHIFT = 56 };
 
 static void add_event(Cluster *cluster, double at_s, uint64_t order, void *item) {
     if (!(at_s * 1e6 < (double)MAX_TIME_US))
-        call_fail(cluster->call, "the simulated clock ran past %g seconds", MAX_TIME_US / 1e6);
+        call_refuse(cluster->call,
+                    "the simulated clock ran past %g seconds: check the costs, speeds and rates",
+                    MAX_TIME_US / 1e6);
     heap_push(cluster->call, &cluster->agenda, (Entry){MAX(at_s, cluster->now_s), order, item});
 }
 

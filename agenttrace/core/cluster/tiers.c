@@ -1,6 +1,7 @@
 /* KV below the GPU. Each tier is a prefix cache under the run's eviction policy. A prompt is
  * written through to all of them when it leaves a replica, off the critical path. */
 #include "cluster/cluster.h"
+#include "cluster/memory.h"
 
 static double block_bytes(const Cluster *cluster, const Replica *replica) {
     return cluster->block_size * replica->kv_bytes_per_token;

@@ -43,7 +43,7 @@ Uses prompts_find_uses(Call *call, const Prompts *prompts, bool backward) {
     for (int32_t i = 0; i < prompts->count; i++)
         if (prompts->last_chain[i] >= 0)
             crossings += prompts->chains[prompts->last_chain[i]].level + 1;
-    if (crossings >= INT32_MAX) call_fail(call, "the trace is too large");
+    if (crossings >= INT32_MAX) call_refuse(call, "the trace is too large");
 
     /* A crossing adds an entry for each visit that it pops, and at most one more. */
     Builder builder = {.uses = {call_alloc(call, (int64_t)prompts->count + 1, sizeof(int64_t)),

@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from agenttrace.base.errors import InputError, UnsupportedError
+from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Arguments, Array, run_routine
 from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.policies import policy_arguments
@@ -95,12 +95,7 @@ class Simulator:
 
     def _run(self, scenario: Scenario, arguments: Arguments) -> Run:
         started = time.perf_counter()
-        try:
-            outcome = run_routine("simulate", arguments)
-        except ValueError as error:
-            if "simulated clock" not in str(error):
-                raise
-            raise InputError(f"{error}: check the costs, speeds and rates") from None
+        outcome = run_routine("simulate", arguments)
         seconds = time.perf_counter() - started
         allowed_s = np.asarray(arguments["session_allowed_s"])
         return Run(scenario, self.compiled, self.trace, allowed_s, outcome, seconds)

@@ -1,0 +1,64 @@
+/* One engine: its settings, its load, its queue and its batch. */
+#ifndef AGENTTRACE_CLUSTER_REPLICA_H
+#define AGENTTRACE_CLUSTER_REPLICA_H
+
+#include <math.h>
+
+#include "cluster/cost.h"
+#include "cluster/heap.h"
+#include "cluster/tiers.h"
+
+typedef enum { ROLE_BOTH, ROLE_PREFILL, ROLE_DECODE } Role;
+
+/* `steps` steps with one batch, each growth_s longer than the last. */
+typedef struct {
+    int32_t steps; /* 0 while the replica is idle */
+    double start_s, first_s, growth_s;
+    double own_first_s; /* first_s but for a barrier */
+    uint64_t end_event;
+} Stride;
+
+struct Replica {
+    int32_t index, model, step_tokens, max_running;
+    Role role;
+    Cost cost;
+    double kv_bytes_per_token, network_delay_s, sleep_after_s, activation_s;
+    int64_t longest_request_blocks; /* that it, or a decoder behind it, can finish */
+    Cache *cache;
+    Tier tiers[MAX_TIERS];
+    Channel inbound; /* from prefill replicas */
+
+    /* Load, of all that was sent here and has not left. */
+    int32_t requests;
+    int64_t context_tokens, prefill_tokens, queued_blocks;
+    double prefill_s, expected_output;
+    uint64_t last_chosen;
+    Link threads; /* most recently active last */
+
+    Job **running; /* in order of admission */
+    int32_t running_count, running_room, loading_count, waiting_count;
+    Link preempted, waiting;
+    Heap ranked; /* takes the place of `waiting` when ranks never change */
+    Link holds;
+    double blocked_until_s; /* the queue's head does not fit, and nothing has changed since */
+    Stride stride;
+    bool needs_batch;
+    double busy_since_s, idle_since_s, awake_s;
+
+    /* The latest look at the cache for a router. */
+    uint64_t probe;
+    int32_t probed_blocks;
+};
+
+typedef struct {
+    Replica **replicas;
+    int32_t count;
+} Pool;
+
+/* How long that prefill takes on an otherwise idle replica. */
+static inline double prefill_s(const Replica *replica, double from, double to) {
+    return compute_s(&replica->cost, from, to) +
+           replica->cost.step_s * ceil((to - from) / replica->step_tokens);
+}
+
+#endif
