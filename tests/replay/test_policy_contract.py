@@ -8,7 +8,9 @@ import pytest
 
 import agenttrace
 import agenttrace_predictors
-from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.experiment.cache.compile import compile_workload
+from agenttrace.experiment.cache.inputs import PolicyContext
+from agenttrace.experiment.cache.policies import POLICIES, find_policies, policy_arguments
 from agenttrace.workload.snapshot import Workload
 from support.replaying import hits
 
@@ -35,6 +37,32 @@ def test_online_policies_meet_the_contract(name, workload, models):
     own = np.array(hits(workload, name, CAPACITY_BLOCKS, models))
     assert own.any()
     assert (own <= hits(workload, "infinite", CAPACITY_BLOCKS)).all()
+
+
+def depends_on_grouping(policy, workload, models=None):
+    compiled = compile_workload(workload)
+    arguments = policy_arguments(find_policies(policy)[0], PolicyContext(compiled, models))
+
+    def hit_blocks(**cuts):
+        return compiled.run({**arguments, **cuts}, CAPACITY_BLOCKS)["hit_blocks"]
+
+    whole = hit_blocks()
+    return any((hit_blocks(cut_every_blocks=every) != whole).any() for every in (37, 1))
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_results_do_not_depend_on_how_blocks_are_grouped_into_runs(name, workload, models):
+    if missing := [needed for needed in POLICIES[name].predictors if needed not in models]:
+        pytest.skip(f"{missing[0]} could not be fitted here")
+    assert not depends_on_grouping(name, workload, models)
+
+
+def test_a_policy_that_ranks_by_run_length_is_caught(workload):
+    class Shortest(agenttrace.EvictionPolicy):
+        def rank(self, run, now_s):
+            return run.end_tokens - run.start_tokens
+
+    assert depends_on_grouping(Shortest, workload)
 
 
 def failed_checks(policy, workload):

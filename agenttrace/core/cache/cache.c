@@ -324,7 +324,14 @@ static void merge_upward(Cache *cache, Run *lower) {
     }
 }
 
+static void cut_runs(Cache *cache, Run *tip) {
+    int32_t every = cache->cut_every_blocks;
+    for (int32_t depth = tip->end / every * every; depth > 0; depth -= every)
+        tip = cache_run_ending_at(cache, tip, depth);
+}
+
 void cache_release(Cache *cache, int32_t request, Run *tip) {
+    if (cache->cut_every_blocks) cut_runs(cache, tip);
     bool awaits_reply = cache->has_finished && !cache->has_finished[request];
     if (!awaits_reply) NOTIFY(cache, on_finish, request, tip);
     int64_t order = cache->releases++;
@@ -335,7 +342,7 @@ void cache_release(Cache *cache, int32_t request, Run *tip) {
         run->last_use_order = order;
         if (--run->pins) continue;
         cache->pinned_blocks -= run_blocks(run);
-        if (cache->policy->merge) merge_upward(cache, run);
+        if (cache->policy->merge && !cache->cut_every_blocks) merge_upward(cache, run);
         NOTIFY(cache, on_release, run);
         if (!run->children) add_leaf(cache, run);
     }

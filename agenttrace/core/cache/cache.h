@@ -57,6 +57,8 @@ typedef struct Cache {
     /* Set by a policy that drops runs idle this long when a request comes; cache_match skips them.
      */
     int64_t max_idle_us;
+    /* If set, runs never merge and are cut at each multiple of this depth. No result may change. */
+    int32_t cut_every_blocks;
 
     /* If set, told before the last `blocks` blocks of `run` go. */
     void (*on_evict)(void *observer, const Run *run, int32_t blocks);

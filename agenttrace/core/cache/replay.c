@@ -62,6 +62,8 @@ void routine_replay(Call *call) {
     const int64_t *time_us = call_i64(call, "time_us", prompts.count, 0, MAX_TIME_US);
     Cache *cache = cache_create(call, &prompts, policy_find(call, call_text(call, "policy")),
                                 call_integer(call, "capacity_blocks", 0, MAX_CAPACITY_BLOCKS));
+    if (call_has(call, "cut_every_blocks"))
+        cache->cut_every_blocks = (int32_t)call_integer(call, "cut_every_blocks", 1, INT32_MAX);
     int32_t *hit_blocks = call_result_i32(call, "hit_blocks", prompts.count), *host_hits = NULL;
     int64_t *peak_blocks = call_result_i64(call, "peak_blocks", 1);
 
