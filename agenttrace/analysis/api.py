@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import polars as pl
 
+from agenttrace.analysis.charts import charts
 from agenttrace.analysis.findings import findings
 from agenttrace.analysis.published import published_notes
 from agenttrace.analysis.questions import QUESTIONS
@@ -21,6 +22,8 @@ from agenttrace.workload import source as sources
 _DIGEST = ("overview", "reuse", "cache_breaks", "prompt_cache_cost", "tool_latency", "wall_time")
 _DIGEST_ROWS = 10
 _ROWS = 60
+_SUMMARY_FINDINGS = 4
+_SUMMARY_UNSUPPORTED = 5
 _NOT_SHOWN = "What these logs cannot show"
 
 
@@ -31,7 +34,10 @@ class Analysis(Result):
     tables: dict[str, pl.DataFrame]
     unsupported: dict[str, str]
     notes: list[str]
-    _settings: Settings
+    _by: str | None
+    # For each table, how to read it.
+    _readings: dict[str, str]
+    _found: list[Finding]
     _is_synthetic: bool
 
     def __getitem__(self, name: str) -> pl.DataFrame:
@@ -56,30 +62,27 @@ class Analysis(Result):
 
     def _section(self, name: str, rows: int = _ROWS) -> Section:
         question = QUESTIONS[name]
-        if name in self.unsupported:
-            return Section(question._title, None, [f"Not shown: {self.unsupported[name]}."])
         table = self.tables[name]
-        notes = list(self.notes) if name == next(iter(self.tables)) else []
-        if question._reading:
-            notes.append(question._reading.format_map(vars(self._settings)))
-        if self._settings.by is None:
+        notes = [self._readings[name]] if self._readings[name] else []
+        if self._by is None:
             notes += published_notes(name, table)
         if name == "data_quality" and (clean := table.filter(affected=0)).height:
             table = table.filter(pl.col("affected") > 0)
             notes.append(f"{counted(clean.height, 'other check')} found nothing.")
         if table.height > rows:
             notes.append(f"The table shows the first {rows} of {table.height:,} rows.")
-        return Section(question._title, table.head(rows), notes, question._chapter)
+        drawn = charts(name, question.title, self.tables, self._by)
+        caveats = self.notes if name == next(iter(self.tables)) else []
+        return Section(question.title, table.head(rows), notes, question.chapter, drawn, caveats)
 
     def _findings(self) -> list[Finding]:
-        found = [] if self._settings.by else findings(self.tables, self._settings)
         synthetic = Finding("Synthetic", "data: it shows how agenttrace works, and nothing more.")
-        return [synthetic, *found] if self._is_synthetic else found
+        return [synthetic] * self._is_synthetic + self._found
 
     def _not_shown(self) -> list[Section]:
         titles: dict[str, list[str]] = {}
         for name, reason in self.unsupported.items():
-            titles.setdefault(reason, []).append(QUESTIONS[name]._title)
+            titles.setdefault(reason, []).append(QUESTIONS[name].title)
         notes = [f"{'; '.join(names)}: {reason}." for reason, names in titles.items()]
         return [Section(_NOT_SHOWN, None, notes, "Data quality")] if notes else []
 
@@ -97,6 +100,18 @@ class Analysis(Result):
             Section("More", None, [f"In the report, the JSON, or by name: {others}."]),
             *([Section("Findings", None, found)] if found else []),
         ]
+
+    def _summary(self) -> list[Section]:
+        notes = [f"{finding.figure} {finding.text}" for finding in self._found[:_SUMMARY_FINDINGS]]
+        if self.unsupported:
+            names = ", ".join(list(self.unsupported)[:_SUMMARY_UNSUPPORTED])
+            more = len(self.unsupported) - _SUMMARY_UNSUPPORTED
+            names += f" and {more} more" * (more > 0)
+            notes.append(f"These logs cannot show {names}. The report says why.")
+        counts = ("sessions", "requests", "tool_calls", "input_tokens", "output_tokens")
+        overview = self.tables.get("overview")
+        shown = None if overview is None or self._by else overview.select(counts)
+        return [Section("A synthetic workload" if self._is_synthetic else "Workload", shown, notes)]
 
 
 def analyze(
@@ -120,7 +135,7 @@ def analyze(
     with open_scope(store, settings) as scope:
         answers = {name: scope.table(name) for name in QUESTIONS if name in named or not named}
     tables = {name: table for name, table in answers.items() if table.height}
-    unsupported = {name: QUESTIONS[name]._why_empty for name in answers if name not in tables}
+    unsupported = {name: QUESTIONS[name].why_empty for name in answers if name not in tables}
     notes = synthetic_notes(store.scan("sessions"))
     is_synthetic = bool(notes)
     if settings.filters:
@@ -129,4 +144,6 @@ def analyze(
     if recovered.any():
         logs = "The logs" if recovered.all() else "Some logs"
         notes.append(f"{logs} name no sessions, so they are recovered from prefix continuation.")
-    return Analysis(tables, unsupported, notes, settings, is_synthetic)
+    readings = {name: QUESTIONS[name].reading.format_map(vars(settings)) for name in tables}
+    found = [] if settings.by else findings(tables, settings)
+    return Analysis(tables, unsupported, notes, settings.by, readings, found, is_synthetic)

@@ -15,10 +15,10 @@ class Question:
     """Call it with a source, and the options of ``analyze``, for its table."""
 
     def __init__(self, chapter: str, title: str, needs: str, reading: str = "") -> None:
-        self._chapter, self._title = chapter, title
-        self._why_empty = f"the logs do not have {needs}"
+        self.chapter, self.title = chapter, title
+        self.why_empty = f"the logs do not have {needs}"
         # How to read the table; may name fields of the settings.
-        self._reading = reading
+        self.reading = reading
         self.__doc__ = f"{title}. Takes a source, and the options of ``analyze``."
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -29,11 +29,11 @@ class Question:
         with open_scope(sources.open(source), settings) as scope:
             table = scope.table(self._name)
         if table.is_empty():
-            raise UnsupportedError(f"no {self._name} analysis: {self._why_empty}")
+            raise UnsupportedError(f"no {self._name} analysis: {self.why_empty}")
         return table
 
     def __repr__(self) -> str:
-        return f"<analysis {self._name}: {self._title}>"
+        return f"<analysis {self._name}: {self.title}>"
 
 
 class Analyses:
@@ -186,7 +186,7 @@ class Analyses:
     data_quality = Question("Data quality", "Data quality", "requests")
 
     def __repr__(self) -> str:
-        return "\n".join(f"{name}: {question._title}" for name, question in QUESTIONS.items())
+        return "\n".join(f"{name}: {question.title}" for name, question in QUESTIONS.items())
 
 
 analyses = Analyses()

@@ -1,55 +1,48 @@
-"""What result objects share: tables and notes, shown alike in a terminal and a notebook."""
+"""What result objects share: they print, plot, save and join a report alike."""
 
-import datetime
-import decimal
-import html
-import math
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from agenttrace.base.errors import InputError, unknown_name
-from agenttrace.base.wording import byte_size, printable
+from agenttrace.base.json_values import json_rows as json_rows
+from agenttrace.base.json_values import json_value as json_value
+from agenttrace.base.page import Page, write_page
+from agenttrace.base.sections import Finding as Finding
+from agenttrace.base.sections import Section as Section
+from agenttrace.base.sections import section_html, section_text
+from agenttrace.base.table_files import save_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True)
-class Section:
-    """A titled table, or just notes where the data cannot give one."""
-
-    title: str
-    table: pl.DataFrame | None = None
-    notes: list[str] = field(default_factory=list)
-    # In the report, neighbours with one chapter share a heading, and charts fold their tables away.
-    chapter: str | None = None
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A figure to show large, as ``"96%"``, and the plain sentence that goes on from it."""
-
-    figure: str
-    text: str
-
-
 class Result(ABC):
+    """A subclass declares its views by overriding the private methods. They are private only to
+    keep them out of the public API: other modules read them through the functions below."""
+
     @abstractmethod
     def to_json(self) -> Any:
         """The plain lists and dicts that ``--json`` prints."""
 
     @abstractmethod
     def _sections(self) -> list[Section]:
-        """The result as a person reads it."""
+        """What a terminal or a notebook shows."""
 
     def _page_sections(self) -> list[Section]:
-        """The report has room for more than a terminal."""
+        """What the report shows, which has room for more."""
         return self._sections()
+
+    def _summary(self) -> list[Section]:
+        """The few lines that a pipeline prints."""
+        return self._sections()
+
+    def _findings(self) -> list[Finding]:
+        """What opens the report."""
+        return []
 
     def _tables(self) -> dict[str, pl.DataFrame]:
         """What ``save`` can write, by name: by default, the public attributes that are tables."""
@@ -58,11 +51,16 @@ class Result(ABC):
         return {name: table for name, table in found.items() if isinstance(table, pl.DataFrame)}
 
     def plot(self, *names: str) -> "Figure":
-        """A matplotlib figure of the named charts, or of them all."""
-        from agenttrace.report.charts import figure
-        from agenttrace.report.registry import charts_of
+        """Draw the result's charts as one matplotlib figure.
 
-        charts = {chart.name: chart for chart in charts_of(self)}
+        Parameters
+        ----------
+        *names : str
+            The charts to draw; by default all.
+        """
+        from agenttrace.base.figures import figure
+
+        charts = {chart.name: chart for part in self._page_sections() for chart in part.charts}
         if not charts:
             raise InputError("this result has nothing to plot")
         for name in names:
@@ -71,17 +69,18 @@ class Result(ABC):
         return figure([charts[name] for name in names or charts])
 
     def save(self, path: str | os.PathLike[str], name: str | None = None) -> Path:
-        """Write a table as .csv, .json or .parquet, or the whole result as an .html report.
+        """Write a table, or the whole result as a report, and return the path.
 
-        ``name`` chooses among several tables.
+        Parameters
+        ----------
+        path : str or path
+            A .csv, .json or .parquet file for a table, or an .html file for the report.
+        name : str, optional
+            The table to write, where the result has several.
         """
-        from agenttrace.base.table_files import save_table
-
         target = Path(path).expanduser()
         if target.suffix.lower() == ".html":
-            from agenttrace.report.page import write_report
-
-            return write_report(target, self)
+            return write_page(target, [page_of(self)], "agenttrace report")
         tables = self._tables()
         if not tables:
             raise InputError("this result has no table to save")
@@ -92,89 +91,23 @@ class Result(ABC):
         return save_table(tables[name or next(iter(tables))], target)
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(_section_text, self._sections()))
+        return "\n\n".join(map(section_text, self._sections()))
 
     def _repr_html_(self) -> str:
         return "".join(section_html(section) for section in self._sections())
 
 
-def _section_text(section: Section) -> str:
-    columns = []
-    if section.table is not None:
-        for column, dtype in zip(readable(section.table), section.table.dtypes, strict=True):
-            cells = [printable(cell) for cell in (column.name, *column)]
-            pad = str.rjust if dtype.is_numeric() else str.ljust
-            width = max(map(len, cells))
-            columns.append([pad(cell, width) for cell in cells])
-    rows = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
-    return "\n".join([printable(section.title), *rows, *map(printable, section.notes)])
+def sections_of(result: Result) -> list[Section]:
+    return result._sections()
 
 
-def section_html(section: Section) -> str:
-    table = "" if section.table is None else table_html(section.table)
-    notes = "".join(f"<p>{html.escape(note)}</p>" for note in section.notes)
-    return f"<h4>{html.escape(section.title)}</h4>{table}{notes}"
+def summary_of(result: Result) -> list[Section]:
+    return result._summary()
 
 
-def table_html(table: pl.DataFrame) -> str:
-    sides = ["right" if dtype.is_numeric() else "left" for dtype in table.dtypes]
-
-    def row(tag: str, cells: Any) -> str:
-        return "".join(
-            f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
-            for side, cell in zip(sides, cells, strict=True)
-        )
-
-    shown = readable(table)
-    body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in shown.iter_rows())
-    return f"<table><thead><tr>{row('th', shown.columns)}</tr></thead><tbody>{body}</tbody></table>"
+def page_of(result: Result) -> Page:
+    return Page(result._page_sections(), result._findings())
 
 
-def readable(table: pl.DataFrame) -> pl.DataFrame:
-    """Every cell as short text. Columns named ``*_share`` or ``*_rate`` become percentages."""
-    return pl.DataFrame(
-        {name: [_cell(name, value) for value in table[name].to_list()] for name in table.columns},
-        schema=dict.fromkeys(table.columns, pl.String),
-    )
-
-
-def _cell(column: str, value: object) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, bool) or not isinstance(value, int | float | decimal.Decimal):
-        return str(value)
-    if not isinstance(value, float):
-        return f"{value:,}"
-    if column.endswith(("share", "_rate")) or column.startswith("hit at "):
-        return f"{value:.1%}"
-    if column.endswith("_change"):
-        return f"{value:+z.1%}"
-    if column in ("gap_closed", "lru_memory") or column.endswith("_usd"):
-        return f"{value:z,.2f}"
-    if column.endswith("_bytes") and math.isfinite(value):
-        return byte_size(value)
-    return f"{value:,.0f}" if abs(value) >= 100 or value.is_integer() else f"{value:#.3g}"
-
-
-def json_rows(table: pl.DataFrame) -> list[dict[str, Any]]:
-    return [json_value(row) for row in table.iter_rows(named=True)]
-
-
-def json_value(value: Any) -> Any:
-    """Valid JSON has no NaN, decimals, dates or bytes."""
-    match value:
-        case dict():
-            return {key: json_value(item) for key, item in value.items()}
-        case list() | tuple():
-            return [json_value(item) for item in value]
-        case float():
-            return value if math.isfinite(value) else None
-        case decimal.Decimal():
-            return int(value) if value == value.to_integral_value() else float(value)
-        case datetime.date() | datetime.time():
-            return value.isoformat()
-        case datetime.timedelta():
-            return value.total_seconds()
-        case bytes():
-            return value.hex()
-    return value
+def tables_of(result: Result) -> dict[str, pl.DataFrame]:
+    return result._tables()

@@ -8,8 +8,8 @@ import polars as pl
 
 from agenttrace.base.atomic import replacing_file
 from agenttrace.base.errors import InputError
-from agenttrace.base.results import json_rows, json_value
-from agenttrace.store.layout import belongs_to_a_store
+from agenttrace.base.json_values import json_rows, json_value
+from agenttrace.base.store_names import belongs_to_a_store
 
 # A spreadsheet runs a cell that starts so as a formula, unless an apostrophe comes first.
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"

@@ -55,6 +55,7 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Score eviction policies against Belady on one cache."""
+    from agenttrace.base.sections import not_run_notes
     from agenttrace.base.table_files import check_table_path, require_free_names
 
     if lru_curve is not None:
@@ -80,6 +81,6 @@ def replay(
     if lru_curve is not None:
         scoreboard.save(lru_curve, "lru_curve")
     if as_json:
-        for note in scoreboard._not_run():
+        for note in not_run_notes(scoreboard.unsupported):
             tell(note)
     show(scoreboard, as_json)

@@ -64,17 +64,19 @@ def print_table(shown: "pl.DataFrame", is_numeric: list[bool]) -> None:
 
 
 def show(result: "Result", as_json: bool) -> None:
-    from agenttrace.base.results import readable
+    from agenttrace.base.results import sections_of
+    from agenttrace.base.sections import readable
 
     if as_json:
         print_json(result.to_json())
         return
     console = Console(soft_wrap=True)
-    for number, section in enumerate(result._sections()):
+    for number, section in enumerate(sections_of(result)):
         console.print(plain("\n" * (number > 0) + section.title, "bold"))
         if section.table is not None:
-            print_table(readable(section.table), [t.is_numeric() for t in section.table.dtypes])
-        for note in section.notes:
+            shown = readable(section.table, section.formats)
+            print_table(shown, [t.is_numeric() for t in section.table.dtypes])
+        for note in section.all_notes:
             console.print(plain(note))
 
 

@@ -1,21 +1,21 @@
 """What a pipeline returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import polars as pl
 
 from agenttrace.analysis.api import Analysis
-from agenttrace.base.results import Result, Section, json_rows
+from agenttrace.base.page import Page
+from agenttrace.base.results import Finding, Result, Section, json_rows, page_of, summary_of
 from agenttrace.base.wording import counted
-from agenttrace.pipeline.digest import digest
 from agenttrace.pipeline.study import Part
-from agenttrace.report.labelled import Labelled
+from agenttrace.report.page import labelled, with_caveats_once
 from agenttrace.store.reading import Store
 from agenttrace.studies.compare import ORIGINAL, Comparison
-from agenttrace.studies.replay.scoreboard import Scoreboard
-from agenttrace.studies.simulate.simulation import Simulation
+from agenttrace.studies.replay.scoreboard import FORMATS, Scoreboard
+from agenttrace.studies.simulate.simulation import Simulation, best_design
 from agenttrace.training.evaluation import Evaluation
 
 # A larger grid is shown on screen as one row for each of its parts.
@@ -87,46 +87,40 @@ class PipelineResult(Result):
             "mlflow_run_id": self.mlflow_run_id,
         }
 
-    def _label(self, part: Part) -> str:
-        """Empty where the grid has only one of a kind."""
-        words = [part.workload] * (len(self.stores) > 1)
-        words += [f"what if {part.what_if}"] * (part.what_if != ORIGINAL)
-        return ", ".join([*words, *(f"{key} {value}" for key, value in part.settings.items())])
+    def _page_sections(self) -> list[Section]:
+        pages = [labelled(page_of(part.result), part.label) for part in self._parts]
+        notes = [Section("Notes", None, self.notes)] if self.notes else []
+        return [*(section for page in pages for section in page.sections), *notes]
 
-    def _report_parts(self) -> list[Result]:
-        parts = [
-            Labelled(part.result, self._label(part), has_findings=part.what_if == ORIGINAL)
-            for part in self._parts
+    def _findings(self) -> list[Finding]:
+        parts = [part for part in self._parts if part.what_if == ORIGINAL]
+        return [
+            one for part in parts for one in labelled(page_of(part.result), part.label).findings
         ]
-        return [*parts, _Notes(self.notes)]
 
     def _sections(self) -> list[Section]:
         scored = [part for part in self._parts if isinstance(part.result, Scoreboard | Simulation)]
         is_large = len(scored) > _MAX_SCORED_SECTIONS
         sections = [
-            Labelled(part.result, self._label(part)).titled(section)
+            section
             for part in self._parts
             if not (is_large and isinstance(part.result, Scoreboard | Simulation))
-            for section in digest(part.result)
+            for section in labelled(Page(summary_of(part.result)), part.label).sections
         ]
         if is_large:
             sections += self._winners()
-        return [*_without_repeated_notes(sections), Section("Notes", None, self._closing_notes())]
+        return [
+            *with_caveats_once(sections, self.notes),
+            Section("Notes", None, self._closing_notes()),
+        ]
 
     def _winners(self) -> list[Section]:
         policies = [
-            (self._label(part), board.concurrency, *_best_policy(board))
+            (part.label, board.concurrency, *_best_policy(board))
             for part, board in self._of(Scoreboard)
         ]
         designs = [
-            simulation._first_setting()
-            .sort(-pl.col("slo_share"), "session_mean_s", nulls_last=True, maintain_order=True)
-            .head(1)
-            .select(
-                pl.lit(self._label(part)).alias("grid"),
-                pl.col("run").alias("design"),
-                *("replicas", "hit_rate", "ttft_p99_s", "slo_share"),
-            )
+            best_design(simulation).select(pl.lit(part.label).alias("grid"), pl.all())
             for part, simulation in self._of(Simulation)
         ]
         sections = []
@@ -134,7 +128,7 @@ class PipelineResult(Result):
             columns = ["grid", "concurrency", "policy", "gap_closed"]
             table = pl.DataFrame(policies, columns, orient="row", infer_schema_length=None)
             note = "No policy is named where Belady leads LRU by under a point."
-            sections.append(Section("Best online eviction policy", table, [note]))
+            sections.append(Section("Best online eviction policy", table, [note], formats=FORMATS))
         if designs:
             note = "On the first cluster and load of each part of the grid."
             table = pl.concat(designs, how="vertical_relaxed")
@@ -151,17 +145,6 @@ class PipelineResult(Result):
         notes += [f"Store: {store.path}" for store in self.stores.values()]
         notes += [f"Models: {evaluation.models}" for evaluation in self.evaluations.values()]
         return [*notes, f"Report: {self.report}"]
-
-
-@dataclass(frozen=True, repr=False)
-class _Notes(Result):
-    notes: list[str]
-
-    def to_json(self) -> list[str]:
-        return self.notes
-
-    def _sections(self) -> list[Section]:
-        return [Section("Notes", None, self.notes)] if self.notes else []
 
 
 def _stacked(tables: list[tuple[Part, pl.DataFrame]]) -> pl.DataFrame:
@@ -181,14 +164,3 @@ def _best_policy(board: Scoreboard) -> tuple[str | None, float | None]:
     means = online.group_by("policy", maintain_order=True).agg(pl.col("gap_closed").mean())
     policy, gap_closed = means.sort("gap_closed", descending=True, maintain_order=True).row(0)
     return policy, gap_closed
-
-
-def _without_repeated_notes(sections: list[Section]) -> list[Section]:
-    """What could not run is said once, not under each table."""
-    said: set[str] = set()
-    shortened = []
-    for section in sections:
-        notes = [note for note in section.notes if note not in said]
-        said.update(note for note in notes if note.startswith("Not run"))
-        shortened.append(replace(section, notes=notes))
-    return shortened

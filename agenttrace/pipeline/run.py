@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from agenttrace.base.dask_workers import connect
 from agenttrace.base.errors import InputError
 from agenttrace.base.progress import announce
+from agenttrace.base.results import page_of, tables_of
 from agenttrace.base.table_files import save_table
 from agenttrace.pipeline.config import Pipeline, WorkloadPlan, find_pipeline, read_pipeline
 from agenttrace.pipeline.logs import located_workloads, log_paths, store_for
@@ -129,7 +130,7 @@ def _title(plan: Pipeline, workloads: list[WorkloadPlan]) -> str:
 
 def _write_tables(result: PipelineResult, record: Path) -> None:
     """``record`` lists the tables of the last run, which must not pass for this run's."""
-    tables = result._tables()
+    tables = tables_of(result)
     earlier = record.read_text().split() if record.is_file() else []
     for name in _TABLES:
         path = result.report.with_name(f"{name}.parquet")
@@ -142,11 +143,11 @@ def _write_tables(result: PipelineResult, record: Path) -> None:
 
 def _write_report(result: PipelineResult, title: str, runner: Runner) -> None:
     """Drawing the charts takes seconds, so a report that would come out the same is kept."""
-    labels = [result._label(part) for part in result._parts]
-    inputs = hashlib.sha256(ascii((title, labels, sorted(runner.finished))).encode()).hexdigest()
+    headings = [section.title for section in page_of(result).sections]
+    inputs = hashlib.sha256(ascii((title, headings, sorted(runner.finished))).encode()).hexdigest()
     stamp = runner.folder / "report"
     is_stamped = stamp.is_file() and stamp.read_text() == f"{inputs} {file_digest(result.report)}"
     if runner.steps_run or not is_stamped:
         announce("Writing the report")
-        write_report(result.report, *result._report_parts(), title=title)
+        write_report(result.report, result, title=title)
         stamp.write_text(f"{inputs} {file_digest(result.report)}")

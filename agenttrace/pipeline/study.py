@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from agenttrace.base.options import listed_specs
 from agenttrace.base.results import Result
 from agenttrace.base.wording import counted
@@ -18,7 +16,7 @@ from agenttrace.pipeline.steps import Runner, Step
 from agenttrace.pipeline.tables import Options, Table
 from agenttrace.store.reading import Store
 from agenttrace.studies.compare import ORIGINAL
-from agenttrace.studies.simulate.simulation import Simulation
+from agenttrace.studies.simulate.simulation import joined
 from agenttrace.training.api import DEFAULT_HOLDOUT
 
 _MAX_AUTO_CONCURRENCY = 32
@@ -33,9 +31,11 @@ class Part:
 
     result: Result
     workload: str
-    what_if: str = ORIGINAL
+    what_if: str
     # The values of the grid's keys that the result does not show itself.
-    settings: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str]
+    # What tells it from the other results of its kind; empty if there are none.
+    label: str
 
 
 @dataclass(frozen=True)
@@ -187,8 +187,12 @@ class Study:
         for planned in self._planned:
             values = [self._runner[step].value for step in planned.steps]
             if values := [value for value in values if value is not None]:
-                result = _joined(values) if values[1:] else values[0]
-                found.append(Part(result, self.name, planned.what_if, planned.settings))
+                result = joined(values) if values[1:] else values[0]
+                words = [self.name] * (len(self._pipeline.workloads) > 1)
+                words += [f"what if {planned.what_if}"] * (planned.what_if != ORIGINAL)
+                words += [f"{key} {value}" for key, value in planned.settings.items()]
+                label = ", ".join(words)
+                found.append(Part(result, self.name, planned.what_if, planned.settings, label))
         return found
 
     def scope_notes(self) -> list[str]:
@@ -217,23 +221,3 @@ class Study:
 
 def _varied(options: Options, what_if: str) -> Options:
     return options if what_if == ORIGINAL else {**options, "what_if": what_if}
-
-
-def _joined(pieces: list[Simulation]) -> Simulation:
-    tenants, first_row = [], 0
-    for piece in pieces:
-        if piece.tenants is not None:
-            tenants.append(piece.tenants.with_columns(pl.col("run") + first_row))
-        first_row += piece.table.height
-    return replace(
-        pieces[0],
-        table=pl.concat([piece.table for piece in pieces], how="diagonal_relaxed"),
-        tenants=pl.concat(tenants, how="vertical_relaxed") if tenants else None,
-        unsupported={name: why for piece in pieces for name, why in piece.unsupported.items()},
-        setup_seconds={
-            part: sum(piece.setup_seconds[part] for piece in pieces)
-            for part in pieces[0].setup_seconds
-        },
-        _timelines=[timeline for piece in pieces for timeline in piece._timelines],
-        _caveats=list(dict.fromkeys(note for piece in pieces for note in piece._caveats)),
-    )

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from agenttrace.base.results import tables_of
 from agenttrace.pipeline.config import Pipeline
 from agenttrace.pipeline.result import PipelineResult
-from agenttrace.studies.simulate.simulation import SETTINGS
+from agenttrace.studies.simulate.rows import SETTINGS
 from agenttrace.training.tracking import connected_client, log_fit
 from agenttrace_predictors.registry import without_passwords
 
@@ -35,7 +36,7 @@ def log_pipeline(
         try:
             client.log_text(run_id, without_passwords(pipeline.text), "pipeline.toml")
             client.log_artifact(run_id, str(result.report))
-            for step, table in result._tables().items():
+            for step, table in tables_of(result).items():
                 client.log_artifact(run_id, str(folder / f"{step}.parquet"))
                 for row in table.iter_rows(named=True):
                     _log_row(client, experiment_id, run_id, step, row)

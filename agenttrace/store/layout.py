@@ -11,14 +11,15 @@ import msgspec
 import polars as pl
 
 from agenttrace.base.errors import InputError
+from agenttrace.base.store_names import COMMITTED as COMMITTED
+from agenttrace.base.store_names import MANIFEST as MANIFEST
+from agenttrace.base.store_names import TABLES as TABLES
+from agenttrace.base.store_names import current_file as current_file
+from agenttrace.base.store_names import is_store as is_store
 
 FORMAT_VERSION = 1
-MANIFEST = "agenttrace-store.json"
 STAGING = ".staging"
-COMMITTED = ".committed"
 LOCK = ".lock"
-
-TABLES = ("sessions", "requests", "tool_calls", "reuses", "segments", "sources", "problems")
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -33,23 +34,6 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 class _Version(msgspec.Struct):
     format_version: int
-
-
-def current_file(store: Path, name: str) -> Path:
-    pending = store / COMMITTED / name
-    return pending if pending.exists() else store / name
-
-
-def is_store(path: Path) -> bool:
-    return current_file(path, MANIFEST).is_file()
-
-
-def belongs_to_a_store(file: Path) -> bool:
-    """Whether a store keeps a table, its manifest or its facts under this name."""
-    file = file.resolve()
-    if file.name in (MANIFEST, *(f"{table}.parquet" for table in TABLES)) and is_store(file.parent):
-        return True
-    return any(folder.name == "facts" and is_store(folder.parent) for folder in file.parents)
 
 
 def is_whole_parquet(path: Path) -> bool:

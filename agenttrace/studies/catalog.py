@@ -108,7 +108,7 @@ def _what_ifs() -> list[Entry]:
 def _analyses() -> list[Entry]:
     from agenttrace.analysis.questions import QUESTIONS
 
-    return [{"name": name, "summary": question._title} for name, question in QUESTIONS.items()]
+    return [{"name": name, "summary": question.title} for name, question in QUESTIONS.items()]
 
 
 def _served_models() -> list[Entry]:

@@ -10,9 +10,10 @@ import polars as pl
 from agenttrace.analysis.prices import Prices, PriceSpecs
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import listed_specs, token_count
-from agenttrace.base.results import Result, Section, json_rows
+from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.store.synthetic import synthetic_notes
+from agenttrace.studies.compare_charts import charts, findings
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import CAVEAT, WHAT_IFS, apply_what_ifs, parse_what_ifs
@@ -39,7 +40,10 @@ class Comparison(Result):
         skipped = [f"Not run: {reason}." for reason in self.unsupported.values()]
         changes = [f"{name}_change" for name in CHANGES.values()]
         shown = self.table.select("what_if", *changes, "input_tokens", "hit_rate", *CHANGES)
-        return [Section("What-ifs", shown, [*self._notes, *skipped])]
+        return [Section("What-ifs", shown, skipped, charts=charts(self.table), caveats=self._notes)]
+
+    def _findings(self) -> list[Finding]:
+        return findings(self.table)
 
 
 def compare(

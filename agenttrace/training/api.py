@@ -144,8 +144,7 @@ def _reasons(by_predictor: Mapping[str, str]) -> str:
 def _notes(workload: Workload, noun: str, detail: str = "") -> list[str]:
     return [
         *synthetic_notes(workload.sessions),
-        f"Scored on {counted(workload.sessions.height, noun)}{detail}; low to high is a 95% "
-        "interval. Losses and ece are better when lower; accuracy, auc and skill when higher.",
+        f"Scored on {counted(workload.sessions.height, noun)}{detail}.",
     ]
 
 

@@ -12,6 +12,7 @@ from agenttrace.base.progress import announce
 from agenttrace.base.results import Result, Section, json_value
 from agenttrace.base.wording import counted
 from agenttrace.core import Array
+from agenttrace.training.charts import calibration_charts
 from agenttrace.training.metrics import is_worse
 from agenttrace.training.registry import TRAINERS
 from agenttrace.training.trainer import Scores
@@ -23,6 +24,10 @@ Metrics = dict[str, float]
 _RESAMPLES = 200
 # Resampling fewer sessions than this would give an interval that means little.
 _MIN_SESSIONS = 5
+_LEGEND = (
+    "From low to high is a 95% interval. Losses and ece are better when lower; accuracy, auc and "
+    "skill when higher."
+)
 _COLUMNS = {
     "predictor": pl.String,
     "metric": pl.String,
@@ -70,17 +75,31 @@ class Evaluation(Result):
     def to_json(self) -> dict[str, Metrics]:
         return dict(json_value(self.metrics))
 
-    def _sections(self) -> list[Section]:
-        table, notes = self.table, list(self._notes)
-        for row in table.drop_nulls("value").iter_rows(named=True):
+    def _verdict(self) -> list[str]:
+        notes = []
+        for row in self.table.drop_nulls("value").iter_rows(named=True):
             name, metric, baseline = row["predictor"], row["metric"], row["baseline_value"]
             if baseline is not None and is_worse(metric, row["value"], baseline):
                 notes.append(f"{name} loses to its simple baseline on {metric} on this data.")
             if row["drift"] == "worse":
                 notes.append(f"{name} has drifted: its {metric} is clearly worse than at fit.")
-        notes += [f"No {name}: {reason}." for name, reason in self.unsupported.items()]
-        shown = table if self._at_fit else table.drop("at_fit", "drift")
-        return [Section("Predictors", shown if self.metrics else None, notes)]
+        return notes + [f"No {name}: {reason}." for name, reason in self.unsupported.items()]
+
+    def _sections(self) -> list[Section]:
+        if not self.metrics:
+            return [Section("Predictors", None, self._verdict(), caveats=self._notes)]
+        shown = self.table if self._at_fit else self.table.drop("at_fit", "drift")
+        notes, drawn = [_LEGEND, *self._verdict()], calibration_charts(self._calibration)
+        return [Section("Predictors", shown, notes, charts=drawn, caveats=self._notes)]
+
+    def _summary(self) -> list[Section]:
+        first = self.table.unique("predictor", keep="first", maintain_order=True)
+        shown = first.select("predictor", "metric", "value", "baseline", "baseline_value")
+        return [
+            Section(
+                "Predictors", shown if self.metrics else None, self._verdict(), caveats=self._notes
+            )
+        ]
 
 
 def _interval(scores: Mapping[str, float | None], metric: str) -> tuple[float | None, float | None]:
@@ -124,7 +143,9 @@ def score(
     at_fit: Mapping[str, Mapping[str, float | None]] | None = None,
 ) -> Evaluation:
     """The metrics of each predictor that the workload can score, and the reason for the rest."""
-    result = Evaluation(models, {}, {}, notes, {}, at_fit or {})
+    at_fit = at_fit or {}
+    calibration: dict[str, tuple[Array, Array]] = {}
+    result = Evaluation(models, {}, {}, notes, calibration, at_fit)
     for name, predictor in predictors.items():
         try:
             if name not in TRAINERS:
@@ -134,7 +155,7 @@ def score(
         except UnsupportedError as reason:
             result.unsupported[name] = str(reason)
             continue
-        headlines, before = TRAINERS[name].headlines, result._at_fit.get(name, {})
+        headlines, before = TRAINERS[name].headlines, at_fit.get(name, {})
         result.metrics[name] = with_intervals(scores, headlines) | {
             f"{metric}_at_fit": value
             for metric in headlines
@@ -143,5 +164,5 @@ def score(
         if (sessions := len(np.unique(scores.sessions))) < _MIN_SESSIONS:
             notes.append(f"{name} was scored on {counted(sessions, 'session')}, too few to trust.")
         elif scores.calibration:
-            result._calibration[name] = scores.calibration
+            calibration[name] = scores.calibration
     return result

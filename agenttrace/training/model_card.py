@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from agenttrace.base.results import readable
+from agenttrace.base.results import sections_of
+from agenttrace.base.sections import readable
 from agenttrace.base.version import __version__
 from agenttrace.training.evaluation import Evaluation
 from agenttrace.training.registry import TRAINERS
@@ -20,7 +21,7 @@ CALIBRATION_PLOT = "calibration.png"
 def card_files(
     trained: Mapping[str, Trained], data: Split, evaluation: Evaluation, seed: int
 ) -> dict[str, bytes]:
-    (section,) = evaluation._sections()
+    (section,) = sections_of(evaluation)
     is_hashed = any("hash_salt" in result.settings for result in trained.values())
     parts = [
         "# Model card",
@@ -34,10 +35,10 @@ def card_files(
         + ("as salted hashes." if is_hashed else "and the files hold them in plain text."),
         "## Results",
         *([] if section.table is None else [_markdown(section.table)]),
-        *section.notes,
+        *section.all_notes,
     ]
     files = {}
-    if evaluation._calibration:
+    if section.charts:
         image = io.BytesIO()
         evaluation.plot().savefig(image, format="png", dpi=80, metadata={"Software": None})
         files[CALIBRATION_PLOT] = image.getvalue()

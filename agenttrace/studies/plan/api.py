@@ -23,10 +23,10 @@ from agenttrace.studies.plan.engines import find_engine
 from agenttrace.studies.plan.layouts import Layout, layouts_of
 from agenttrace.studies.plan.meters import CacheMeter, ClusterMeter, Meter
 from agenttrace.studies.plan.questions import BestLayout, LeastSize, Question, round_sizes
-from agenttrace.studies.plan.result import BASELINE, RECOMMENDED, Plan, design_name
+from agenttrace.studies.plan.result import Plan, design_name
 from agenttrace.studies.plan.runs import Point, Runs
 from agenttrace.studies.plan.settings import engine_settings
-from agenttrace.studies.plan.support import ORACLE, PATCH, Engine
+from agenttrace.studies.plan.support import BASELINE, ORACLE, PATCH, RECOMMENDED, Engine
 from agenttrace.studies.simulate import grid
 from agenttrace.studies.simulate.api import DEFAULT_REPLICAS, Names, Numbers
 from agenttrace.studies.simulate.caveats import cluster_notes

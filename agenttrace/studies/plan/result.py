@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from agenttrace.base.results import Result, Section, json_rows, json_value
+from agenttrace.base.charts import Chart
+from agenttrace.base.results import Finding, Result, Section, json_rows, json_value
 from agenttrace.base.wording import byte_size, counted, short_count
+from agenttrace.studies.plan.charts import frontier, layouts_chart
 from agenttrace.studies.plan.meters import Row
-from agenttrace.studies.plan.support import HINT, ORACLE, PATCH
+from agenttrace.studies.plan.support import HINT, ORACLE, PATCH, RECOMMENDED
 from agenttrace.studies.tune.tuning import not_run_notes
 
-RECOMMENDED, BASELINE = "recommended", "baseline"
 # Columns, and their headings on a screen.
 _LAYOUT = {
     "replicas": "replicas",
@@ -58,8 +60,6 @@ class Plan(Result):
     _kv_bytes_per_token: int | None
     _observed_notes: list[str]
     _caveats: list[str]
-
-    _title = "Plan"
 
     @property
     def recommended(self) -> dict[str, Any]:
@@ -169,6 +169,24 @@ class Plan(Result):
         runs = self._runs_of(self.recommended)
         return runs.sort(self._measure, descending=True, maintain_order=True)
 
+    def _chart(self) -> Chart:
+        size, goal = self._size_column, (self._measure, self.target[self._measure])
+        if self.question == "layout":
+            return layouts_chart(self._sweep(), self._kv_bytes_per_token or 0, *goal)
+        answers = self.table.iter_rows(named=True)
+        lines = [(row, design_name(row), self._runs_of(row).sort(size)) for row in answers]
+        return Chart("frontier", "The frontier", partial(frontier, lines, size, *goal), 3.8)
+
+    def _findings(self) -> list[Finding]:
+        row, name = self.recommended, design_name(self.recommended)
+        if self.question == "layout" or not row["meets_target"]:
+            verdict = "" if row["meets_target"] else " That is short of the target."
+            text = f"{_WHATS[self._measure]} on {self._size(row)}, running {name}.{verdict}"
+            return [Finding(f"{row[self._measure]:.1%}", text)]
+        what = "replicas" if self.question == "replicas" else "tokens of KV"
+        text = f"{what} give {self._reached(row)}, with {name}."
+        return [Finding(short_count(row[self._size_column]), text)]
+
     def _sections(self) -> list[Section]:
         sections = []
         if self.observed is not None:
@@ -177,8 +195,6 @@ class Plan(Result):
         wanted = " and ".join(f"{100 * v:g}% {_WHATS[name]}" for name, v in self.target.items())
         notes = [
             f"Target: {wanted}. The search took {counted(self.runs.height, 'run')}.",
-            *self._caveats,
-            *not_run_notes(self.unsupported),
             *self._verdict(),
         ]
         if self.question == "layout":
@@ -190,7 +206,8 @@ class Plan(Result):
         names = pl.Series([design_name(row) for row in self.table.iter_rows(named=True)])
         first = ["role", "design", *["mark"] * bool(self.engine)]
         answers = self._shown(self.table.with_columns(design=names), *first)
-        sections.append(Section(self._title, answers, notes))
+        caveats = [*self._caveats, *not_run_notes(self.unsupported)]
+        sections.append(Section("Plan", answers, notes, charts=[self._chart()], caveats=caveats))
         if self.settings:
             lines = [f"{where}: {setting}" for where, setting in self.settings.items()]
             sections.append(Section(f"Settings for {self.engine}", None, lines))

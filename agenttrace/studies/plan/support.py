@@ -8,6 +8,8 @@ from agenttrace.base.options import Spec, Value
 from agenttrace.studies.tune.space import value_text
 
 STOCK, HINT, PATCH, ORACLE = MARKS = ("stock flag", "request hint", "needs a patch", "oracle")
+# The roles of a plan's answers, besides the best at each mark.
+RECOMMENDED, BASELINE = "recommended", "baseline"
 
 
 @dataclass(frozen=True)

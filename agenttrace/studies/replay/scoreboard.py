@@ -6,13 +6,19 @@ from typing import Any
 
 import polars as pl
 
-from agenttrace.base.results import Result, Section, json_rows
+from agenttrace.base.results import Finding, Result, Section, json_rows
+from agenttrace.base.sections import not_run_notes
+from agenttrace.base.wording import short_count
 from agenttrace.experiment.cache.lru_curve import LruCurve
+from agenttrace.studies.replay.charts import charts
 
 # Where Belady leads LRU by less than this share of input tokens, no policy can matter.
 MIN_HEADROOM = 0.01
 # A winner by less than this share of the gap is not worth naming.
 _LEAST_GAP_CLOSED = 0.01
+_SUMMARY_POLICIES = 4
+_POLICY_LABEL = pl.col("policy") + pl.when("oracle").then(pl.lit(" (oracle)")).otherwise(pl.lit(""))
+FORMATS = {"gap_closed": "z,.2f", "lru_memory": "z,.2f"}
 _WITH_INTERVALS = ("hit_rate", "gap_closed", "lru_memory")
 
 
@@ -102,8 +108,7 @@ class Scoreboard(Result):
         table = self.table.sort(
             pl.col("capacity_tokens").rle_id(), -pl.col("hit_tokens"), maintain_order=True
         )
-        label = pl.when("oracle").then(pl.col("policy") + " (oracle)").otherwise("policy")
-        columns = [pl.col("capacity_tokens"), label.alias("policy"), pl.col("hit_rate")]
+        columns = [pl.col("capacity_tokens"), _POLICY_LABEL, pl.col("hit_rate")]
         if "host_hit_tokens" in table.columns:
             from_host = pl.col("host_hit_tokens") / pl.col("input_tokens").clip(1)
             columns.append(from_host.alias("host_hit_rate"))
@@ -115,15 +120,56 @@ class Scoreboard(Result):
                 columns.append(pl.lit(pl.Series(text, dtype=pl.String)).alias(f"{name}_range"))
         return table.select(*columns, ms=pl.col("seconds") * 1000)
 
-    def _not_run(self) -> list[str]:
-        by_reason: dict[str, list[str]] = {}
-        for name, reason in self.unsupported.items():
-            by_reason.setdefault(reason, []).append(name)
-        notes = []
-        for why, names in by_reason.items():
-            agreeing = why.replace("it needs", "each needs", 1) if len(names) > 1 else why
-            notes.append(f"Not run: {', '.join(names)}, because {agreeing}.")
-        return notes
+    def _findings(self) -> list[Finding]:
+        load = (
+            "at recorded times"
+            if self.concurrency is None
+            else f"re-timed to {self.concurrency} concurrent sessions"
+        )
+        if not self.eviction_matters:
+            return [
+                Finding("< 1 pt", f"separates LRU from Belady {load}: eviction does not matter.")
+            ]
+        missed = pl.col("input_tokens") - pl.col("hit_tokens")
+        online = self.table.filter(~pl.col("oracle")).with_columns(missed=missed)
+        lru = online.filter(policy="lru").select("capacity_tokens", lru_missed="missed")
+        savings = (
+            online.join(lru, on="capacity_tokens")
+            .group_by("policy")
+            .agg(saved=1 - pl.col("missed").sum() / pl.col("lru_missed").sum())
+            .sort("saved", "policy", descending=[True, False])
+        )
+        if savings.height < 2:
+            return []
+        policy, saved = savings.row(0)
+        sizes = ", ".join(short_count(size) for size in lru["capacity_tokens"])
+        where = f"with caches of {sizes} tokens, {load}"
+        if saved <= 0:
+            return [Finding("LRU", f"is not beaten by any online policy tried, {where}.")]
+        return [Finding(f"{saved:.1%}", f"less prefill with {policy} than with LRU, {where}.")]
+
+    def _summary(self) -> list[Section]:
+        """The best few, and the two that they are measured against, with a column a capacity."""
+        notes, not_run = self._verdict(), not_run_notes(self.unsupported)
+        if not self.eviction_matters:
+            return [Section(self._title, None, notes, caveats=not_run)]
+        ranked = (
+            self.table.group_by("policy", "oracle", maintain_order=True)
+            .agg(pl.col("hit_rate", "gap_closed").mean())
+            .sort("gap_closed", "hit_rate", descending=True, nulls_last=True, maintain_order=True)
+        )
+        best = ranked.filter(~pl.col("oracle"))["policy"].head(_SUMMARY_POLICIES)
+        kept = ranked.filter(pl.col("policy").is_in([*best, "lru", "learned", "belady"]))
+        shown = kept.select(_POLICY_LABEL, "gap_closed")
+        for (tokens,), rows in self.table.group_by("capacity_tokens", maintain_order=True):
+            rates = dict(rows.select("policy", "hit_rate").iter_rows())
+            label = f"hit at {short_count(tokens)}"
+            label = f"hit at {tokens:,}" if label in shown.columns else label
+            shown = shown.with_columns(pl.Series(label, [rates[p] for p in kept["policy"]]))
+        if hidden := ranked.height - kept.height:
+            notes.append(f"The report has {hidden} more policies.")
+        formats = dict.fromkeys(shown.columns, ".1%") | FORMATS
+        return [Section(self._title, shown, notes, caveats=not_run, formats=formats)]
 
     def _sections(self) -> list[Section]:
         legend = (
@@ -133,5 +179,12 @@ class Scoreboard(Result):
         if "gap_closed_low" in self.table.columns:
             legend += " A range is the 5th to 95th percentile over the session orders."
         setup = ", ".join(f"{step} {seconds:.2f} s" for step, seconds in self.setup_seconds.items())
-        notes = [*self._caveats, *self._verdict(), *self._not_run(), legend]
-        return [Section(self._title, self._shown_table(), [*notes, f"Before the runs: {setup}."])]
+        section = Section(
+            self._title,
+            self._shown_table(),
+            [*self._verdict(), legend, f"Before the runs: {setup}."],
+            charts=charts(self.table, self.eviction_matters),
+            caveats=[*self._caveats, *not_run_notes(self.unsupported)],
+            formats=FORMATS,
+        )
+        return [section]

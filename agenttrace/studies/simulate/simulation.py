@@ -1,19 +1,19 @@
 """The result of ``simulate``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from agenttrace.base.results import Result, Section, json_rows
+from agenttrace.base.results import Finding, Result, Section, json_rows
+from agenttrace.base.sections import not_run_notes
 from agenttrace.core import Array
 from agenttrace.experiment.cluster.scenario import PARTS
 from agenttrace.studies.simulate.causes import CAUSES
+from agenttrace.studies.simulate.charts import cause_charts, latency_charts
+from agenttrace.studies.simulate.rows import MERGED_CAUSES, SETTINGS, cause_shares, like_first
 
-LOADS = ("concurrency", "sessions_per_s", "speedup")
-SETTINGS = ("replicas", "prefill_replicas", "capacity_tokens", *LOADS, "noise")
-MERGED_CAUSES = "routing or eviction"
 _REMEDIES = {
     "capacity": "no router or policy could win those back, so add memory or a tier",
     "routing": "a better router would win most",
@@ -23,11 +23,7 @@ _REMEDIES = {
 # Below this share of input blocks, a cause is not worth acting on.
 _MIN_CAUSE_SHARE = 0.01
 _MAX_TENANT_ROWS = 24
-
-
-def like_first(runs: pl.DataFrame, but: str | None = None) -> pl.DataFrame:
-    """The runs on the first cluster and load."""
-    return runs.filter(pl.col(n).eq_missing(pl.col(n).first()) for n in SETTINGS if n != but)
+_SUMMARY_ROWS = 12
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,9 +42,6 @@ class Simulation(Result):
     # For each run, replicas x stretches of time: the mean number of requests there.
     _timelines: list[Array]
     _caveats: list[str]
-
-    _title = "A cluster in time"
-    _causes_title = "Why blocks were missed"
 
     def to_json(self) -> list[dict[str, Any]]:
         rows = json_rows(self.table)
@@ -85,21 +78,15 @@ class Simulation(Result):
         return (
             self._runs.with_row_index("row")
             .group_by(keys, maintain_order=True)
-            .agg(pl.col("row").first(), pl.col(numbers).mean())
+            .agg(pl.col("row").first(), pl.col(numbers).mean(), timeline_s=pl.first("loaded_s"))
         )
-
-    def _causes(self, row: dict[str, Any]) -> dict[str, float]:
-        shares = {cause: row[f"{cause}_share"] for cause in CAUSES}
-        if shares["routing"] is None:
-            shares[MERGED_CAUSES] = shares.pop("eviction")
-        return {cause: share for cause, share in shares.items() if share is not None}
 
     def _first_setting(self) -> pl.DataFrame:
         """The designs that could be deployed, on the first cluster and load."""
         return like_first(self._means.filter(~pl.col("oracle")))
 
     def _advice(self, row: dict[str, Any]) -> str:
-        avoidable = {c: share for c, share in self._causes(row).items() if c != "compulsory"}
+        avoidable = {c: share for c, share in cause_shares(row).items() if c != "compulsory"}
         cause = max(avoidable, key=avoidable.__getitem__, default=None)
         if cause is None or avoidable[cause] < _MIN_CAUSE_SHARE:
             return f"With {row['run']}, no cause but first use costs a point of hit rate."
@@ -156,17 +143,83 @@ class Simulation(Result):
             *("imbalance", "busy_gpu_hours", counts),
         )
         setup = ", ".join(f"{step} {seconds:.2f} s" for step, seconds in self.setup_seconds.items())
-        notes = [
-            *self._caveats,
-            *(f"Not run: {name}, because {reason}." for name, reason in self.unsupported.items()),
-            f"The runs took {self.table['seconds'].sum():.2f} s. Besides: {setup}.",
-        ]
+        timing = f"The runs took {self.table['seconds'].sum():.2f} s. Besides: {setup}."
+        drawn = latency_charts(self._means, self._varying, self._timelines)
         merged = ["KV moves between replicas, so eviction_share includes routing."]
         cause_notes = merged * self._runs["routing_share"].has_nulls() + self._verdict()
         causes = self._shown(*(f"{cause}_share" for cause in CAUSES))
         return [
-            Section(self._title, latencies, notes),
+            Section(
+                "A cluster in time", latencies, [timing], charts=drawn, caveats=self._all_caveats()
+            ),
             *self._seed_ranges(),
             *self._tenant_sections(),
-            Section(self._causes_title, causes, cause_notes),
+            Section(
+                "Why blocks were missed",
+                causes,
+                cause_notes,
+                charts=cause_charts(self._means, self._varying),
+            ),
         ]
+
+    def _all_caveats(self) -> list[str]:
+        return [*self._caveats, *not_run_notes(self.unsupported)]
+
+    def _summary(self) -> list[Section]:
+        """The best few designs on each cluster and load, and the first, which is the baseline."""
+        runs, notes = self._means, self._verdict()
+        most = max(_SUMMARY_ROWS // runs.select(SETTINGS).n_unique(), 2)
+        order = pl.struct(-pl.col("slo_share"), "session_mean_s").rank("ordinal").over(SETTINGS)
+        kept = runs.filter((order < most) | (pl.col("run") == runs["run"][0]))
+        figures = ("hit_rate", "ttft_p50_s", "ttft_p99_s", "session_mean_s", "slo_share")
+        shown = kept.select(pl.col("run").alias("design"), *self._varying, *figures)
+        if hidden := runs.height - kept.height:
+            notes.append(f"The report has {hidden} more runs.")
+        title = "Routing on a simulated cluster"
+        if "concurrency" not in self._varying and (slots := runs["concurrency"][0]):
+            title += f", at {slots} concurrent sessions"
+        return [Section(title, shown, notes, caveats=self._all_caveats())]
+
+    def _findings(self) -> list[Finding]:
+        runs = self._first_setting().filter(pl.col("hit_rate").is_not_null())
+        if runs.height < 2:
+            return []
+        first = runs.row(0, named=True)
+        best = runs.sort("slo_share", descending=True, maintain_order=True).row(0, named=True)
+        if best["slo_share"] - first["slo_share"] < 0.01:
+            text = f"of requests meet the SLO with {first['run']}, and nothing tried adds a point."
+            return [Finding(f"{first['slo_share']:.0%}", text)]
+        text = (
+            f"of requests meet the SLO with {best['run']} on {best['replicas']} simulated replicas, "
+            f"against {first['slo_share']:.0%} with {first['run']}."
+        )
+        return [Finding(f"{best['slo_share']:.0%}", text)]
+
+
+def best_design(simulation: Simulation) -> pl.DataFrame:
+    """The design that best meets the SLO, on the first cluster and load."""
+    runs = simulation._first_setting()
+    ranked = runs.sort(-pl.col("slo_share"), "session_mean_s", nulls_last=True, maintain_order=True)
+    figures = ("replicas", "hit_rate", "ttft_p99_s", "slo_share")
+    return ranked.head(1).select(pl.col("run").alias("design"), *figures)
+
+
+def joined(pieces: list[Simulation]) -> Simulation:
+    """Simulations of different clusters and loads, as if they had run together."""
+    tenants, first_row = [], 0
+    for piece in pieces:
+        if piece.tenants is not None:
+            tenants.append(piece.tenants.with_columns(pl.col("run") + first_row))
+        first_row += piece.table.height
+    return replace(
+        pieces[0],
+        table=pl.concat([piece.table for piece in pieces], how="diagonal_relaxed"),
+        tenants=pl.concat(tenants, how="vertical_relaxed") if tenants else None,
+        unsupported={name: why for piece in pieces for name, why in piece.unsupported.items()},
+        setup_seconds={
+            part: sum(piece.setup_seconds[part] for piece in pieces)
+            for part in pieces[0].setup_seconds
+        },
+        _timelines=[timeline for piece in pieces for timeline in piece._timelines],
+        _caveats=list(dict.fromkeys(note for piece in pieces for note in piece._caveats)),
+    )

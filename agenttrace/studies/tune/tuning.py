@@ -1,12 +1,15 @@
 """The result of ``tune``."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from agenttrace.base.charts import Chart
 from agenttrace.base.results import Result, Section, json_rows
+from agenttrace.studies.tune import charts
 from agenttrace.studies.tune.benches import SETTINGS
 from agenttrace.studies.tune.objectives import Objective
 from agenttrace.studies.tune.space import value_text
@@ -40,9 +43,6 @@ class Tuning(Result):
     config: Path | None
     _best_trial: int
     _caveats: list[str]
-
-    _title = "On the held-out sessions"
-    _search_title = "The search, on the training sessions"
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -102,12 +102,21 @@ class Tuning(Result):
         shown = self.table.select(*varying, "design", self.objective, *beside).sort(
             *varying, merit, nulls_last=True, maintain_order=True
         )
-        not_run = not_run_notes(self.unsupported)
+        means = self._means()
+        search = partial(charts.search, self.trials, Objective(self.objective))
+        held_out = partial(charts.held_out, means, self.objective)
         return [
             Section(
-                self._search_title,
+                "The search, on the training sessions",
                 pl.DataFrame(rows, ["parameter", *OWN], orient="row"),
                 [outcome, f"Use it with: {usage}"],
+                charts=[Chart("search", "Trials", search)],
             ),
-            Section(self._title, shown, [*self._caveats, *not_run, *self._verdict()]),
+            Section(
+                "On the held-out sessions",
+                shown,
+                self._verdict(),
+                charts=[Chart("held_out", "Held out", held_out, max(2.0, 0.7 + 0.21 * len(means)))],
+                caveats=[*self._caveats, *not_run_notes(self.unsupported)],
+            ),
         ]

@@ -1,27 +1,24 @@
 """Charts of an analysis: a function for each table that has one, under the table's name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from agenttrace.analysis import published
-from agenttrace.analysis.api import Analysis
-from agenttrace.analysis.questions import QUESTIONS
-from agenttrace.base.wording import duration, short_count
-from agenttrace.report.charts import (
+from agenttrace.analysis.drawing import Drawing
+from agenttrace.base.charts import (
     COLORS,
     PALE,
+    Axes,
+    Chart,
     count_axis,
     legend_above,
     percent_axis,
     seconds_axis,
 )
-from agenttrace.report.registry import Chart, Finding
-from agenttrace.report.shapes import Drawing
+from agenttrace.base.wording import duration, short_count
 
 # The median of fewer is noise.
 _MIN_CONTEXTS = 5
@@ -164,7 +161,7 @@ def fan_out(chart: Drawing) -> None:
     for name, rows in chart.series("kind"):
         chart.axes.plot(rows["width"], rows["requests"], "o", label=name)
     chart.axes.set(xlabel="started by one reply", ylabel="replies")
-    chart.axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    chart.axes.locator_params("x", integer=True, min_n_ticks=1)
     chart.axes.set_ylim(0.7, 1.5 * chart.table["requests"].sort()[-1])
     count_axis(chart.axes.yaxis, log=True)
     chart.legend()
@@ -223,7 +220,7 @@ def cold_starts(chart: Drawing) -> None:
         chart.axes.plot(rows["keep_warm_s"], rows["cold_starts"], marker=".", label=name)
     chart.axes.set(xlabel="keep-warm time", ylabel="cold starts")
     chart.axes.set_ylim(bottom=0)
-    chart.axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    chart.axes.locator_params("y", integer=True)
     seconds_axis(chart.axes.xaxis)
     chart.legend()
 
@@ -256,21 +253,15 @@ _DRAWN: dict[str, Callable[[Drawing], None]] = {
 _TALL = ("tool_latency", "command_latency", "duplicate_calls", "tool_transitions")
 
 
-def charts(analysis: Analysis) -> list[Chart]:
-    by = analysis._settings.by
-    groups = []
-    if by and "overview" in analysis.tables:
-        groups = analysis["overview"].sort("requests", by, descending=[True, False])[by].to_list()
+def charts(
+    name: str, title: str, tables: Mapping[str, pl.DataFrame], by: str | None
+) -> list[Chart]:
+    """The chart of the named table, if it has one."""
 
-    def draw(name: str, axes: Axes) -> None:
-        _DRAWN[name](Drawing(analysis[name], by, axes, groups))
+    def draw(axes: Axes) -> None:
+        groups = []
+        if by and "overview" in tables:
+            groups = tables["overview"].sort("requests", by, descending=[True, False])[by].to_list()
+        _DRAWN[name](Drawing(tables[name], by, axes, groups))
 
-    def chart(name: str) -> Chart:
-        title = QUESTIONS[name]._title
-        return Chart(name, title, partial(draw, name), title, 3.5 if by or name in _TALL else 2.8)
-
-    return [chart(name) for name in analysis.tables if name in _DRAWN]
-
-
-def findings(analysis: Analysis) -> list[Finding]:
-    return analysis._findings()
+    return [Chart(name, title, draw, 3.5 if by or name in _TALL else 2.8)] * (name in _DRAWN)

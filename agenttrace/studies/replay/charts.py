@@ -1,14 +1,11 @@
-"""Charts and findings of a replay."""
+"""Charts of a replay."""
 
 from functools import partial
 
 import polars as pl
-from matplotlib.axes import Axes
 
+from agenttrace.base.charts import COLORS, GREY, INK, Axes, Chart, count_axis, label, percent_axis
 from agenttrace.base.wording import short_count
-from agenttrace.report.charts import COLORS, GREY, INK, count_axis, label, percent_axis
-from agenttrace.report.registry import Chart, Finding
-from agenttrace.studies.replay.scoreboard import Scoreboard
 
 # Their markers differ too, since a single capacity draws no line.
 _ORACLE_LINES = ("^--", "s-.", "D:")
@@ -75,38 +72,11 @@ def _gap_closed(gaps: pl.DataFrame, axes: Axes) -> None:
     axes.set(ylim=(gaps.height - 0.5, -0.5), xlabel="0 is LRU, 1 is Belady (mean and range)")
 
 
-def charts(board: Scoreboard) -> list[Chart]:
-    drawn = [Chart("hit_rate", "Hit rate by capacity", partial(_hit_rates, board.table))]
-    gaps = _mean_gaps(board.table)
-    if board.eviction_matters and gaps.height > 1:
+def charts(table: pl.DataFrame, eviction_matters: bool) -> list[Chart]:
+    drawn = [Chart("hit_rate", "Hit rate by capacity", partial(_hit_rates, table))]
+    gaps = _mean_gaps(table)
+    if eviction_matters and gaps.height > 1:
         title = "Share of the gap to Belady closed"
         height_in = max(3.0, 0.7 + 0.21 * gaps.height)
-        drawn.append(Chart("gap_closed", title, partial(_gap_closed, gaps), height_in=height_in))
+        drawn.append(Chart("gap_closed", title, partial(_gap_closed, gaps), height_in))
     return drawn
-
-
-def findings(board: Scoreboard) -> list[Finding]:
-    load = (
-        "at recorded times"
-        if board.concurrency is None
-        else f"re-timed to {board.concurrency} concurrent sessions"
-    )
-    if not board.eviction_matters:
-        return [Finding("< 1 pt", f"separates LRU from Belady {load}: eviction does not matter.")]
-    missed = pl.col("input_tokens") - pl.col("hit_tokens")
-    online = board.table.filter(~pl.col("oracle")).with_columns(missed=missed)
-    lru = online.filter(policy="lru").select("capacity_tokens", lru_missed="missed")
-    savings = (
-        online.join(lru, on="capacity_tokens")
-        .group_by("policy")
-        .agg(saved=1 - pl.col("missed").sum() / pl.col("lru_missed").sum())
-        .sort("saved", "policy", descending=[True, False])
-    )
-    if savings.height < 2:
-        return []
-    policy, saved = savings.row(0)
-    sizes = ", ".join(short_count(size) for size in lru["capacity_tokens"])
-    where = f"with caches of {sizes} tokens, {load}"
-    if saved <= 0:
-        return [Finding("LRU", f"is not beaten by any online policy tried, {where}.")]
-    return [Finding(f"{saved:.1%}", f"less prefill with {policy} than with LRU, {where}.")]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
 
-from agenttrace.report.charts import (
+from agenttrace.base.charts import (
     COLORS,
     INK,
     PALE,
+    Axes,
     label,
     legend_above,
     percent_axis,

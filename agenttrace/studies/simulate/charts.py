@@ -1,24 +1,25 @@
-"""Charts and findings of a simulated cluster."""
+"""Charts of a simulated cluster."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
 
-from agenttrace.base.wording import duration
-from agenttrace.core import Array
-from agenttrace.report.charts import (
+from agenttrace.base.charts import (
     COLORS,
     GREY,
+    Axes,
+    Chart,
     count_axis,
     label,
     legend_above,
     percent_axis,
     seconds_axis,
 )
-from agenttrace.report.registry import Chart, Finding
-from agenttrace.studies.simulate.simulation import LOADS, MERGED_CAUSES, Simulation, like_first
+from agenttrace.base.wording import duration
+from agenttrace.core import Array
+from agenttrace.studies.simulate.rows import LOADS, MERGED_CAUSES, cause_shares, like_first
 
 _CAUSE_COLORS = {
     "compulsory": GREY,
@@ -43,8 +44,8 @@ def _name_rows(runs: pl.DataFrame, axes: Axes) -> None:
     axes.grid(False, axis="y")
 
 
-def _causes(simulation: Simulation, runs: pl.DataFrame, axes: Axes) -> None:
-    shares = [simulation._causes(row) for row in runs.iter_rows(named=True)]
+def _causes(runs: pl.DataFrame, axes: Axes) -> None:
+    shares = [cause_shares(row) for row in runs.iter_rows(named=True)]
     left = np.zeros(runs.height)
     for cause, color in _CAUSE_COLORS.items():
         if any(cause in row for row in shares):
@@ -93,62 +94,56 @@ def _replicas(timeline: Array, loaded_s: float, most: float, axes: Axes) -> None
     axes.figure.colorbar(image, ax=axes, label="requests running or queued")
 
 
-def _timelines(simulation: Simulation, runs: pl.DataFrame) -> list[Chart]:
+def _timelines(timelines: list[Array], runs: pl.DataFrame) -> list[Chart]:
     """Of the first design and the best, on one scale."""
     best = runs.sort("oracle", "slo_share", descending=[False, True], maintain_order=True)
-    names = dict(pl.concat([runs.head(1), best.head(1)]).select("row", "run").iter_rows())
-    most = max(float(simulation._timelines[row].max()) for row in names)
+    rows = pl.concat([runs.head(1), best.head(1)]).unique("row", maintain_order=True)
+    most = max(float(timelines[row].max()) for row in rows["row"])
     return [
         Chart(
-            chart_name,
-            f"Replicas over time: {label(name)}",
-            partial(_replicas, simulation._timelines[row], simulation.table["loaded_s"][row], most),
+            name,
+            f"Replicas over time: {label(run)}",
+            partial(_replicas, timelines[row], end_s, most),
         )
-        for chart_name, (row, name) in zip(
-            ("replicas", "best_replicas"), names.items(), strict=False
+        for name, (row, run, end_s) in zip(
+            ("replicas", "best_replicas"),
+            rows.select("row", "run", "timeline_s").rows(),
+            strict=False,
         )
     ]
 
 
-def charts(simulation: Simulation) -> list[Chart]:
-    served = simulation._means.filter(pl.col("ttft_p50_s") > 0)
+def latency_charts(means: pl.DataFrame, varying: list[str], timelines: list[Array]) -> list[Chart]:
+    """``means`` has a row for each design and setting, ``varying`` the settings that differ."""
+    served = means.filter(pl.col("ttft_p50_s") > 0)
     if served.is_empty():
         return []
-    runs = like_first(served).head(_MAX_BARS)
-    height_in = max(2.4, 1.0 + 0.25 * runs.height)
-    where = "".join(
-        f", {_AXIS_TITLES.get(name, name)}: {runs[name][0]:,.10g}" for name in simulation._varying
-    )
     drawn = [
-        Chart("ttft", f"First tokens{where}", partial(_first_tokens, runs), height_in=height_in),
-        *_timelines(simulation, runs),
-        Chart(
-            "causes",
-            f"Missed blocks by cause{where}",
-            partial(_causes, simulation, runs),
-            simulation._causes_title,
-            height_in,
-        ),
+        _bar_chart("ttft", "First tokens", _first_tokens, served, varying),
+        *_timelines(timelines, like_first(served).head(_MAX_BARS)),
     ]
     for setting in (*LOADS, "replicas", "capacity_tokens"):
-        if setting in simulation._varying:
+        if setting in varying:
             draw = partial(_latency_against, setting, like_first(served, but=setting))
             title = "Latency against load" if setting in LOADS else "Latency against cluster size"
             return [Chart("load", title, draw), *drawn]
     return drawn
 
 
-def findings(simulation: Simulation) -> list[Finding]:
-    runs = simulation._first_setting().filter(pl.col("hit_rate").is_not_null())
-    if runs.height < 2:
+def cause_charts(means: pl.DataFrame, varying: list[str]) -> list[Chart]:
+    served = means.filter(pl.col("ttft_p50_s") > 0)
+    if served.is_empty():
         return []
-    first = runs.row(0, named=True)
-    best = runs.sort("slo_share", descending=True, maintain_order=True).row(0, named=True)
-    if best["slo_share"] - first["slo_share"] < 0.01:
-        text = f"of requests meet the SLO with {first['run']}, and nothing tried adds a point."
-        return [Finding(f"{first['slo_share']:.0%}", text)]
-    text = (
-        f"of requests meet the SLO with {best['run']} on {best['replicas']} simulated replicas, "
-        f"against {first['slo_share']:.0%} with {first['run']}."
-    )
-    return [Finding(f"{best['slo_share']:.0%}", text)]
+    return [_bar_chart("causes", "Missed blocks by cause", _causes, served, varying)]
+
+
+def _bar_chart(
+    name: str,
+    title: str,
+    draw: Callable[[pl.DataFrame, Axes], None],
+    served: pl.DataFrame,
+    varying: list[str],
+) -> Chart:
+    runs = like_first(served).head(_MAX_BARS)
+    where = "".join(f", {_AXIS_TITLES.get(key, key)}: {runs[key][0]:,.10g}" for key in varying)
+    return Chart(name, title + where, partial(draw, runs), max(2.4, 1.0 + 0.25 * runs.height))

@@ -1,13 +1,10 @@
 """Calibration charts of predictors."""
 
+from collections.abc import Mapping
 from functools import partial
 
-from matplotlib.axes import Axes
-
+from agenttrace.base.charts import GREY, Axes, Chart, percent_axis
 from agenttrace.core import Array
-from agenttrace.report.charts import GREY, percent_axis
-from agenttrace.report.registry import Chart
-from agenttrace.training.evaluation import Evaluation
 
 _AXIS_LABELS = {
     "return-time": ("predicted chance of a return in a bin", "returned"),
@@ -28,8 +25,8 @@ def _calibration(name: str, predicted: Array, observed: Array, axes: Axes) -> No
     axes.legend(loc="upper left")
 
 
-def charts(result: Evaluation) -> list[Chart]:
+def calibration_charts(calibration: Mapping[str, tuple[Array, Array]]) -> list[Chart]:
     return [
         Chart(name, f"Calibration of {name}", partial(_calibration, name, *points))
-        for name, points in result._calibration.items()
+        for name, points in calibration.items()
     ]

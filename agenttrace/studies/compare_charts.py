@@ -3,11 +3,9 @@
 from functools import partial
 
 import polars as pl
-from matplotlib.axes import Axes
 
-from agenttrace.report.charts import COLORS, GREY, label
-from agenttrace.report.registry import Chart, Finding
-from agenttrace.studies.compare import Comparison
+from agenttrace.base.charts import COLORS, GREY, Axes, Chart, label
+from agenttrace.base.sections import Finding
 
 _TITLES = {
     "prefill_change": "Tokens prefilled",
@@ -33,21 +31,21 @@ def _changes(table: pl.DataFrame, column: str, axes: Axes) -> None:
     axes.grid(visible=False)
 
 
-def charts(comparison: Comparison) -> list[Chart]:
+def charts(table: pl.DataFrame) -> list[Chart]:
     """A chart for each figure that some what-if changes."""
     drawn = []
     for column, title in _TITLES.items():
-        rows = comparison.table.filter(pl.col(column).abs() >= _LEAST_SHOWN).sort(column)
+        rows = table.filter(pl.col(column).abs() >= _LEAST_SHOWN).sort(column)
         if rows.height:
             draw = partial(_changes, rows, column)
-            drawn.append(Chart(column, title, draw, height_in=0.8 + 0.28 * rows.height))
+            drawn.append(Chart(column, title, draw, 0.8 + 0.28 * rows.height))
     return drawn
 
 
-def findings(comparison: Comparison) -> list[Finding]:
+def findings(table: pl.DataFrame) -> list[Finding]:
     found = []
     for column, title in _TITLES.items():
-        best = comparison.table.filter(pl.col(column) <= -0.01).sort(column).head(1)
+        best = table.filter(pl.col(column) <= -0.01).sort(column).head(1)
         for name, change in best.select("what_if", column).rows():
             text = f"in {title.lower()} with {name}, whatever it does to the answers."
             found.append(Finding(f"{change:+.0%}", text))
