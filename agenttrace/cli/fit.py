@@ -59,8 +59,7 @@ def fit(
         tracking_uri=tracking_uri,
         register=register,
     )
-    show(evaluation, as_json)
-    _tell_what_json_omits(evaluation.unsupported if as_json else {})
+    _show(evaluation, as_json)
     tell(f"Models: {evaluation.models}")
     if evaluation.model_uri:
         tell(f"Registered: {evaluation.model_uri}")
@@ -75,11 +74,10 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a bundle on logs, beside simple baselines and its figures at fit."""
-    evaluation = agenttrace.evaluate(models, source, tracking_uri=tracking_uri)
+    _show(agenttrace.evaluate(models, source, tracking_uri=tracking_uri), as_json)
+
+
+def _show(evaluation: "agenttrace.Evaluation", as_json: bool) -> None:
     show(evaluation, as_json)
-    _tell_what_json_omits(evaluation.unsupported if as_json else {})
-
-
-def _tell_what_json_omits(unsupported: dict[str, str]) -> None:
-    for name, reason in unsupported.items():
+    for name, reason in evaluation.unsupported.items() if as_json else ():
         tell(f"No {name}: {reason}.")

@@ -17,7 +17,7 @@ from agenttrace.training.evaluation import Evaluation, score
 from agenttrace.training.hashed import with_hashed_words
 from agenttrace.training.registry import TRAINERS
 from agenttrace.training.split import Split, split, unsplit
-from agenttrace.training.trainer import FitOptions, Trained
+from agenttrace.training.trainer import Trained
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import PathLike, Source, load_workload
 from agenttrace_predictors import Predictor
@@ -42,14 +42,28 @@ def fit(
 ) -> Evaluation:
     """Train predictors, score them on held-out sessions, and write them as a bundle.
 
-    With no ``predictor``, fits all that the data supports and says why not for the rest.
-    ``holdout`` is the share of sessions that the models never see; with 0 nothing is scored.
-    ``split_by`` is ``time``, ``session`` or ``tenant``; by default time, where sessions share a
-    clock. ``hash_vocabulary`` keeps the words of the logs out of the files. If training fails,
-    ``out`` stays as it was.
-
-    ``mlflow`` records the run, in ``tracking_uri`` or else ./mlflow.db, and ``register`` also makes
-    the bundle a version of the model of that name. Either of those implies ``mlflow``.
+    Parameters
+    ----------
+    source : path, list of paths or Store
+        The logs, or a store of them.
+    predictor : str or list of str, optional
+        Fit only these. By default, fit all that the logs support, and say why not for the rest.
+    out : path, default "models/latest"
+        The bundle's folder. If training fails, it stays as it was.
+    holdout : float, default 0.2
+        The share of sessions that the models never see; with 0 nothing is scored.
+    split_by : {"time", "session", "tenant"}, optional
+        What to hold out. By default the latest sessions if they share a clock, else a draw.
+    seed : int, default 0
+        For the split and for training.
+    hash_vocabulary : bool, default False
+        Keep the words of the logs out of the files.
+    mlflow : bool, default False
+        Record the run in MLflow. The next two imply it.
+    tracking_uri : str, optional
+        The MLflow server or database; by default ``MLFLOW_TRACKING_URI``, or else ./mlflow.db.
+    register : str, optional
+        Make the bundle a version of the MLflow model of this name.
     """
     names = predictor_names(predictor)
     if not 0 <= seed <= _MAX_SEED:
@@ -88,7 +102,7 @@ def fit_split(
     for number, name in enumerate(names or TRAINERS, 1):
         announce(f"Fitting {name} ({number} of {len(names or TRAINERS)})")
         try:
-            result = TRAINERS[name].train(workload, FitOptions(seed))
+            result = TRAINERS[name].train(workload, seed)
             trained[name] = replace(result, settings={**result.settings, **added_settings})
         except UnsupportedError as reason:
             not_fitted[name] = str(reason)
@@ -118,7 +132,14 @@ def _score_held_out(trained: Mapping[str, Trained], data: Split, folder: Path) -
 def evaluate(models: Models, source: Source, *, tracking_uri: str | None = None) -> Evaluation:
     """Score a bundle's ONNX files on logs, beside simple baselines and the figures at fit.
 
-    ``models`` is a folder, or a ``models:/`` URI in the MLflow registry at ``tracking_uri``.
+    Parameters
+    ----------
+    models : path, str or Bundle
+        A bundle, its folder, or a ``models:/`` URI.
+    source : path, list of paths or Store
+        The logs to score it on.
+    tracking_uri : str, optional
+        The MLflow registry that holds a ``models:/`` URI.
     """
     bundle = open_models(models, tracking_uri)
     workload = load_workload(source)

@@ -27,10 +27,7 @@ def require_replaceable(folder: Path) -> None:
         raise InputError(f"{folder}: a bundle is a folder, and this is a file")
     if file := next(filter(Path.is_file, folder.parents), None):
         raise InputError(f"{folder}: it cannot be made, since {file} is a file")
-    try:
-        own_files = {MANIFEST, *read_manifest(folder).get("files", ())}
-    except BundleError:
-        own_files = set()
+    own_files = {MANIFEST, *old.get("files", ())} if (old := _manifest_in(folder)) else set()
     present = {path.name for path in folder.iterdir()} if folder.exists() else set()
     if others := sorted(present - own_files - {".DS_Store"}):
         raise InputError(
@@ -42,7 +39,6 @@ def require_replaceable(folder: Path) -> None:
 def write_bundle(
     trained: Mapping[str, Trained], data: Split, evaluation: Evaluation, seed: int
 ) -> None:
-    digests = session_digests(data.train)
     files = {
         _file_name(name, result, method): model
         for name, result in trained.items()
@@ -65,11 +61,11 @@ def write_bundle(
             "training_requests": data.train.requests.height,
             "held_out_requests": data.held_out.requests.height,
             "fingerprint": fingerprint(data.train),
-            "training_sessions": digests,
+            "training_sessions": session_digests(data.train),
         },
     }
     files[MANIFEST] = json.dumps(json_value(manifest), indent=1).encode()
-    dropped = [name for name in _predictors_in(evaluation.models) if name not in trained]
+    dropped = [n for n in _manifest_in(evaluation.models).get("predictors", ()) if n not in trained]
     with replacing_folder(evaluation.models) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
@@ -80,11 +76,11 @@ def write_bundle(
         )
 
 
-def _predictors_in(folder: Path) -> list[str]:
+def _manifest_in(folder: Path) -> dict[str, Any]:
     try:
-        return list(read_manifest(folder).get("predictors", ()))
+        return read_manifest(folder)
     except BundleError:
-        return []
+        return {}
 
 
 def _file_name(name: str, trained: Trained, method: str) -> str:

@@ -8,7 +8,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from agenttrace.core import Array
+from agenttrace.workload.history import Sample
 from agenttrace_predictors import Predictor
+from agenttrace_predictors.inputs import INPUTS, TEXT_FIELDS
 
 # The newest that ONNX Runtime 1.18 loads.
 _OPSETS = {"": 20, "ai.onnx.ml": 3}
@@ -16,6 +18,7 @@ _IR_VERSION = 9
 _ML_OPS = ("LabelEncoder", "TreeEnsembleRegressor")
 
 Operand = str | float | Array
+Inputs = Mapping[str, Array] | Sample
 
 
 def ints(*values: int) -> Array:
@@ -35,11 +38,12 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
 
-    def text(self, name: str, *row_shape: int) -> str:
-        return self._input(name, TensorProto.STRING, row_shape)
-
-    def number(self, name: str, *row_shape: int) -> str:
-        return self._input(name, TensorProto.FLOAT, row_shape)
+    def input(self, name: str, *row_shape: int) -> str:
+        """A declared input has its declared type and shape. Any other is numbers of this shape."""
+        field, length, _ = INPUTS.get(name, (name, 0, None))
+        element_type = TensorProto.STRING if field in TEXT_FIELDS else TensorProto.FLOAT
+        self._inputs[name] = _value(name, element_type, [length] if length else row_shape)
+        return name
 
     def op(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
         names = [self._operand(operand) for operand in operands]
@@ -82,13 +86,11 @@ class Graph:
 
     def lookup(self, keys: str, table: Mapping[int, int]) -> str:
         """Maps integers that are not negative; 0 for any that the table lacks."""
-        return self.op(
-            "LabelEncoder",
-            keys,
-            keys_int64s=[-1, *table],
-            values_int64s=[0, *table.values()],
-            default_int64=0,
-        )
+        pairs = {"keys_int64s": [-1, *table], "values_int64s": [0, *table.values()]}
+        return self.op("LabelEncoder", keys, default_int64=0, **pairs)
+
+    def new_axis(self, value: Operand, *axes: int) -> str:
+        return self.op("Unsqueeze", value, ints(*axes))
 
     def to_float(self, value: str) -> str:
         return self.op("Cast", value, to=TensorProto.FLOAT)
@@ -108,6 +110,11 @@ class Graph:
         """Joins values of shape [rows] or [rows, n] into one matrix."""
         return self.op("Concat", *(self.op("Flatten", v, axis=1) for v in values), axis=1)
 
+    def for_each_row(self, constant: Array, like: str) -> str:
+        """The constant, repeated along a new first axis as long as that of ``like``."""
+        shape = self.op("Concat", self.op("Shape", like, end=1), ints(*constant.shape), axis=0)
+        return self.op("Expand", constant, shape)
+
     def slice(self, matrix: str, start: int, stop: int) -> str:
         return self.op("Slice", matrix, ints(start), ints(stop), ints(1))
 
@@ -126,20 +133,21 @@ class Graph:
         onnx.checker.check_model(model)
         return bytes(model.SerializeToString())
 
-    @property
-    def input_names(self) -> list[str]:
-        return list(self._inputs)
-
-    def evaluate(self, matrix: str, inputs: Mapping[str, Array]) -> Array:
-        """Compute a value of the graph so far. Training gets its features this way, so the graph
-        is their only definition."""
-        model = self.build({"value": (matrix, [-1])})
+    def evaluate(self, value: str, inputs: Inputs) -> Array:
+        """Compute a value of the graph so far, flattened to [rows, n]. Training gets its features
+        this way, so the graph is their only definition."""
+        model = self.build({"value": (self.op("Flatten", value, axis=1), [-1])})
         given = {name: inputs[name] for name in self._inputs}
         return Predictor(model, {}, threads=0).predict_batch(given)["value"]
 
-    def _input(self, name: str, element_type: int, row_shape: Sequence[int]) -> str:
-        self._inputs[name] = _value(name, element_type, row_shape)
-        return name
+    def require_match(
+        self, value: str, inputs: Inputs, trained: Array, tolerance: float = 1e-4
+    ) -> None:
+        """No model is written unless its graph gives the answers of the model that was trained."""
+        exported = self.evaluate(value, inputs).reshape(trained.shape)
+        if not np.allclose(exported, trained, rtol=tolerance, atol=tolerance):
+            error = np.abs(exported - trained).max()
+            raise RuntimeError(f"the ONNX export differs from the trained model by {error:g}")
 
     def _operand(self, operand: Operand) -> str:
         if isinstance(operand, str):
@@ -154,10 +162,3 @@ class Graph:
 def _value(name: str, element_type: int, row_shape: Sequence[int]) -> onnx.ValueInfoProto:
     shape: list[str | int | None] = ["rows", *(size if size >= 0 else None for size in row_shape)]
     return helper.make_tensor_value_info(name, element_type, shape)
-
-
-def require_match(what: str, exported: Array, trained: Array, tolerance: float = 1e-4) -> None:
-    """No model is written unless its ONNX file gives the answers of the model that was trained."""
-    if not np.allclose(exported, trained, rtol=tolerance, atol=tolerance):
-        error = np.abs(exported - trained).max()
-        raise RuntimeError(f"the ONNX export of {what} differs from the trained model by {error:g}")

@@ -1,6 +1,5 @@
 """Discrete-time hazard models: the chance of an event in each bin, given none before it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -64,69 +63,56 @@ class Outcomes:
         return np.bincount(sample, -np.log(chance), len(self.survived))
 
 
-def fit_hazard(
-    features: Array,
-    outcomes: Outcomes,
-    is_validation: Array,
-    categorical: Sequence[int],
-    parameters: dict[str, Any],
-    max_trees: int,
-    per_bin: Array | None = None,
-    *,
-    prior_logits: Array,
-) -> "lightgbm.Booster":
-    """Boost on a row for each sample and bin: its features, any ``per_bin`` ones (of shape
-    [samples, bins, n]), and the bin. Trees start from ``prior_logits``, one a bin. The validation
-    samples choose the number of trees; the model is then trained on all samples."""
-    import lightgbm
+@dataclass(frozen=True)
+class HazardTrees:
+    """Boosted trees on a row for each sample and bin: the sample's ``features``, and its
+    ``per_bin`` ones, of shape [samples, bins, n]. They give logits to add to a prior's."""
 
-    sample, bin_, label = outcomes.at_risk()
-    rows = _bin_rows(features, per_bin, sample, bin_)
-    parameters = {"objective": "binary", **REPEATABLE, **parameters}
-    everything = lightgbm.Dataset(
-        rows,
-        label,
-        init_score=prior_logits[bin_],
-        categorical_feature=list(categorical),
-        params=parameters,
-        free_raw_data=False,
-    )
-    held = is_validation[sample]
-    trees = max_trees // 4
-    if held.any() and not held.all():
-        trees = lightgbm.train(
-            parameters,
-            everything.subset(np.flatnonzero(~held).tolist()),
-            max_trees,
-            valid_sets=[everything.subset(np.flatnonzero(held).tolist())],
-            callbacks=[lightgbm.early_stopping(20, verbose=False)],
-        ).best_iteration
-    return lightgbm.train(parameters, everything, max(trees, 1))
+    booster: "lightgbm.Booster"
 
+    @classmethod
+    def fit(
+        cls,
+        features: Array,
+        per_bin: Array,
+        categories: int,
+        outcomes: Outcomes,
+        prior_logits: Array | None,
+        is_validation: Array,
+        parameters: dict[str, Any],
+    ) -> tuple["HazardTrees", "HazardTrees"]:
+        """A trial that stops early on the validation samples, and as many trees on all samples."""
+        import lightgbm
 
-def _bin_rows(features: Array, per_bin: Array | None, sample: Array, bin_: Array) -> Array:
-    varying = [] if per_bin is None else [per_bin[sample, bin_]]
-    return np.column_stack([features[sample], *varying, bin_.astype(np.float32)])
+        sample, bin_, label = outcomes.at_risk()
+        parameters = {"objective": "binary", **REPEATABLE, **parameters}
+        most, patience = parameters.pop("max_trees"), parameters.pop("patience", 20)
+        data = lightgbm.Dataset(
+            np.column_stack([features[sample], per_bin[sample, bin_]]),
+            label,
+            init_score=None if prior_logits is None else prior_logits[bin_],
+            categorical_feature=list(range(categories)),
+            params=parameters,
+            free_raw_data=False,
+        )
+        held = is_validation[sample]
+        if not held.any() or held.all():
+            return (cls(lightgbm.train(parameters, data, most // 4)),) * 2
+        train, validation = (data.subset(np.flatnonzero(side).tolist()) for side in (~held, held))
+        stop = lightgbm.early_stopping(patience, verbose=False)
+        trial = lightgbm.train(parameters, train, most, [validation], callbacks=[stop])
+        return cls(trial), cls(lightgbm.train(parameters, data, max(trial.best_iteration, 1)))
 
+    def logits(self, features: Array, per_bin: Array) -> Array:
+        bins = per_bin.shape[1]
+        rows = np.column_stack([features.repeat(bins, axis=0), np.concatenate(per_bin)])
+        return np.asarray(self.booster.predict(rows, raw_score=True)).reshape(-1, bins)
 
-def booster_logits(
-    booster: "lightgbm.Booster", features: Array, bins: int, per_bin: Array | None = None
-) -> Array:
-    """What ``add_booster_logits`` must compute, by LightGBM itself."""
-    rows = _bin_rows(features, per_bin, *np.divmod(np.arange(len(features) * bins), bins))
-    return np.asarray(booster.predict(rows, raw_score=True)).reshape(-1, bins)
-
-
-def add_booster_logits(
-    graph: Graph, features: str, booster: "lightgbm.Booster", bins: int, per_bin: str | None = None
-) -> str:
-    """What the trees add to the prior's logit of each bin, of shape [rows, bins]."""
-    tiled = graph.op("Tile", graph.op("Unsqueeze", features, ints(1)), ints(1, bins, 1))
-    shape = graph.op("Concat", graph.op("Shape", features, end=1), ints(bins, 1), axis=0)
-    bin_ = graph.op("Expand", np.arange(bins, dtype=np.float32)[:, None], shape)
-    varying = [] if per_bin is None else [per_bin]
-    rows = graph.op("Flatten", graph.op("Concat", tiled, *varying, bin_, axis=2), axis=2)
-    return graph.op("Reshape", add_booster(graph, rows, booster), ints(-1, bins))
+    def add_logits(self, graph: Graph, features: str, per_bin: str, bins: int) -> str:
+        """What ``logits`` computes, of shape [rows, bins]."""
+        tiled = graph.op("Tile", graph.new_axis(features, 1), ints(1, bins, 1))
+        rows = graph.op("Flatten", graph.op("Concat", tiled, per_bin, axis=2), axis=2)
+        return graph.op("Reshape", add_booster(graph, rows, self.booster), ints(-1, bins))
 
 
 def add_survival(graph: Graph, hazard: str) -> str:
@@ -144,7 +130,7 @@ def add_gittins_index(graph: Graph, hazard: str, edges_s: Array) -> str:
     from_here_on = np.triu(np.ones((bins, bins), np.float32))
     last_axis = np.array(2, np.int64)
     # Axis 1 is the starting bin. Working from each start keeps late bins free of underflow.
-    ahead = graph.op("Mul", graph.op("Unsqueeze", hazard, ints(1)), from_here_on)
+    ahead = graph.op("Mul", graph.new_axis(hazard, 1), from_here_on)
     log_passing = graph.op("Log", graph.op("Max", graph.op("Sub", 1, ahead), _SMALLEST_PROBABILITY))
     reaches = graph.op("Exp", graph.op("CumSum", log_passing, last_axis, exclusive=1))
     events = graph.op("Mul", reaches, ahead)

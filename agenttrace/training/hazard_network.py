@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agenttrace.core import Array
-from agenttrace.training.graph import Graph, ints
+from agenttrace.training.graph import Graph
 from agenttrace.training.hazard import Outcomes
 
 _WIDTH = 160
@@ -43,7 +43,7 @@ class HazardNetwork:
     def fit(
         cls, features: Array, per_bin: Array, outcomes: Outcomes, prior_logits: Array, seed: int
     ) -> "HazardNetwork":
-        """By AdamW, at a rate that rises and then falls to nothing."""
+        """Trains by AdamW, at a rate that rises and then falls to nothing."""
         random = np.random.default_rng(seed)
         _, bins, bin_features = per_bin.shape
         network = cls(_initial_weights(features.shape[1], bins, bin_features, random))
@@ -85,7 +85,7 @@ class HazardNetwork:
         op, w = graph.op, self.weights
         first = op("Relu", op("Gemm", features, w["first"], w["first_bias"]))
         second = op("Relu", op("Gemm", first, w["second"], w["second_bias"]))
-        steer = op("Unsqueeze", op("MatMul", second, w["steer"]), ints(1))
+        steer = graph.new_axis(op("MatMul", second, w["steer"]), 1)
         own = op("Add", op("MatMul", per_bin, w["bin"]), w["bin_bias"])
         narrow = op("Relu", op("Add", own, steer))
         curves = op("Gemm", second, w["curves"] @ _bumps(len(w["bias"])), w["bias"])
@@ -100,7 +100,7 @@ class HazardNetwork:
         labels: Array,
         random: np.random.Generator | None,
     ) -> Weights:
-        """Of the samples' mean negative log-likelihood; with dropout, if given ``random``."""
+        """The gradients of the mean negative log-likelihood; with dropout, if given ``random``."""
         w = self.weights
         inputs, first, second, narrow, logits = self._layers(features, per_bin, random)
         kept_gain = 1.0 if random is None else 1 / (1 - _DROPOUT)

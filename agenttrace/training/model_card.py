@@ -11,7 +11,8 @@ from agenttrace.base.version import __version__
 from agenttrace.training.evaluation import Evaluation
 from agenttrace.training.registry import TRAINERS
 from agenttrace.training.split import Split
-from agenttrace.training.trainer import MIN_SESSIONS_PER_WORD, Trained
+from agenttrace.training.trainer import Trained
+from agenttrace.training.words import MIN_SESSIONS_PER_WORD
 from agenttrace.workload.snapshot import Workload
 
 MODEL_CARD = "MODEL_CARD.md"

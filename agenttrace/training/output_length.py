@@ -11,13 +11,11 @@ from agenttrace.core import Array
 from agenttrace.training.arrival import Arrivals
 from agenttrace.training.boosting import Committee
 from agenttrace.training.distribution import Bins, Curve
-from agenttrace.training.endings import has_ended
-from agenttrace.training.graph import require_match
 from agenttrace.training.metrics import QUANTILE_LEVELS, coverage, pinball
 from agenttrace.training.quantile_forest import QuantileForest
 from agenttrace.training.tool_intent import IntentModel, intent_labels
-from agenttrace.training.trainer import FitOptions, Scores, Trained, Trainer
-from agenttrace.workload.history import RequestHistory
+from agenttrace.training.trainer import Scores, Trained, Trainer
+from agenttrace.workload.history import RequestHistory, has_ended
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
@@ -80,8 +78,7 @@ def _add_first_stage(
         values.append(intent.add_probability(graph, arrivals.matrix))
         columns.append(intent.calibrated(intent.committee.out_of_fold(features, fold)))
         expected.append(intent.calibrated(intent.committee.score(sample)))
-    exported = graph.evaluate(graph.columns(values), inputs)
-    require_match("output-length", exported, np.column_stack(expected), 1e-3)
+    graph.require_match(graph.columns(values), inputs, np.column_stack(expected), 1e-3)
 
     gain = np.sum([booster.feature_importance("gain") for booster in guess.boosters], axis=0)
     strongest = np.argsort(-gain, kind="stable")[:_STRONGEST_FEATURES]
@@ -92,15 +89,15 @@ def _add_first_stage(
     )
 
 
-def _train(workload: Workload, options: FitOptions) -> Trained:
+def _train(workload: Workload, seed: int) -> Trained:
     labels = output_labels(workload)
     is_exact = ~np.isnan(labels[""])
     if (exact := int(is_exact.sum())) < _MIN_LABELS:
         raise UnsupportedError(f"it needs {_MIN_LABELS} exact output counts and has {exact}")
-    arrivals = Arrivals.of(workload, is_exact, options.seed)
-    graph, rows = arrivals.graph, arrivals.rows
+    arrivals = Arrivals.of(workload, is_exact, seed)
+    graph, rows = arrivals.graph, arrivals.inputs.rows
     matrix, features, strongest = _add_first_stage(
-        arrivals, labels[""][rows], intent_labels(workload)[rows], options.seed
+        arrivals, labels[""][rows], intent_labels(workload)[rows], seed
     )
     inputs, _ = arrivals.sample()
 
@@ -113,11 +110,10 @@ def _train(workload: Workload, options: FitOptions) -> Trained:
             caveats.append("it gives no remaining output: too few whole sessions have exact counts")
             continue
         bins, used = _bins(tokens), np.arange(features.shape[1]) if prefix else strongest
-        forest = QuantileForest.fit(features[known][:, used], tokens, bins, options.seed, **size)
+        forest = QuantileForest.fit(features[known][:, used], tokens, bins, seed, **size)
         chosen = graph.op("Gather", matrix, used, axis=1)
         survival = forest.add_survival(graph, chosen)
-        trained = forest.survival(graph.evaluate(chosen, inputs))
-        require_match("output-length", graph.evaluate(survival, inputs), trained)
+        graph.require_match(survival, inputs, forest.survival(graph.evaluate(chosen, inputs)))
         quantiles = Curve(graph, survival, bins).quantiles()
         outputs[f"{prefix}quantiles_tokens"] = (quantiles, [len(QUANTILE_LEVELS)])
         settings[f"{prefix}unconditional_tokens"] = np.quantile(tokens, QUANTILE_LEVELS).tolist()
@@ -189,9 +185,9 @@ TRAINER = Trainer(
     "a call's output tokens before its reply, and the rest of its workflow's where logs allow",
     _train,
     _evaluate,
-    baselines={
+    {
         "pinball": "pinball_unconditional",
         "remaining_pinball": "remaining_pinball_unconditional",
+        **dict.fromkeys(("skill", "p90_coverage")),
     },
-    also_shown=("skill", "p90_coverage"),
 )

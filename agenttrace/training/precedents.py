@@ -1,6 +1,6 @@
 """What a context replied on earlier turns that began as this one does."""
 
-from agenttrace.training.graph import Graph, ints
+from agenttrace.training.graph import Graph
 from agenttrace_predictors.inputs import PAST_LENGTH
 
 _LOG_SPREAD = 0.3
@@ -24,13 +24,12 @@ def add_precedents(graph: Graph) -> list[str]:
         return graph.closeness(*now_and_then(logs(values)), _LOG_SPREAD)
 
     def same(name: str) -> str:
-        return graph.to_float(op("Equal", *now_and_then(graph.text(name, PAST_LENGTH))))
+        return graph.to_float(op("Equal", *now_and_then(graph.input(name))))
 
     outputs, tool_counts, earlier_prompts = (
-        graph.number(f"past_{name}", PAST_LENGTH)
-        for name in ("output_tokens", "tool_counts", "input_tokens")
+        graph.input(f"past_{name}") for name in ("output_tokens", "tool_counts", "input_tokens")
     )
-    prompts = graph.columns([graph.number("input_tokens"), earlier_prompts])
+    prompts = graph.columns([graph.input("input_tokens"), earlier_prompts])
     growth = op("Sub", graph.slice(prompts, 0, PAST_LENGTH), earlier_prompts)
     same_ending = op("Equal", *now_and_then(op("Greater", graph.or_else(tool_counts, 1), 0)))
     same_tool = op("Mul", same("past_tools"), graph.to_float(same_ending))
@@ -44,11 +43,11 @@ def add_precedents(graph: Graph) -> list[str]:
         like_reply,
         op("Mul", like_reply, like_result),
     ]
-    weights = op("Concat", *(op("Unsqueeze", view, ints(1)) for view in views), axis=1)
+    weights = op("Concat", *(graph.new_axis(view, 1) for view in views), axis=1)
     weights = op("Add", weights, _UNLIKE_WEIGHT)
 
     def total(of_turn: str) -> str:
-        by_turn = op("Unsqueeze", graph.slice(of_turn, 0, PAST_LENGTH - 1), ints(2))
+        by_turn = graph.new_axis(graph.slice(of_turn, 0, PAST_LENGTH - 1), 2)
         return graph.columns([op("MatMul", weights, by_turn)])
 
     def mean_log(values: str) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 
 from agenttrace.core import Array
 from agenttrace.training.distribution import Bins
-from agenttrace.training.graph import Graph, ints
-from agenttrace.training.trees import round_down_to_float32
+from agenttrace.training.graph import Graph
+from agenttrace.training.trees import add_trees
 
 # Bounds the file's size on large logs.
 _MOST_LEAVES_PER_TREE = 1000
@@ -58,35 +58,28 @@ class QuantileForest:
     def add_survival(self, graph: Graph, features: str) -> str:
         """The chance of a label above each edge. Each tree is a target that names its leaf."""
         trees = len(self.leaf_rows)
-        parts = [
-            _tree_attributes(number, estimator.tree_, self.leaf_rows[number])
+        roots = [
+            (_as_nested(estimator.tree_, 0, self.leaf_rows[number]), number)
             for number, estimator in enumerate(self.forest.estimators_)
         ]
-        attributes = {name: np.concatenate([p[name] for p in parts]).tolist() for name in parts[0]}
-        leaf = graph.op("TreeEnsembleRegressor", features, n_targets=trees, **attributes)
-        leaf = graph.to_integer(leaf)
+        leaf = graph.to_integer(add_trees(graph, features, roots, trees))
         compact = self.counts.astype(np.min_scalar_type(self.counts.max()))
         weights = graph.op("Gather", 1 / (trees * self.counts.sum(axis=1)), leaf)
         counts = graph.to_float(graph.op("Gather", compact, leaf))
-        mass = graph.op("MatMul", graph.op("Unsqueeze", weights, ints(1)), counts)
+        mass = graph.op("MatMul", graph.new_axis(weights, 1), counts)
         axis = np.array(1, np.int64)
         return graph.op("CumSum", graph.columns([mass]), axis, exclusive=1, reverse=1)
 
 
-def _tree_attributes(number: int, tree: Any, leaf_rows: Array) -> dict[str, Any]:
-    is_leaf = tree.children_left < 0
-    leaves = np.flatnonzero(is_leaf)
+def _as_nested(tree: Any, node: int, leaf_rows: Array) -> dict[str, Any]:
+    """A node of a scikit-learn tree, in the form that LightGBM dumps its own."""
+    if tree.children_left[node] < 0:
+        return {"leaf_value": leaf_rows[node]}
     return {
-        "nodes_treeids": np.full(tree.node_count, number),
-        "nodes_nodeids": np.arange(tree.node_count),
-        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
-        "nodes_featureids": tree.feature.clip(0),
-        "nodes_values": [round_down_to_float32(value) for value in tree.threshold.tolist()],
-        "nodes_missing_value_tracks_true": (tree.missing_go_to_left.astype(bool) & ~is_leaf) * 1,
-        "nodes_truenodeids": tree.children_left.clip(0),
-        "nodes_falsenodeids": tree.children_right.clip(0),
-        "target_treeids": np.full(len(leaves), number),
-        "target_nodeids": leaves,
-        "target_ids": np.full(len(leaves), number),
-        "target_weights": leaf_rows[leaves].astype(float),
+        "split_feature": int(tree.feature[node]),
+        "threshold": float(tree.threshold[node]),
+        "missing_type": "NaN",
+        "default_left": bool(tree.missing_go_to_left[node]),
+        "left_child": _as_nested(tree, tree.children_left[node], leaf_rows),
+        "right_child": _as_nested(tree, tree.children_right[node], leaf_rows),
     }

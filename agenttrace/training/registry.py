@@ -1,14 +1,7 @@
 """Every predictor that ``fit`` can train."""
 
 from agenttrace.training import next_agent, output_length, return_time, tool_intent, tool_latency
+from agenttrace.training.trainer import Trainer
 
-TRAINERS = {
-    trainer.name: trainer
-    for trainer in (
-        return_time.TRAINER,
-        tool_latency.TRAINER,
-        tool_intent.TRAINER,
-        output_length.TRAINER,
-        next_agent.TRAINER,
-    )
-}
+_MODULES = (return_time, tool_latency, tool_intent, output_length, next_agent)
+TRAINERS: dict[str, Trainer] = {module.TRAINER.name: module.TRAINER for module in _MODULES}

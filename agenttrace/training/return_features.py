@@ -32,25 +32,25 @@ _BINS_AHEAD = 3
 def add_features(graph: Graph, words: dict[str, list[str]]) -> tuple[str, int]:
     """The feature matrix, and how many of its leading columns are categories."""
     op, latest = graph.op, graph.slice
-    stops = latest(graph.text("recent_stops", HISTORY_LENGTH), 0, 2)
-    last_tool = latest(graph.text("past_tools", PAST_LENGTH), 0, 1)
-    categories = [graph.word_index(graph.text(name), words[name]) for name in WORD_INPUTS]
+    stops = latest(graph.input("recent_stops"), 0, 2)
+    last_tool = latest(graph.input("past_tools"), 0, 1)
+    categories = [graph.word_index(graph.input(name), words[name]) for name in WORD_INPUTS]
     categories += [
         graph.word_index(stops, words["stop"]),
         graph.word_index(last_tool, words["tool"]),
     ]
 
-    prompt, shared = (graph.columns([graph.number(n)]) for n in ("input_tokens", "shared_tokens"))
-    prompts = graph.columns([prompt, graph.number("recent_input_tokens", HISTORY_LENGTH)])
+    prompt, shared = (graph.columns([graph.input(n)]) for n in ("input_tokens", "shared_tokens"))
+    prompts = graph.columns([prompt, graph.input("recent_input_tokens")])
     growth = op("Sub", latest(prompts, 0, 2), latest(prompts, 1, 3))
-    outputs = graph.number("past_output_tokens", PAST_LENGTH)
-    gaps_s = graph.number("past_gaps_s", PAST_LENGTH)
+    outputs = graph.input("past_output_tokens")
+    gaps_s = graph.input("past_gaps_s")
     recent_gaps_s = latest(gaps_s, 0, HISTORY_LENGTH)
-    durations_s = graph.number("recent_durations_s", HISTORY_LENGTH)
+    durations_s = graph.input("recent_durations_s")
     idle_s = op("Sub", recent_gaps_s, durations_s)
     reply_pace = op("Div", durations_s, _reply_s(graph, latest(outputs, 0, HISTORY_LENGTH)))
     numbers = [
-        *map(graph.number, _NUMBERS),
+        *map(graph.input, _NUMBERS),
         prompt,
         shared,
         op("Sub", prompt, shared),
@@ -77,11 +77,11 @@ def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
     limits_s, bins = np.append(0, edges_s), len(edges_s)
     middles_s = np.sqrt(np.maximum(limits_s[:-1], 1) * edges_s)
 
-    gaps_s = graph.number("past_gaps_s", PAST_LENGTH)
-    known = op("Unsqueeze", graph.known(gaps_s), ints(1))
+    gaps_s = graph.input("past_gaps_s")
+    known = graph.new_axis(graph.known(gaps_s), 1)
     gaps_s = graph.or_else(gaps_s, 0)
-    own_reply_s = _reply_s(graph, graph.columns([graph.number("output_tokens")]))
-    earlier_replies_s = _reply_s(graph, graph.number("past_output_tokens", PAST_LENGTH))
+    own_reply_s = _reply_s(graph, graph.columns([graph.input("output_tokens")]))
+    earlier_replies_s = _reply_s(graph, graph.input("past_output_tokens"))
     # What each earlier gap would have been after a reply as long as this one.
     alike_gaps_s = op("Add", op("Relu", op("Sub", gaps_s, earlier_replies_s)), own_reply_s)
 
@@ -89,7 +89,7 @@ def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
         """For each view in ``weights``: the gaps' hazard, shrunk toward the pooled one and relative
         to it; their survival; the share that ends within a few bins; their weight; and how far the
         bin is from their mean. Each is [rows, views, bins]."""
-        passes = op("GreaterOrEqual", op("Unsqueeze", gaps_s, ints(2)), limits_s)
+        passes = op("GreaterOrEqual", graph.new_axis(gaps_s, 2), limits_s)
         reaching = op("MatMul", weights, graph.to_float(passes))
 
         def at(places: Array) -> str:
@@ -98,7 +98,7 @@ def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
         at_risk, total = at(np.arange(bins)), at(ints(0))
         events = op("Add", op("Sub", at_risk, at(np.arange(bins) + 1)), pooled_hazard)
         soon = op("Add", op("Sub", at_risk, at(np.arange(bins) + _BINS_AHEAD)), 0.5)
-        logs = op("Unsqueeze", op("Log", op("Add", gaps_s, 1)), ints(2))
+        logs = graph.new_axis(op("Log", op("Add", gaps_s, 1)), 2)
         return [
             op("Div", events, op("Mul", op("Add", at_risk, 1), pooled_hazard)),
             op("Div", at_risk, op("Add", total, 0.5)),
@@ -107,7 +107,7 @@ def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
             op("Sub", np.log1p(middles_s), op("Div", op("MatMul", weights, logs), total)),
         ]
 
-    age_s = graph.columns([graph.number("context_age_s")])
+    age_s = graph.columns([graph.input("context_age_s")])
     against_this_request = [
         op("Sub", middles_s, own_reply_s),
         op("Div", middles_s, own_reply_s),
@@ -116,7 +116,7 @@ def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
     features = [
         *own_curves(gaps_s, op("Mul", known, _STEP_WEIGHTS[1] ** np.arange(PAST_LENGTH))),
         *own_curves(alike_gaps_s, op("Mul", known, _likeness(graph))),
-        *(op("Unsqueeze", feature, ints(1)) for feature in against_this_request),
+        *(graph.new_axis(feature, 1) for feature in against_this_request),
     ]
     return graph.snap(op("Transpose", op("Concat", *features, axis=1), perm=[0, 2, 1]))
 
@@ -130,11 +130,9 @@ def _likeness(graph: Graph) -> str:
     """How much each earlier reply counts in each view, of shape [rows, views, PAST_LENGTH]."""
     op = graph.op
 
-    def own_and_past(name: str, *, text: bool = False) -> tuple[str, str]:
-        read = graph.text if text else graph.number
-        plural = name if name.endswith("s") else f"{name}s"
-        past = op("Unsqueeze", read(f"past_{plural}", PAST_LENGTH), ints(1))
-        return op("Unsqueeze", read(name), ints(1, 2)), past
+    def own_and_past(name: str) -> tuple[str, str]:
+        past = graph.input(f"past_{name.removesuffix('s')}s")
+        return graph.new_axis(graph.input(name), 1, 2), graph.new_axis(past, 1)
 
     def if_equal(one: str, other: str, otherwise: Array) -> str:
         return op("Where", op("Equal", one, other), 1, otherwise.reshape(-1, 1))
@@ -151,8 +149,8 @@ def _likeness(graph: Graph) -> str:
     for factor in (
         _STEP_WEIGHTS[:, None] ** np.arange(PAST_LENGTH),
         if_equal(own_ending, past_endings, np.array(_OTHER_ENDING_WEIGHT)),
-        if_equal(*own_and_past("tool", text=True), _OTHER_TOOL_WEIGHTS),
-        if_equal(*own_and_past("command", text=True), _OTHER_COMMAND_WEIGHTS),
+        if_equal(*own_and_past("tool"), _OTHER_TOOL_WEIGHTS),
+        if_equal(*own_and_past("command"), _OTHER_COMMAND_WEIGHTS),
     ):
         weights = op("Mul", weights, factor)
     return weights

@@ -8,23 +8,15 @@ from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
 from agenttrace.training import hazard
 from agenttrace.training.arrival import Arrivals
-from agenttrace.training.graph import Graph, require_match
-from agenttrace.training.hazard import Outcomes
+from agenttrace.training.graph import Graph
+from agenttrace.training.hazard import HazardTrees, Outcomes
 from agenttrace.training.hazard_network import HazardNetwork
 from agenttrace.training.metrics import reliability
 from agenttrace.training.network_inputs import add_ramps, add_standardized
 from agenttrace.training.return_features import WORD_INPUTS, add_bin_features, add_features
-from agenttrace.training.trainer import (
-    FitOptions,
-    Scores,
-    Trained,
-    Trainer,
-    at_most,
-    means,
-    session_folds,
-    vocabulary,
-)
-from agenttrace.workload.history import RequestHistory
+from agenttrace.training.trainer import Scores, Trained, Trainer, at_most, means, session_folds
+from agenttrace.training.words import vocabulary
+from agenttrace.workload.history import RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
@@ -34,13 +26,14 @@ AGE_EDGES_S = np.array(
      1100, 1700, 2700, 4500, 8000, 20000, 86400]
 )  # fmt: skip
 _BINS = len(AGE_EDGES_S)
+_BIN_NUMBERS = np.arange(_BINS, dtype=np.float32)[:, None]
 _MIN_RETURNS = 30
 _MAX_REQUESTS = 100_000
 _NETWORKS = 2
 _NETWORKS_SHARE = 0.6
-_MAX_TREES = 300
 # Long gaps are few and decide most evictions. Random thresholds keep their hazards smooth.
 _PARAMETERS = {
+    "max_trees": 300,
     "learning_rate": 0.08,
     "num_leaves": 24,
     "min_data_in_leaf": 20,
@@ -50,8 +43,8 @@ _PARAMETERS = {
     "max_bin": 63,
 }
 _EARLY_MAX_REQUESTS = 20_000
-_EARLY_MAX_TREES = 80
 _EARLY_PARAMETERS = {
+    "max_trees": 80,
     "learning_rate": 0.12,
     "num_leaves": 16,
     "min_data_in_leaf": 40,
@@ -85,7 +78,7 @@ def _may_be_under_way(workload: Workload, history: RequestHistory) -> Array:
     return np.asarray(is_early & is_rare & workload.has_common_clock)
 
 
-def _train(workload: Workload, options: FitOptions) -> Trained:
+def _train(workload: Workload, seed: int) -> Trained:
     history = RequestHistory(workload)
     outcomes = return_outcomes(workload, history, AGE_EDGES_S)
     if (returns := int(outcomes.happened.sum())) < _MIN_RETURNS:
@@ -93,10 +86,10 @@ def _train(workload: Workload, options: FitOptions) -> Trained:
             f"it needs {_MIN_RETURNS} requests that continue an earlier one, and has {returns}"
         )
     is_usable = ~_may_be_under_way(workload, history)
-    methods = {"after-reply": _after_reply(workload, outcomes, is_usable, options.seed)}
+    methods = {"after-reply": _after_reply(workload, outcomes, is_usable, seed)}
     caveats = []
     try:
-        methods["before-reply"] = _before_reply(workload, outcomes, is_usable, options.seed)
+        methods["before-reply"] = _before_reply(workload, outcomes, is_usable, seed)
     except UnsupportedError as reason:
         caveats.append(f"no before-reply method, as {reason}")
     pooled = outcomes.pooled_hazard()
@@ -111,91 +104,76 @@ def _train(workload: Workload, options: FitOptions) -> Trained:
 
 def _after_reply(workload: Workload, outcomes: Outcomes, is_usable: Array, seed: int) -> bytes:
     """A weighted mean of the logits of boosted trees and of networks."""
-    history, sessions = RequestHistory(workload), workload.requests["session_index"].to_numpy()
-    words = {name: vocabulary(v, sessions) for name, v in history.inputs(WORD_INPUTS).items()}
+    history = RequestHistory(workload)
+    words = {name: vocabulary(history.column(name), history.sessions) for name in WORD_INPUTS}
     graph, prior = Graph(), outcomes.prior_logits()
     matrix, categories = add_features(graph, words)
     bin_tensor = add_bin_features(graph, AGE_EDGES_S, outcomes.pooled_hazard())
-    rows = at_most(np.flatnonzero(is_usable), _MAX_REQUESTS, seed)
-    inputs, outcomes = history.inputs(graph.input_names, rows), outcomes.take(rows)
+    numbered = graph.op("Concat", bin_tensor, graph.for_each_row(_BIN_NUMBERS, matrix), axis=2)
+    inputs = Sample(history, at_most(np.flatnonzero(is_usable), _MAX_REQUESTS, seed))
+    outcomes = outcomes.take(inputs.rows)
 
     def values_of(matrix: str, bin_tensor: str) -> tuple[Array, Array]:
-        per_bin = graph.evaluate(graph.columns([bin_tensor]), inputs)
-        return graph.evaluate(matrix, inputs), per_bin.reshape(len(rows), _BINS, -1)
+        per_bin = graph.evaluate(bin_tensor, inputs)
+        return graph.evaluate(matrix, inputs), per_bin.reshape(len(per_bin), _BINS, -1)
 
-    features, per_bin = values_of(matrix, bin_tensor)
+    features, per_bin = values_of(matrix, numbered)
     smooth = (
         add_ramps(graph, matrix, features, categories),
-        add_standardized(graph, bin_tensor, per_bin),
+        add_standardized(graph, bin_tensor, per_bin[..., :-1]),
     )
     ramps, standardized = values_of(*smooth)
-    booster = hazard.fit_hazard(
-        features,
-        outcomes,
-        session_folds(sessions[rows], 5, seed) == 0,
-        range(categories),
-        {**_PARAMETERS, "seed": seed},
-        _MAX_TREES,
-        per_bin,
-        prior_logits=prior,
+    is_validation = session_folds(inputs.sessions, 5, seed) == 0
+    _, trees = HazardTrees.fit(
+        features, per_bin, categories, outcomes, prior, is_validation, {**_PARAMETERS, "seed": seed}
     )
     networks = [
         HazardNetwork.fit(ramps, standardized, outcomes, prior, seed + n) for n in range(_NETWORKS)
     ]
     shares = [1 - _NETWORKS_SHARE, *[_NETWORKS_SHARE / _NETWORKS] * _NETWORKS]
     members = [
-        hazard.add_booster_logits(graph, matrix, booster, _BINS, bin_tensor),
+        trees.add_logits(graph, matrix, numbered, _BINS),
         *(network.add_logits(graph, *smooth) for network in networks),
     ]
     logits = graph.op("Sum", *map(partial(graph.op, "Mul"), members, shares))
-    sample = slice(None, None, len(rows) // 500 + 1)
+    some = slice(None, None, len(features) // 500 + 1)
     trained = [
-        hazard.booster_logits(booster, features[sample], _BINS, per_bin[sample]),
-        *(network.logits(ramps[sample], standardized[sample]) for network in networks),
+        trees.logits(features[some], per_bin[some]),
+        *(network.logits(ramps[some], standardized[some]) for network in networks),
     ]
-    sample_inputs = {name: values[sample] for name, values in inputs.items()}
-    return _export(graph, logits, prior, sample_inputs, np.tensordot(shares, trained, 1))
+    graph.require_match(logits, inputs.take(some), np.tensordot(shares, trained, 1), 5e-4)
+    return _export(graph, logits, prior)
 
 
 def _before_reply(workload: Workload, outcomes: Outcomes, is_usable: Array, seed: int) -> bytes:
     """For hints that are sent with the request, before its reply exists."""
     arrivals = Arrivals.of(workload, is_usable, seed, _EARLY_MAX_REQUESTS)
-    prior = outcomes.prior_logits()
-    booster = hazard.fit_hazard(
-        arrivals.features,
-        outcomes.take(arrivals.rows),
-        arrivals.fold == 0,
-        range(arrivals.categories),
-        {**_EARLY_PARAMETERS, "seed": seed},
-        _EARLY_MAX_TREES,
-        prior_logits=prior,
+    graph, matrix, prior = arrivals.graph, arrivals.matrix, outcomes.prior_logits()
+    per_bin = np.broadcast_to(_BIN_NUMBERS, (len(arrivals.features), _BINS, 1))
+    data = arrivals.features, per_bin, arrivals.categories, outcomes.take(arrivals.inputs.rows)
+    _, trees = HazardTrees.fit(
+        *data, prior, arrivals.fold == 0, {**_EARLY_PARAMETERS, "seed": seed}
     )
-    logits = hazard.add_booster_logits(arrivals.graph, arrivals.matrix, booster, _BINS)
+    logits = trees.add_logits(graph, matrix, graph.for_each_row(_BIN_NUMBERS, matrix), _BINS)
     inputs, features = arrivals.sample()
-    trained = hazard.booster_logits(booster, features, _BINS)
-    return _export(arrivals.graph, logits, prior, inputs, trained)
+    graph.require_match(logits, inputs, trees.logits(features, per_bin[: len(features)]))
+    return _export(graph, logits, prior)
 
 
-def _export(
-    graph: Graph, logits: str, prior: Array, inputs: dict[str, Array], trained_logits: Array
-) -> bytes:
-    """The model, once it has given the trained answers for these inputs."""
+def _export(graph: Graph, logits: str, prior: Array) -> bytes:
     bin_hazard = graph.op("Sigmoid", graph.op("Add", logits, prior))
-    model = graph.build(
+    return graph.build(
         {
             "hazard": (bin_hazard, [_BINS]),
             "survival": (hazard.add_survival(graph, bin_hazard), [_BINS]),
             "retention": (hazard.add_gittins_index(graph, bin_hazard, AGE_EDGES_S), [_BINS]),
         }
     )
-    exported = Predictor(model, {}).predict_batch(inputs)["hazard"]
-    require_match("return-time", exported, 1 / (1 + np.exp(-trained_logits - prior)))
-    return model
 
 
 def _first_index(bin_hazard: Array) -> float:
     graph = Graph()
-    index = hazard.add_gittins_index(graph, graph.number("hazard", len(bin_hazard)), AGE_EDGES_S)
+    index = hazard.add_gittins_index(graph, graph.input("hazard", len(bin_hazard)), AGE_EDGES_S)
     return float(graph.evaluate(index, {"hazard": bin_hazard[None]})[0, 0])
 
 
@@ -215,7 +193,7 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
         losses["log_loss_before_reply"] = outcomes.log_loss(early_hazard)
     sample, bin_, returned = outcomes.at_risk()
     calibration = reliability(predicted[sample, bin_], returned)
-    return Scores(workload.requests["session_index"].to_numpy(), means(losses), calibration)
+    return Scores(history.sessions, means(losses), calibration)
 
 
 TRAINER = Trainer(
@@ -223,5 +201,5 @@ TRAINER = Trainer(
     "when a context comes back, if ever, and what its cache is worth at each idle age",
     _train,
     _evaluate,
-    baselines={"log_loss": "log_loss_one_curve"},
+    {"log_loss": "log_loss_one_curve"},
 )

@@ -9,9 +9,9 @@ from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
 from agenttrace.training.arrival import Arrivals
 from agenttrace.training.boosting import Committee
-from agenttrace.training.graph import Graph, ints, require_match
+from agenttrace.training.graph import Graph, ints
 from agenttrace.training.metrics import auc, calibration_error, reliability, surprise
-from agenttrace.training.trainer import FitOptions, Scores, Trained, Trainer, means
+from agenttrace.training.trainer import Scores, Trained, Trainer, means
 from agenttrace.workload.history import RequestHistory
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
@@ -65,7 +65,7 @@ class IntentModel:
         return np.asarray(np.interp(scores, self.scores, self.probabilities))
 
     def add_probability(self, graph: Graph, features: str) -> str:
-        """Of shape [rows, 1]."""
+        """The calibrated chance of a tool call, of shape [rows, 1]."""
         above = graph.op("Sub", self.committee.add_score(graph, features), self.scores[:-1])
         climbed = graph.op("Clip", graph.op("Div", above, np.diff(self.scores)), 0, 1)
         rise = graph.op("MatMul", climbed, np.diff(self.probabilities)[:, None])
@@ -102,19 +102,17 @@ def _require_both_kinds(labels: Array) -> None:
         )
 
 
-def _train(workload: Workload, options: FitOptions) -> Trained:
+def _train(workload: Workload, seed: int) -> Trained:
     labels = intent_labels(workload)
     _require_both_kinds(labels)
-    arrivals = Arrivals.of(workload, ~np.isnan(labels), options.seed, folds=_FOLDS)
-    intent = IntentModel.fit(arrivals, labels[arrivals.rows], options.seed)
+    arrivals = Arrivals.of(workload, ~np.isnan(labels), seed, folds=_FOLDS)
+    intent = IntentModel.fit(arrivals, labels[arrivals.inputs.rows], seed)
     graph = arrivals.graph
     probability = graph.op("Reshape", intent.add_probability(graph, arrivals.matrix), ints(-1))
-    model = graph.build({"probability": (probability, [])})
     inputs, features = arrivals.sample()
-    exported = Predictor(model, {}).predict_batch(inputs)["probability"]
-    require_match(
-        "tool-intent", exported, intent.calibrated(intent.committee.score(features)), 1e-3
-    )
+    trained = intent.calibrated(intent.committee.score(features))
+    graph.require_match(probability, inputs, trained, 1e-3)
+    model = graph.build({"probability": (probability, [])})
     return Trained(model, {"base_rate": float(np.nanmean(labels))})
 
 
@@ -148,6 +146,5 @@ TRAINER = Trainer(
     "whether a call will end in a tool call, before its reply",
     _train,
     _evaluate,
-    baselines={"log_loss": "log_loss_base_rate"},
-    also_shown=("auc", "ece"),
+    {"log_loss": "log_loss_base_rate", "auc": None, "ece": None},
 )

@@ -5,19 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from agenttrace.core import Array
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
-
-# A word that fewer sessions use may be someone's private name, and would not generalize.
-MIN_SESSIONS_PER_WORD = 3
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,21 +34,15 @@ class Scores:
 
 @dataclass(frozen=True)
 class Trainer:
-    """``train`` and ``evaluate`` raise UnsupportedError where the data lacks what they need.
-    ``evaluate`` gets the exported ONNX, so what is scored is what is shipped."""
+    """``train`` takes a seed. ``evaluate`` gets the exported ONNX, so what is scored is what is
+    shipped. Both raise UnsupportedError where the data lacks what they need."""
 
     name: str
     summary: str
-    train: Callable[[Workload, FitOptions], Trained]
+    train: Callable[[Workload, int], Trained]
     evaluate: Callable[[Predictor, Workload], Scores]
-    # The headline metrics, each with the metric of its simple baseline.
-    baselines: Mapping[str, str]
-    # Metrics to show that have no baseline.
-    also_shown: tuple[str, ...] = ()
-
-    @property
-    def headlines(self) -> dict[str, str | None]:
-        return {**self.baselines, **dict.fromkeys(self.also_shown)}
+    # The metrics to show, each with the metric of its simple baseline, if it has one.
+    headlines: Mapping[str, str | None]
 
 
 def means(values: Mapping[str, Array]) -> Callable[[Array], dict[str, float]]:
@@ -76,16 +61,3 @@ def session_folds(sessions: Array, folds: int, seed: int) -> Array:
 def at_most(rows: Array, most: int, seed: int) -> Array:
     """A seeded sample of the rows, in order. It bounds the time that training takes."""
     return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
-
-
-def vocabulary(words: Array, sessions: Array, most: int = 250) -> list[str]:
-    """The commonest words among those that enough sessions use, in alphabetical order."""
-    counts = (
-        pl.DataFrame({"word": pl.Series(words.tolist(), dtype=pl.String), "session": sessions})
-        .filter(pl.col("word") != "")
-        .group_by("word")
-        .agg(sessions=pl.col("session").n_unique(), uses=pl.len())
-        .filter(pl.col("sessions") >= MIN_SESSIONS_PER_WORD)
-        .sort("uses", "word", descending=[True, False])
-    )
-    return sorted(counts["word"].head(most))

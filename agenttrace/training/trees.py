@@ -1,6 +1,5 @@
 """LightGBM models as ONNX tree ensembles."""
 
-from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +9,14 @@ from agenttrace.training.graph import Graph
 if TYPE_CHECKING:
     import lightgbm
 
+_ATTRIBUTES = (
+    *("nodes_treeids", "nodes_nodeids", "nodes_modes", "nodes_featureids", "nodes_values"),
+    *("nodes_missing_value_tracks_true", "nodes_truenodeids", "nodes_falsenodeids"),
+    *("target_treeids", "target_nodeids", "target_ids", "target_weights"),
+)
 
-def round_down_to_float32(threshold: float) -> float:
+
+def _round_down_to_float32(threshold: float) -> float:
     """Inputs are float32, so rounding down keeps every input on its side of the threshold."""
     limit = float(np.finfo(np.float32).max)
     nearest = np.float32(min(max(threshold, -limit), limit))
@@ -20,67 +25,44 @@ def round_down_to_float32(threshold: float) -> float:
     )
 
 
-class _Ensemble:
-    def __init__(self) -> None:
-        self.attributes: dict[str, list[Any]] = defaultdict(list)
-        self._tree = -1
-        self._first_row = 0
+def add_trees(
+    graph: Graph, features: str, roots: list[tuple[dict[str, Any], int]], targets: int
+) -> str:
+    """Sums trees into [rows, targets]. Each is its root, as LightGBM dumps it, and its target."""
+    nodes: list[list[Any]] = []
+    leaves: list[tuple[int, int, int, float]] = []
 
-    def add_tree(self, root: dict[str, Any], target: int) -> None:
-        self._tree += 1
-        self._first_row = len(self.attributes["nodes_modes"])
-        self._add_subtree(root, target)
-
-    def _add_subtree(self, node: dict[str, Any], target: int) -> int:
+    def add(node: dict[str, Any], tree: int, target: int) -> int:
+        """Nodes are numbered through all trees, in the order of ``nodes``."""
+        first = len(nodes)
         if "leaf_value" in node:
-            leaf = self._add_node("LEAF")
-            fields = {"treeids": self._tree, "nodeids": leaf, "ids": target}
-            for name, value in {**fields, "weights": float(node["leaf_value"])}.items():
-                self.attributes[f"target_{name}"].append(value)
-            return leaf
-        feature = node["split_feature"]
-        if node["decision_type"] == "==":
+            nodes.append([tree, first, "LEAF", 0, 0.0, 0, 0, 0])
+            leaves.append((tree, first, target, float(node["leaf_value"])))
+            return first
+        if node.get("decision_type") == "==":
             # A set of categories becomes a chain of equality tests that share the left subtree.
-            categories = str(node["threshold"]).split("||")
-            tests = [self._add_node("BRANCH_EQ", feature, float(c)) for c in categories]
+            tests = [("BRANCH_EQ", float(c), 0) for c in str(node["threshold"]).split("||")]
         else:
             # Where training saw no NaN, LightGBM reads one as zero.
             saw_nan = node["missing_type"] == "NaN"
             nan_goes_left = node["default_left"] if saw_nan else node["threshold"] >= 0
-            threshold = round_down_to_float32(node["threshold"])
-            tests = [self._add_node("BRANCH_LEQ", feature, threshold, nan_goes_left)]
-        left = self._add_subtree(node["left_child"], target)
-        right = self._add_subtree(node["right_child"], target)
-        for test, otherwise in zip(tests, [*tests[1:], right], strict=True):
-            self.attributes["nodes_truenodeids"][self._first_row + test] = left
-            self.attributes["nodes_falsenodeids"][self._first_row + test] = otherwise
-        return tests[0]
+            tests = [("BRANCH_LEQ", _round_down_to_float32(node["threshold"]), int(nan_goes_left))]
+        for mode, value, nan_goes_left in tests:
+            nodes.append([tree, len(nodes), mode, node["split_feature"], value, nan_goes_left])
+        last = len(nodes) - 1
+        left, right = (add(node[side], tree, target) for side in ("left_child", "right_child"))
+        for test in range(first, last + 1):
+            nodes[test] += [left, right if test == last else test + 1]
+        return first
 
-    def _add_node(
-        self, mode: str, feature: int = 0, value: float = 0.0, nan_goes_left: bool = False
-    ) -> int:
-        node_id = len(self.attributes["nodes_modes"]) - self._first_row
-        fields = {
-            "treeids": self._tree,
-            "nodeids": node_id,
-            "modes": mode,
-            "featureids": feature,
-            "values": value,
-            "missing_value_tracks_true": int(nan_goes_left),
-            "truenodeids": 0,
-            "falsenodeids": 0,
-        }
-        for name, field in fields.items():
-            self.attributes[f"nodes_{name}"].append(field)
-        return node_id
+    for tree, (root, target) in enumerate(roots):
+        add(root, tree, target)
+    columns = [*zip(*nodes, strict=True), *zip(*leaves, strict=True)]
+    attributes = dict(zip(_ATTRIBUTES, columns, strict=True))
+    return graph.op("TreeEnsembleRegressor", features, n_targets=targets, **attributes)
 
 
 def add_booster(graph: Graph, features: str, booster: "lightgbm.Booster") -> str:
-    """The booster's raw scores, of shape [rows, classes]. Categories must not be NaN, and
-    ``zero_as_missing`` must be off."""
-    dump = booster.dump_model()
-    targets = dump["num_tree_per_iteration"]
-    ensemble = _Ensemble()
-    for number, tree in enumerate(dump["tree_info"]):
-        ensemble.add_tree(tree["tree_structure"], number % targets)
-    return graph.op("TreeEnsembleRegressor", features, n_targets=targets, **ensemble.attributes)
+    """The raw scores, [rows, 1]. No category may be NaN, and ``zero_as_missing`` must be off."""
+    roots = [(tree["tree_structure"], 0) for tree in booster.dump_model()["tree_info"]]
+    return add_trees(graph, features, roots, 1)

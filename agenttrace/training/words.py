@@ -1,18 +1,33 @@
-"""Counts the words of tool arguments, and pairs of neighbouring words, inside a graph."""
+"""Chooses the words that a model knows, and counts those of tool arguments inside a graph."""
 
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import polars as pl
 
 from agenttrace.core import Array
 from agenttrace.training.graph import Graph, ints, string
-from agenttrace.training.trainer import vocabulary
 from agenttrace_predictors.inputs import WORD, WORD_DELIMITERS
 
+# A word that fewer sessions use may be someone's private name, and would not generalize.
+MIN_SESSIONS_PER_WORD = 3
 # A split pads every row to the longest, so one long text must not set the cost for all.
 _MOST_PIECES = 32
 _FIRST, _SECOND = np.array(0, np.int64), np.array(1, np.int64)
+
+
+def vocabulary(words: Array, sessions: Array, most: int = 250) -> list[str]:
+    """The commonest words among those that enough sessions use, in alphabetical order."""
+    counts = (
+        pl.DataFrame({"word": pl.Series(words.tolist(), dtype=pl.String), "session": sessions})
+        .filter(pl.col("word") != "")
+        .group_by("word")
+        .agg(sessions=pl.col("session").n_unique(), uses=pl.len())
+        .filter(pl.col("sessions") >= MIN_SESSIONS_PER_WORD)
+        .sort("uses", "word", descending=[True, False])
+    )
+    return sorted(counts["word"].head(most))
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ of its thread and session. An unknown number is NaN and an unknown string is emp
 agenttrace_predictors.Tracker keeps the same values event by event.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,126 +16,134 @@ import polars as pl
 from agenttrace.core import Array
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
-from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH, PAST_LENGTH
+from agenttrace_predictors.inputs import INPUTS
 
 # An inexact output count up to this is a stub. A larger one is at least a useful lower bound.
 LARGEST_STUB = 32
 # A request's lists take about a kilobyte, so a large workload's are never all built at once.
 _ROWS_PER_BATCH = 200_000
+_TIME_US = pl.col("time_us")
+# From a request's start to the result of one of its tool calls.
+_RESULT_S = pl.col("offset_s").fill_null(0).clip(0) + pl.col("elapsed_s").clip(0)
+
+
+class History(ABC):
+    """Inputs by the names of agenttrace_predictors.inputs. ``sessions`` has each row's session."""
+
+    def __init__(self, workload: Workload, sessions: Array) -> None:
+        self.workload, self.sessions = workload, sessions
+        self._fields: dict[str, Array] = {}
+
+    def inputs(self, names: Iterable[str], rows: Array | slice = slice(None)) -> dict[str, Array]:
+        return {name: self.column(name, rows) for name in names}
+
+    def column(self, name: str, rows: Array | slice = slice(None)) -> Array:
+        field, length, over = INPUTS[name]
+        if field not in self._fields:
+            self._fields[field] = _as_input(self._field(field))
+        values = self._fields[field]
+        if over is None:
+            return np.asarray(values[rows])
+        latest, earlier = self._links(over)
+        unknown = np.array(["" if values.dtype == object else np.nan], values.dtype)
+        return np.asarray(np.append(values, unknown)[follow(latest[rows], earlier, length)])
+
+    def predict(
+        self, predictor: Predictor, outputs: Sequence[str] | None = None, rows: Array | None = None
+    ) -> dict[str, Array]:
+        """The predictor's outputs, for all rows or for some."""
+        rows = np.arange(len(self.sessions)) if rows is None else rows
+        batches = [
+            predictor.predict_batch(self.inputs(predictor.input_names, batch), outputs)
+            for batch in np.array_split(rows, len(rows) // _ROWS_PER_BATCH + 1)
+        ]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    @abstractmethod
+    def _field(self, name: str) -> pl.Series: ...
+
+    @abstractmethod
+    def _links(self, over: str) -> tuple[Array, Array]:
+        """For each row, the row that its lists start at, and the row after it in others' lists."""
 
 
 @dataclass(frozen=True)
-class _Lists:
-    """For each request, the values at the rows ``first``, ``link[first]`` and so on."""
+class Sample:
+    """Some rows of a history, as a model is trained on them: ``sample[name]`` is an input."""
 
-    values: Array
-    first: Array
-    link: Array
-    length: int = HISTORY_LENGTH
+    history: History
+    rows: Array
 
-    def __getitem__(self, rows: Array | slice) -> Array:
-        return _take(self.values, follow(self.first[rows], self.link, self.length))
+    def __getitem__(self, name: str) -> Array:
+        return self.history.column(name, self.rows)
+
+    @property
+    def sessions(self) -> Array:
+        return np.asarray(self.history.sessions[self.rows])
+
+    def take(self, keep: Array | slice) -> "Sample":
+        return Sample(self.history, self.rows[keep])
 
 
-class RequestHistory:
+class RequestHistory(History):
+    """A row for each of ``workload.requests``."""
+
     def __init__(self, workload: Workload) -> None:
-        self._workload = workload
-        self._requests = workload.requests
-
-    def inputs(self, names: Iterable[str], rows: Array | slice = slice(None)) -> dict[str, Array]:
-        """The named inputs, of all requests or of some rows. A list has the latest value first."""
-        return {name: _INPUTS[name](self)[rows] for name in names}
-
-    def predict(
-        self, predictor: Predictor, outputs: Sequence[str] | None = None
-    ) -> dict[str, Array]:
-        """The predictor's outputs, a row for each request."""
-        columns = {name: _INPUTS[name](self) for name in predictor.input_names}
-        batches = [
-            predictor.predict_batch(
-                {name: column[at : at + _ROWS_PER_BATCH] for name, column in columns.items()},
-                outputs,
-            )
-            for at in range(0, max(self._requests.height, 1), _ROWS_PER_BATCH)
-        ]
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        super().__init__(workload, workload.requests["session_index"].to_numpy())
 
     @cached_property
     def previous_row(self) -> Array:
         """The row of the thread's previous request, or -1."""
-        return previous_rows(self._workload.thread)
+        return previous_rows(self.workload.thread)
 
-    def _column(self, values: pl.Expr | str, table: pl.DataFrame | None = None) -> Array:
-        return as_input((self._requests if table is None else table).select(values).to_series())
-
-    def _over_thread(self, values: pl.Expr) -> Array:
-        return self._column(values.over(pl.Series(self._workload.thread)))
-
-    def _recent(self, values: Array, *, skip: int = 1) -> _Lists:
-        first = self.previous_row if skip else np.arange(len(self.previous_row))
-        return _Lists(values, first, self.previous_row)
-
-    def _recent_in_session(self, values: Array) -> _Lists:
-        previous = previous_rows(self._requests["session_index"].to_numpy())
-        return _Lists(values, previous, previous)
-
-    def _recent_outcomes(self, values: pl.Expr, took_s: pl.Expr, table: pl.DataFrame) -> _Lists:
-        """An outcome counts only if it had come when the thread's next request arrived."""
-        end_us = _TIME_US + (took_s * 1e6).round().cast(pl.Int64)
-        in_time = end_us <= _TIME_US.shift(-1).over(pl.Series(self._workload.thread))
-        return self._recent(self._column(pl.when(in_time).then(values), table))
-
-    def _since_user(self, values: pl.Expr) -> Array:
-        thread = pl.Series(self._workload.thread)
-        task = self._requests.select(_STARTS_TASK.cum_sum().over(thread)).to_series()
-        return self._column(values.over(thread.alias("thread"), task.alias("task")))
+    def _links(self, over: str) -> tuple[Array, Array]:
+        previous = self.previous_row if over == "context" else previous_rows(self.sessions)
+        return previous, previous
 
     @cached_property
-    def _tools(self) -> pl.DataFrame:
-        calls = self._workload.tool_calls.group_by("request_index").agg(
+    def _table(self) -> pl.DataFrame:
+        """The requests, each with its last tool call, its thread, and its task in that thread."""
+        calls = self.workload.tool_calls.group_by("request_index").agg(
             pl.col("tool", "command", "arguments", "status").last(),
             result_s=_RESULT_S.last(),
-            tool_count=pl.len(),
+            calls=pl.len(),
         )
-        return self._requests.select("request_index", "calls_tool", "time_us").join(
-            calls, on="request_index", how="left", maintain_order="left"
+        starts_task = pl.col("trigger").is_in(["user", "agent"]).fill_null(False)
+        requests = self.workload.requests.drop("status", strict=False)
+        return (
+            requests.with_columns(thread=self.workload.thread)
+            .with_columns(user_turns=starts_task.cum_sum().over("thread"))
+            .join(calls, on="request_index", how="left", maintain_order="left")
         )
 
-    def _shared_tokens(self) -> Array:
-        # Not the store's reusable_tokens, which holds only for the recorded order.
-        blocks = pl.Series(self._workload.prompts.previous_uses().deepest()[0])
-        return self._column((pl.col("block_size") * blocks).clip(0, pl.col("input_tokens")))
+    def _field(self, name: str) -> pl.Series:
+        if name == "shared_tokens":
+            # Not the store's reusable_tokens, which holds only for the recorded order.
+            blocks = pl.Series(self.workload.prompts.previous_uses().deepest()[0])
+            values = (pl.col("block_size") * blocks).clip(0, pl.col("input_tokens"))
+        else:
+            values = _REQUEST_FIELDS.get(name, pl.col(name))
+        return self._table.select(values).to_series()
 
 
-class ToolCallHistory:
-    """Inputs with a row for each of ``workload.tool_calls``. ``finished_*`` are the session's calls
-    that had ended when the call's request started, so they hold for a request of no duration."""
+class ToolCallHistory(History):
+    """A row for each of ``workload.tool_calls``. ``finished_*`` are the session's calls that had
+    ended when the call's request started, so they hold for a request of no duration."""
 
     def __init__(self, workload: Workload) -> None:
-        self._workload = workload
         requests = workload.requests.select("request_index", "session_index", "agent", "time_us")
         self._calls = workload.tool_calls.join(
             requests.with_row_index("request_row"), on="request_index", maintain_order="left"
         )
+        super().__init__(workload, self._calls["session_index"].to_numpy())
         # Each call's row in ``workload.requests``.
         self.request_row: Array = self._calls["request_row"].cast(pl.Int64).to_numpy()
 
-    def inputs(self, names: Iterable[str], rows: Array | slice = slice(None)) -> dict[str, Array]:
-        """The named inputs, of all calls or of some rows."""
+    def _field(self, name: str) -> pl.Series:
+        return self._calls.select(_CALL_FIELDS.get(name, pl.col(name))).to_series()
 
-        def column(values: pl.Expr) -> Array:
-            return as_input(self._calls.select(values).to_series())
-
-        return {
-            name: _take(column(_FINISHED_INPUTS[name]), self._finished_rows(rows))
-            if name in _FINISHED_INPUTS
-            else column(_CALL_INPUTS[name])[rows]
-            for name in names
-        }
-
-    def _finished_rows(self, rows: Array | slice) -> Array:
-        latest, previous = self._order_of_ending
-        return follow(latest[rows], previous, FINISHED_CALLS)
+    def _links(self, over: str) -> tuple[Array, Array]:
+        return self._order_of_ending
 
     @cached_property
     def _order_of_ending(self) -> tuple[Array, Array]:
@@ -155,6 +164,17 @@ class ToolCallHistory:
         return found[0], found[1]
 
 
+def has_ended(workload: Workload, groups: Array) -> Array:
+    """For each request, whether its group is over. On a common clock that takes a closing silence
+    longer than 99% of the gaps within groups. A session with its own clock is taken as whole."""
+    if not workload.has_common_clock:
+        return np.ones(len(groups), bool)
+    time = pl.col("time_us")
+    silence, usual = time.max() - time.max().over("group"), time.diff().over("group").quantile(0.99)
+    table = pl.DataFrame({"group": groups, "time_us": workload.time_us})
+    return table.select(silence > usual.fill_null(0)).to_series().to_numpy()
+
+
 def previous_rows(groups: Array) -> Array:
     """For each row, the one before it in its group, or -1."""
     rows = pl.DataFrame({"group": groups}).with_row_index()
@@ -170,89 +190,35 @@ def follow(first: Array, link: Array, steps: int) -> Array:
     return np.stack(columns, axis=1)
 
 
-def _take(values: Array, rows: Array) -> Array:
-    unknown = np.array(["" if values.dtype == object else np.nan], values.dtype)
-    return np.asarray(np.append(values, unknown)[rows])
-
-
-def as_input(values: pl.Series) -> Array:
+def _as_input(values: pl.Series) -> Array:
     if values.dtype == pl.String:
         return values.fill_null("").to_numpy().astype(object)
     return values.cast(pl.Float32).fill_null(np.nan).to_numpy()
 
 
-_KNOWN_OUTPUT = pl.when(pl.col("output_exact") | (pl.col("output_tokens") > LARGEST_STUB)).then(
-    "output_tokens"
-)
-_TIME_US = pl.col("time_us")
-_TOOL_COUNT = pl.coalesce("tool_count", "calls_tool")
-_STARTS_TASK = pl.col("trigger").is_in(["user", "agent"]).fill_null(False)
-# From a request's start to the result of one of its tool calls.
-_RESULT_S = pl.col("offset_s").fill_null(0).clip(0) + pl.col("elapsed_s").clip(0)
+def _if_in_time(outcome: str, took_s: str) -> pl.Expr:
+    """An outcome counts only if it had come when the thread's next request arrived."""
+    end_us = _TIME_US + (pl.col(took_s) * 1e6).round().cast(pl.Int64)
+    return pl.when(end_us <= _TIME_US.shift(-1).over("thread")).then(outcome)
 
-_CALL_INPUTS = {
-    **{name: pl.col(name) for name in ("tool", "command", "arguments", "agent")},
-    "call_index": pl.int_range(pl.len()).over("request_index"),
+
+# The fields that are not simply a column of that name.
+_IS_COUNTED = pl.col("output_exact") | (pl.col("output_tokens") > LARGEST_STUB)
+_PLACE, _AGE_S = pl.int_range(pl.len()), (_TIME_US - _TIME_US.first()) / 1e6
+_REQUEST_FIELDS = {
+    "turn": _PLACE.over("thread"),
+    "session_turn": _PLACE.over("session_index"),
+    "turns_since_user": _PLACE.over("thread", "user_turns"),
+    "since_user_s": _AGE_S.over("thread", "user_turns"),
+    "context_age_s": _AGE_S.over("thread"),
+    "output_tokens": pl.when(_IS_COUNTED).then("output_tokens"),
+    "tool_count": pl.coalesce("calls", "calls_tool"),
+    "status": _if_in_time("status", "result_s"),
+    "duration_s": _if_in_time("duration_s", "duration_s"),
+    "gap_s": (_TIME_US.shift(-1) - _TIME_US).over("thread") / 1e6,
+}
+_CALL_FIELDS = {
+    "call_index": _PLACE.over("request_index"),
     "preceding_tool": pl.col("tool").shift().over("request_index"),
     "waited_s": pl.repeat(0.0, pl.len()),
-}
-_FINISHED_INPUTS = {
-    "finished_tools": pl.col("tool"),
-    "finished_commands": pl.col("command"),
-    "finished_arguments": pl.col("arguments"),
-    "finished_s": pl.col("elapsed_s"),
-}
-
-_LISTS: dict[str, Callable[[RequestHistory], _Lists]] = {
-    "recent_gaps_s": lambda h: h._recent(h._over_thread(_TIME_US.diff() / 1e6), skip=0),
-    "recent_stops": lambda h: h._recent(h._column("stop")),
-    "recent_tools": lambda h: h._recent(h._column("tool", h._tools)),
-    "recent_input_tokens": lambda h: h._recent(h._column("input_tokens")),
-    "recent_output_tokens": lambda h: h._recent(h._column(_KNOWN_OUTPUT)),
-    "session_agents": lambda h: h._recent_in_session(h._column("agent")),
-    "recent_triggers": lambda h: h._recent(h._column("trigger")),
-    "recent_commands": lambda h: h._recent(h._column("command", h._tools)),
-    "recent_arguments": lambda h: h._recent(h._column("arguments", h._tools)),
-    "recent_tool_counts": lambda h: h._recent(h._column(_TOOL_COUNT, h._tools)),
-    "recent_statuses": lambda h: h._recent_outcomes(pl.col("status"), pl.col("result_s"), h._tools),
-    "recent_durations_s": lambda h: h._recent_outcomes(
-        pl.col("duration_s"), pl.col("duration_s"), h._requests
-    ),
-}
-
-
-def _past(plural: str) -> Callable[[RequestHistory], _Lists]:
-    return lambda h: replace(_LISTS[f"recent_{plural}"](h), length=PAST_LENGTH)
-
-
-_INPUTS: dict[str, Callable[[RequestHistory], Array | _Lists]] = {
-    "agent": lambda h: h._column("agent"),
-    "trigger": lambda h: h._column("trigger"),
-    "stop": lambda h: h._column("stop"),
-    "tool": lambda h: h._column("tool", h._tools),
-    "command": lambda h: h._column("command", h._tools),
-    "tool_count": lambda h: h._column(_TOOL_COUNT, h._tools),
-    "input_tokens": lambda h: h._column("input_tokens"),
-    "output_tokens": lambda h: h._column(_KNOWN_OUTPUT),
-    "shared_tokens": RequestHistory._shared_tokens,
-    "turn": lambda h: h._over_thread(pl.int_range(pl.len())),
-    "context_age_s": lambda h: h._over_thread((_TIME_US - _TIME_US.first()) / 1e6),
-    "model": lambda h: h._column("model"),
-    "arguments": lambda h: h._column("arguments", h._tools),
-    "user_turns": lambda h: h._over_thread(_STARTS_TASK.cum_sum()),
-    "turns_since_user": lambda h: h._since_user(pl.int_range(pl.len())),
-    "since_user_s": lambda h: h._since_user((_TIME_US - _TIME_US.first()) / 1e6),
-    "session_turn": lambda h: h._column(pl.int_range(pl.len()).over("session_index")),
-    **_LISTS,
-    **{
-        f"past_{plural}": _past(plural)
-        for plural in (
-            "gaps_s",
-            "input_tokens",
-            "output_tokens",
-            "tool_counts",
-            "tools",
-            "commands",
-        )
-    },
 }

@@ -80,8 +80,14 @@ def load(
 ) -> Bundle:
     """Open a bundle, checking its format version and every file's checksum.
 
-    ``path`` is a folder or, where MLflow is installed, a ``models:/`` URI in the registry at
-    ``tracking_uri``. ``threads`` is how many ONNX Runtime may use for one call; 0 means all cores.
+    Parameters
+    ----------
+    path : str or path
+        A folder or, where MLflow is installed, a ``models:/`` URI.
+    threads : int, default 1
+        How many ONNX Runtime may use for one call; 0 means all cores.
+    tracking_uri : str, optional
+        The MLflow registry; by default ``MLFLOW_TRACKING_URI``, or else ./mlflow.db.
     """
     uri = os.fspath(path)
     if not uri.startswith(registry.SCHEME):

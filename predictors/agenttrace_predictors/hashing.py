@@ -18,9 +18,14 @@ def holds_log_words(field: str) -> bool:
 # A session's history repeats in every call, so most texts have just been hashed.
 @functools.lru_cache(maxsize=8192)
 def hash_words(text: str, salt: str) -> str:
-    """Text as a bundle with ``settings["hash_salt"]`` knows it, for matching names to its labels.
+    """Return text as a bundle with a hashed vocabulary knows it, to match a name to its labels.
 
-    Each word with a letter or digit becomes 16 hex digits of SHA-256(salt + word).
+    Parameters
+    ----------
+    text : str
+        Each word with a letter or digit becomes 16 hex digits of SHA-256(salt + word).
+    salt : str
+        The predictor's ``settings["hash_salt"]``.
     """
 
     def digest(word: re.Match[str]) -> str:

@@ -1,13 +1,65 @@
-"""Conventions that every predictor's inputs follow."""
+"""Every input that a predictor may take. Graphs get their types and shapes from here, the tracker
+and training fill them from here, and a test holds docs/serving.md to these meanings."""
 
 import re
+from typing import Literal, NamedTuple
 
-# An input named recent_* holds this many earlier values of a context, the latest first.
-HISTORY_LENGTH = 8
-# An input named past_* is the same, but reaches further back.
-PAST_LENGTH = 32
-# An input named finished_* describes this many of a session's tool calls, the last to end first.
-FINISHED_CALLS = 64
+HISTORY_LENGTH, PAST_LENGTH, FINISHED_CALLS = 8, 32, 64
 # Graphs cut arguments into words at these characters.
 WORD_DELIMITERS = '" /.'
 WORD = re.compile(f"[^{re.escape(WORD_DELIMITERS)}]+")
+
+# What is known of one request or tool call.
+TEXT_FIELDS = {
+    "agent": "the agent's name, `main` for the main one",
+    "model": "the model that is asked",
+    "trigger": "`user`, `tool`, or `agent` for a subagent's first call",
+    "stop": "why the reply ended",
+    "tool": "the tool that is called; for a request, the last that its reply calls",
+    "command": "the program of that call, if it is a shell's",
+    "arguments": "its arguments, shortened as in a store",
+    "status": "its result: `ok`, `error` or `refused`",
+    "preceding_tool": "the tool before this call in its reply",
+}
+NUMBER_FIELDS = {
+    "input_tokens": "the prompt's length",
+    "shared_tokens": "the prompt's longest prefix that was seen before",
+    "turn": "earlier requests of the context",
+    "session_turn": "earlier requests of the session",
+    "user_turns": "requests so far, this one included, whose trigger was `user` or `agent`",
+    "turns_since_user": "requests since the latest of those",
+    "since_user_s": "seconds since the latest of those",
+    "context_age_s": "seconds since the context's first request",
+    "output_tokens": "the reply's length",
+    "tool_count": "tool calls in the reply",
+    "duration_s": "seconds from the request to the end of its reply",
+    "gap_s": "seconds from the request to the context's next one",
+    "call_index": "a tool call's place in its reply, from 0",
+    "waited_s": "how long a tool call has run",
+    "elapsed_s": "seconds from a tool call to its result",
+}
+
+
+class Input(NamedTuple):
+    """A field of this request or call, or a list of its earlier values, the latest first."""
+
+    field: str
+    length: int = 0
+    # A list runs over the requests of the context or of the session, or over finished tool calls.
+    over: Literal["context", "session", "calls"] | None = None
+
+
+_PAST = {"gaps_s": "gap_s", "tools": "tool", "commands": "command", "tool_counts": "tool_count"}
+_PAST |= {"input_tokens": "input_tokens", "output_tokens": "output_tokens"}
+_RECENT = _PAST | {"stops": "stop", "triggers": "trigger", "arguments": "arguments"}
+_RECENT |= {"statuses": "status", "durations_s": "duration_s"}
+_FINISHED = {"tools": "tool", "commands": "command", "arguments": "arguments", "s": "elapsed_s"}
+# These lie in the future of their own request, so they are inputs only in lists.
+_OUTCOMES = ("status", "duration_s", "gap_s", "elapsed_s")
+INPUTS = {
+    **{field: Input(field) for field in TEXT_FIELDS | NUMBER_FIELDS if field not in _OUTCOMES},
+    **{f"recent_{k}": Input(field, HISTORY_LENGTH, "context") for k, field in _RECENT.items()},
+    **{f"past_{k}": Input(field, PAST_LENGTH, "context") for k, field in _PAST.items()},
+    **{f"finished_{k}": Input(field, FINISHED_CALLS, "calls") for k, field in _FINISHED.items()},
+    "session_agents": Input("agent", HISTORY_LENGTH, "session"),
+}

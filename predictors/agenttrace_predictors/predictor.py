@@ -24,7 +24,7 @@ else:
 
 
 class Predictor(Generic[Answer]):
-    """Safe to share between threads. An input that is left out, or None, counts as unknown.
+    """One ONNX graph, which threads may share. An input that is left out, or None, is unknown.
 
     ``settings`` says how to read the outputs, and ``methods`` has every way it was fitted.
     """
@@ -54,7 +54,13 @@ class Predictor(Generic[Answer]):
         }
 
     def predict(self, **inputs: Value) -> Answer:
-        """One prediction. A list has the latest value first, and any length."""
+        """Return the outputs for one request or tool call, by name.
+
+        Parameters
+        ----------
+        **inputs
+            Any of ``input_names``. A list has the latest value first, and any length.
+        """
         feed = self._unknown.copy()
         for name, value in inputs.items():
             if name not in feed:
@@ -67,7 +73,15 @@ class Predictor(Generic[Answer]):
     def predict_batch(
         self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
     ) -> dict[str, NDArray[Any]]:
-        """Predictions for columns of equal length; all outputs unless some are named."""
+        """Return the outputs for many rows, by name, each with a leading axis of rows.
+
+        Parameters
+        ----------
+        inputs : mapping
+            For any of ``input_names``, a column with a value for each row.
+        outputs : sequence of str, optional
+            Some of ``output_names``; by default all.
+        """
         if unknown := inputs.keys() - self._inputs.keys():
             raise self._no_such_input(min(unknown))
         for name, values in inputs.items():

@@ -12,16 +12,14 @@ from agenttrace_predictors.answers import ToolLatency
 from agenttrace_predictors.arguments import summarize_arguments
 from agenttrace_predictors.bundle import Bundle
 from agenttrace_predictors.hints import RETENTION_THRESHOLD, Hints, hints_from
-from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH, PAST_LENGTH
-from agenttrace_predictors.predictor import Predictor, Value
+from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH, INPUTS, PAST_LENGTH
+from agenttrace_predictors.predictor import Value
 
 # One request's or tool call's fields. It holds no other record, so that history does not chain.
 Record = dict[str, Any]
 
 _MAX_CONTEXTS = 1024
 _TRIGGERS = ("user", "tool", "agent")
-_LIST_LENGTHS = {"recent": HISTORY_LENGTH, "past": PAST_LENGTH}
-_PLURALS = {"gaps_s": "gap_s", "durations_s": "duration_s", "statuses": "status", "s": "elapsed_s"}
 
 
 def _between(start_s: float, end_s: float) -> float:
@@ -33,12 +31,6 @@ def _require_time(time_s: float) -> None:
     """One NaN would spoil the gaps and ages of every later request of its context."""
     if not math.isfinite(time_s):
         raise ValueError(f"time_s must be a finite number of seconds, not {time_s}")
-
-
-def _column(records: tuple[Record, ...], plural: str) -> list[Any]:
-    """A list input is named after its field, as ``recent_stops`` after ``stop``."""
-    name, singular = _PLURALS.get(plural, plural), plural.removesuffix("s")
-    return [record.get(name, record.get(singular)) for record in records]
 
 
 @dataclass
@@ -56,6 +48,11 @@ class Tracker:
 
     Memory is bounded: the last 32 requests of each of 1,024 contexts, and 64 finished tool calls.
     Threads may share a tracker; each request and tool call belongs to one thread at a time.
+
+    Parameters
+    ----------
+    bundle : Bundle
+        The predictors, as :func:`load` returns them.
     """
 
     def __init__(self, bundle: Bundle) -> None:
@@ -80,8 +77,23 @@ class Tracker:
         shared_tokens: int | None = None,
         **fields: Value,
     ) -> "TrackedRequest":
-        """A request arrives. ``context`` names its conversation: the main one, or a subagent's.
-        ``fields`` are any further inputs of the bundle's graphs."""
+        """Report that a request has arrived, and return its :class:`TrackedRequest`.
+
+        Parameters
+        ----------
+        time_s : float
+            When it arrived.
+        context : str, default "main"
+            Its conversation: the main one, or a name for each subagent's.
+        agent, model : str, optional
+            Who asks, and which model, in the words of the training logs.
+        trigger : {"user", "tool", "agent"}, optional
+            What it follows: a person's message, a tool's result, or a subagent's start.
+        input_tokens, shared_tokens : int, optional
+            The length of the prompt, and of its longest prefix that was seen before.
+        **fields
+            Any further inputs of the bundle's graphs.
+        """
         self._require_known(fields)
         _require_time(time_s)
         if trigger not in (None, *_TRIGGERS):
@@ -101,7 +113,6 @@ class Tracker:
             if len(self._contexts) > _MAX_CONTEXTS:
                 self._contexts.popitem(last=False)
             if own.recent:
-                record["gap_s"] = _between(own.recent[0]["time_s"], time_s)
                 _close(own.recent[0], time_s)
             if trigger in ("user", "agent"):
                 own.user_turns, own.task_turns, own.task_started_s = own.user_turns + 1, 0, time_s
@@ -124,14 +135,14 @@ class Tracker:
     def _require_known(self, fields: Record) -> None:
         """A misspelt field would otherwise count as unknown, silently."""
         for name in fields:
-            inputs = {known for p in self._bundle.names for known in self._bundle[p].input_names}
-            forms = {name, f"recent_{name}", f"recent_{name}s"}
-            if inputs.isdisjoint(forms) or f"{name}s" in inputs:
+            inputs = {known for p in self._bundle for known in self._bundle[p].input_names}
+            if name not in inputs and all(INPUTS[known].field != name for known in inputs):
                 raise TypeError(f"no predictor of this bundle takes {name!r}")
 
 
 def _close(record: Record, next_request_s: float) -> None:
     """An outcome counts only if it had come when the context's next request arrived."""
+    record["gap_s"] = _between(record["time_s"], next_request_s)
     replied_s = record.get("replied_s")
     if replied_s is not None and _between(replied_s, next_request_s) >= 0:
         record["duration_s"] = _between(record["time_s"], replied_s)
@@ -140,27 +151,31 @@ def _close(record: Record, next_request_s: float) -> None:
         record["status"] = status
 
 
-def _chosen(predictor: Predictor[Any], name: str, method: str | None) -> Predictor[Any]:
-    if method is None:
-        return predictor
-    if method not in predictor.methods:
+def _answer(
+    bundle: Bundle, name: str, method: str | None, own: Record, earlier: tuple[Record, ...]
+) -> Any:
+    """Calls a predictor on the fields of ``own``, and on lists of those of ``earlier``."""
+    predictor = bundle[name]
+    if method is not None and method not in predictor.methods:
         raise ValueError(f"{name} has no method {method!r}; it has {tuple(predictor.methods)}")
-    return predictor.methods[method]
+    predictor = predictor if method is None else predictor.methods[method]
+    inputs = {name: own.get(name) for name in predictor.input_names}
+    for name in inputs:
+        field_name, length, over = INPUTS[name]
+        if over in ("context", "calls"):
+            inputs[name] = [record.get(field_name) for record in earlier[:length]]
+    return predictor.predict(**inputs)
 
 
+@dataclass(eq=False, repr=False)
 class TrackedRequest:
     """One model call. Get one from :meth:`Tracker.request`."""
 
-    def __init__(
-        self,
-        tracker: Tracker,
-        record: Record,
-        recent: tuple[Record, ...],
-        finished: tuple[Record, ...],
-    ) -> None:
-        self._tracker, self._record = tracker, record
-        self._recent, self._finished = recent, finished
-        self._tool_calls = 0
+    _tracker: Tracker
+    _record: Record
+    _recent: tuple[Record, ...]
+    _finished: tuple[Record, ...]
+    _tool_calls: int = 0
 
     def reply(
         self,
@@ -170,15 +185,36 @@ class TrackedRequest:
         output_tokens: int | None = None,
         **fields: Value,
     ) -> None:
-        """The reply is complete. Report its tool calls, before or after, with ``tool_call``."""
+        """Report that the reply is complete. Its tool calls may be reported before or after.
+
+        Parameters
+        ----------
+        time_s : float or None
+            When it ended, if that is known.
+        stop : str, optional
+            Why it ended, such as ``end_turn`` or ``tool_use``.
+        output_tokens : int, optional
+            Its length.
+        **fields
+            Any further inputs of the bundle's graphs.
+        """
         self._tracker._require_known(fields)
         self._record.update(replied_s=time_s, stop=stop, output_tokens=output_tokens)
         self._record.setdefault("tool_count", int(stop in ("tool_use", "tool_calls")))
         self._record.update(fields)
 
     def tool_call(self, time_s: float, tool: str, arguments: Any = None) -> "TrackedToolCall":
-        """The reply calls a tool. ``arguments`` is the model's own, as a dict or as JSON; it is
-        shortened and masked as in training."""
+        """Report that the reply calls a tool, and return its :class:`TrackedToolCall`.
+
+        Parameters
+        ----------
+        time_s : float
+            When the call was made.
+        tool : str
+            The tool's name.
+        arguments : dict or str, optional
+            As the model wrote them, a dict or JSON. They are shortened and masked as in training.
+        """
         _require_time(time_s)
         if isinstance(arguments, str):
             with contextlib.suppress(ValueError):
@@ -200,58 +236,67 @@ class TrackedRequest:
         return TrackedToolCall(self, call)
 
     def predict(self, name: str, *, method: str | None = None) -> dict[str, Any]:
-        """A predictor's outputs for this request. Until the reply, ``return-time`` answers by its
-        ``before-reply`` method, and ``next-agent`` refuses."""
+        """Return a predictor's outputs for this request, by name.
+
+        Parameters
+        ----------
+        name : str
+            Any predictor but ``tool-latency``. ``next-agent`` needs the reply.
+        method : str, optional
+            One of its methods. Until the reply, ``return-time`` defaults to ``before-reply``.
+        """
         if name == "tool-latency":
             raise ValueError("tool-latency is predicted for a tool call: use tool_call().predict()")
         if "replied_s" not in self._record:
             if name == "next-agent":
                 raise ValueError("next-agent reads the reply: call reply() first")
             method = method or ("before-reply" if name == "return-time" else None)
-        predictor = _chosen(self._tracker._bundle[name], name, method)
-        answer: dict[str, Any] = predictor.predict(
-            **{input_: self._value(input_) for input_ in predictor.input_names}
-        )
-        return answer
+        return dict(_answer(self._tracker._bundle, name, method, self._record, self._recent))
 
     def hints(self, *, horizon_s: float = 60.0, threshold: float = RETENTION_THRESHOLD) -> Hints:
         """What to tell an engine with this request, from what is known before its reply.
 
-        ``return_chance`` looks ``horizon_s`` ahead. A higher ``threshold`` holds fewer prompts and
-        for less long, like the parameter of the ``learned-hints`` policy.
+        Parameters
+        ----------
+        horizon_s : float, default 60
+            How far ahead ``return_chance`` looks.
+        threshold : float, default 0.6
+            A higher one holds fewer prompts, and for less long, as in ``learned-hints``.
         """
         return hints_from(self._tracker._bundle, self.predict, horizon_s, threshold)
 
-    def _value(self, name: str) -> Any:
-        reach, _, plural = name.partition("_")
-        if reach not in _LIST_LENGTHS:
-            return self._record.get(name)
-        # A gap is kept with the request that ends it.
-        records = (self._record, *self._recent) if plural == "gaps_s" else self._recent
-        return _column(records[: _LIST_LENGTHS[reach]], plural)
 
-
+@dataclass(eq=False, repr=False)
 class TrackedToolCall:
     """One tool call. Get one from :meth:`TrackedRequest.tool_call`."""
 
-    def __init__(self, request: TrackedRequest, record: Record) -> None:
-        self._request, self._record = request, record
+    _request: TrackedRequest
+    _record: Record
 
     def predict(self, *, waited_s: float = 0.0, method: str | None = None) -> ToolLatency:
-        """Its latency, and what is left of it once it has run for ``waited_s``."""
-        bundle = self._request._tracker._bundle
-        predictor = _chosen(bundle["tool-latency"], "tool-latency", method)
-        inputs: Record = {
-            name: _column(self._request._finished, name.removeprefix("finished_"))
-            if name.startswith("finished_")
-            else self._record.get(name)
-            for name in predictor.input_names
-        }
-        answer: ToolLatency = predictor.predict(**inputs | {"waited_s": waited_s})
+        """Return the outputs of ``tool-latency``: the call's latency, and what is left of it.
+
+        Parameters
+        ----------
+        waited_s : float, default 0
+            How long the call has run.
+        method : str, optional
+            One of the predictor's methods; by default the one that did best in training.
+        """
+        bundle, own = self._request._tracker._bundle, self._record | {"waited_s": waited_s}
+        answer: ToolLatency = _answer(bundle, "tool-latency", method, own, self._request._finished)
         return answer
 
     def finish(self, time_s: float, *, status: str | None = "ok") -> None:
-        """Its result has come: ``ok``, ``error`` or ``refused``."""
+        """Report that the call's result has come.
+
+        Parameters
+        ----------
+        time_s : float
+            When it came.
+        status : {"ok", "error", "refused"} or None, default "ok"
+            How the call ended.
+        """
         if "elapsed_s" in self._record:
             raise ValueError("this tool call has already finished")
         _require_time(time_s)

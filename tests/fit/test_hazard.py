@@ -14,7 +14,7 @@ def test_gittins_index_by_hand():
     # Bins of 2, 8 and 10 s. From age 0 the best is to wait one bin: 0.5 events in 1.5 s. From
     # age 2, one bin yields nothing and two yield 0.8 events in 8 + 6 s. From 10, 0.8 in 6 s.
     graph = Graph()
-    index = hazard.add_gittins_index(graph, graph.number("hazard", 3), np.array([2.0, 10, 20]))
+    index = hazard.add_gittins_index(graph, graph.input("hazard", 3), np.array([2.0, 10, 20]))
     (values,) = graph.evaluate(index, {"hazard": np.array([[0.5, 0, 0.8]])})
     assert values == pytest.approx([0.5 / 1.5, 0.8 / 14, 0.8 / 6])
 
@@ -64,7 +64,7 @@ def test_exported_trees_agree_with_lightgbm_on_thresholds_categories_and_nan():
     rows[: len(thresholds), 1] = rows[: len(thresholds), 2] = thresholds
     rows[::11, 2], rows[::13, 0] = np.nan, 40
     graph = Graph()
-    exported = graph.evaluate(add_booster(graph, graph.number("x", 3), booster), {"x": rows})
+    exported = graph.evaluate(add_booster(graph, graph.input("x", 3), booster), {"x": rows})
     assert exported[:, 0] == pytest.approx(booster.predict(rows), abs=1e-5)
 
 

@@ -59,7 +59,7 @@ def test_gradients_agree_with_finite_differences(sample, network):
 def test_the_graph_computes_the_same(sample, network):
     features, per_bin, _ = sample
     graph = Graph()
-    logits = network.add_logits(graph, graph.number("x", 5), graph.number("b", BINS, 2))
+    logits = network.add_logits(graph, graph.input("x", 5), graph.input("b", BINS, 2))
     exported = graph.evaluate(logits, {"x": features, "b": per_bin})
     np.testing.assert_allclose(exported, network.logits(features, per_bin), atol=1e-4)
 
@@ -68,7 +68,7 @@ def test_inputs_stay_bounded_whatever_is_served():
     trained_on = np.column_stack([np.arange(200) % 2, np.arange(200.0), np.full(200, np.nan)])
     served = np.array([[9, np.inf, 1], [0, -1e30, np.nan], [1, np.nan, -np.inf], [1, 99, 0]])
     graph = Graph()
-    matrix = graph.number("x", 3)
+    matrix = graph.input("x", 3)
     ramps = graph.evaluate(add_ramps(graph, matrix, trained_on, 1), {"x": served})
     scores = graph.evaluate(add_standardized(graph, matrix, trained_on), {"x": served})
     assert np.abs(ramps).max() == 1

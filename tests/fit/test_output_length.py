@@ -52,7 +52,7 @@ def test_the_forest_gives_meinshausens_quantiles():
     bins = Bins(np.geomspace(1, 20_000, 400), 1.0)
     forest = QuantileForest.fit(features, labels, bins, 0, trees=10, leaf=30)
     graph = Graph()
-    curve = Curve(graph, forest.add_survival(graph, graph.number("x", 3)), bins)
+    curve = Curve(graph, forest.add_survival(graph, graph.input("x", 3)), bins)
     exported = graph.evaluate(curve.quantiles(), {"x": features[:20]})
 
     # A training label weighs 1 / (leaf size) in each tree where it shares the query's leaf.

@@ -38,5 +38,5 @@ def test_unknown_inputs_give_finite_answers(name, loaded):
 
 def test_it_learns_the_structure_planted_in_synthetic_data(name, evaluation):
     metrics = evaluation.metrics[name]
-    metric, baseline = next(iter(TRAINERS[name].baselines.items()))
+    metric, baseline = next(iter(TRAINERS[name].headlines.items()))
     assert metrics[metric] < metrics[baseline]

@@ -16,7 +16,7 @@ STATUS = {"tool": "Bash", "command": "git", "arguments": '{"command":"git status
 
 def test_unfinished_calls_count_as_censored():
     # Of four calls one ends at 1 s and one is lost at 2 s; the other two share the remaining 75%.
-    calls = Calls(None, np.arange(4), np.array([1.0, 2, 30, 400]), np.arange(4) != 1, None)
+    calls = Calls(None, np.arange(4), np.array([1.0, 2, 30, 400]), np.arange(4) != 1)
     at = np.searchsorted(BINS.edges, [0.5, 10, 100, 1000])
     assert calls.survival()[at] == pytest.approx([1, 0.75, 0.375, 0], abs=1e-3)
 
@@ -24,7 +24,7 @@ def test_unfinished_calls_count_as_censored():
 @pytest.mark.parametrize("waited_s", [0, 3, 25])
 def test_an_exponential_wait_has_no_memory(waited_s):
     graph = Graph()
-    model = build(graph, graph.number("survival", len(BINS.edges)))
+    model = build(graph, graph.input("survival", len(BINS.edges)))
     answer = Predictor(model, {}).predict(survival=np.exp(-BINS.edges / 10), waited_s=waited_s)
     quantiles_s = -10 * np.log(1 - np.arange(1, 20) / 20)
     assert answer["quantiles_s"] == pytest.approx(quantiles_s, rel=0.03)
@@ -64,9 +64,11 @@ def test_unseen_tools_and_arguments_take_broader_curves(loaded):
 
 def test_words_and_pairs_are_counted_within_a_row():
     graph = Graph()
-    counts = Terms(["go", "go test", "py", "test go", "é"]).add_counts(graph, graph.text("text"))
+    counts = Terms(["go", "go test", "py", "test go", "é"]).add_counts(
+        graph, graph.input("arguments")
+    )
     texts = np.array(['"go  test"/go.py', "", "test", "go é\0 é"], object)
-    assert graph.evaluate(counts, {"text": texts})[:, 1:].tolist() == [
+    assert graph.evaluate(counts, {"arguments": texts})[:, 1:].tolist() == [
         [2, 1, 1, 1, 0],
         [0, 0, 0, 0, 0],
         [0, 0, 0, 0, 0],

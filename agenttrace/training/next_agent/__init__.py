@@ -9,8 +9,8 @@ from agenttrace.training.graph import Graph
 from agenttrace.training.metrics import reliability, surprise
 from agenttrace.training.next_agent import counting, graphsage
 from agenttrace.training.next_agent.steps import STEPS_AHEAD, Steps
-from agenttrace.training.trainer import FitOptions, Scores, Trained, Trainer, at_most, session_folds
-from agenttrace.workload.history import RequestHistory
+from agenttrace.training.trainer import Scores, Trained, Trainer, at_most, session_folds
+from agenttrace.workload.history import RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
@@ -19,24 +19,23 @@ _MAX_STEPS = 60_000
 _TOP_K = 3
 
 
-def _train(workload: Workload, options: FitOptions) -> Trained:
+def _train(workload: Workload, seed: int) -> Trained:
     steps = Steps.learn(workload)
-    inputs = RequestHistory(workload).inputs(graphsage.INPUTS)
+    inputs = Sample(RequestHistory(workload), np.arange(workload.requests.height))
     graph = Graph()
     current = graph.evaluate(graph.to_float(steps.add_path(graph)), inputs)[:, 0]
     targets = steps.targets(workload, current)
-    rows = at_most(np.flatnonzero(targets[:, 0] >= 0), _MAX_STEPS, options.seed)
-    sessions = workload.requests["session_index"].to_numpy()[rows]
+    rows = at_most(np.flatnonzero(targets[:, 0] >= 0), _MAX_STEPS, seed)
+    inputs, targets = inputs.take(rows), targets[rows]
     if len(rows) < _MIN_STEPS:
         raise UnsupportedError(f"it needs {_MIN_STEPS} steps and has {len(rows)}")
-    if not steps.names or len(np.unique(sessions)) < 2:
+    if not steps.names or len(np.unique(inputs.sessions)) < 2:
         raise UnsupportedError(f"none of the {steps.kind} appears in three training sessions")
     require_extra("torch", "torch", "torch_geometric")
 
-    inputs, targets = {name: values[rows] for name, values in inputs.items()}, targets[rows]
-    fold = session_folds(sessions, 8, options.seed)
+    fold = session_folds(inputs.sessions, 8, seed)
     methods = {
-        "graphsage": graphsage.fit(steps, inputs, targets, sessions, fold, options.seed),
+        "graphsage": graphsage.fit(steps, inputs, targets, fold, seed),
         "markov": counting.fit_markov(steps, inputs, targets, fold),
         "patterns": counting.fit_patterns(steps, inputs, targets),
     }
@@ -91,7 +90,7 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
 
     first = answers["graphsage"]["probabilities"][scored, 0]
     calibration = reliability(first.max(axis=1), first.argmax(axis=1) == targets[:, 0])
-    return Scores(workload.requests["session_index"].to_numpy()[scored], measure, calibration)
+    return Scores(history.sessions[scored], measure, calibration)
 
 
 TRAINER = Trainer(
@@ -99,5 +98,5 @@ TRAINER = Trainer(
     "a workflow's next three agents or its end; tools stand in where there is one agent",
     _train,
     _evaluate,
-    baselines={"log_loss": "log_loss_markov", "accuracy": "accuracy_markov"},
+    {"log_loss": "log_loss_markov", "accuracy": "accuracy_markov"},
 )

@@ -3,11 +3,9 @@
 import numpy as np
 
 from agenttrace.core import Array
-from agenttrace.training.graph import Graph, ints, require_match, string
+from agenttrace.training.graph import Graph, Inputs, ints, string
 from agenttrace.training.metrics import surprise
 from agenttrace.training.next_agent.steps import STEPS_AHEAD, Steps, build
-from agenttrace_predictors import Predictor
-from agenttrace_predictors.inputs import HISTORY_LENGTH
 
 _MARKOV_ORDER = 3
 _PRIOR_STRENGTHS = (0.5, 1, 2, 4, 8, 16, 32, 64, 128, 512)
@@ -41,7 +39,7 @@ def _smoothed(counts: Array, shorter: Array, strength: float) -> Array:
     return np.asarray((counts + strength * shorter) / (counts.sum(-1, keepdims=True) + strength))
 
 
-def fit_markov(steps: Steps, inputs: dict[str, Array], targets: Array, fold: Array) -> bytes:
+def fit_markov(steps: Steps, inputs: Inputs, targets: Array, fold: Array) -> bytes:
     """Each order takes the one below as a Dirichlet prior, whose strength is cross-validated."""
     graph, labels = Graph(), len(steps.labels)
     path = steps.add_path(graph)
@@ -68,18 +66,17 @@ def fit_markov(steps: Steps, inputs: dict[str, Array], targets: Array, fold: Arr
             graph.op("Add", seen, graph.op("Mul", forecast, strength)),
             graph.op("Add", graph.op("ReduceSum", seen, ints(2)), strength),
         )
-    model = build(graph, path, "probabilities", forecast, [STEPS_AHEAD, labels])
-    _require_match(model, inputs, "probabilities", trained)
-    return model
+    graph.require_match(forecast, inputs, trained)
+    return build(graph, path, "probabilities", forecast, [STEPS_AHEAD, labels])
 
 
-def fit_patterns(steps: Steps, inputs: dict[str, Array], targets: Array) -> bytes:
+def fit_patterns(steps: Steps, inputs: Inputs, targets: Array) -> bytes:
     """An event is a step and whether its tool failed, which for the latest is not yet known. A
     label's confidence is the highest among the frequent patterns that end the path."""
     graph, labels = Graph(), len(steps.labels)
     path = event = steps.add_path(graph)
     if steps.kind == "tools":
-        failed = graph.op("Equal", graph.text("recent_statuses", HISTORY_LENGTH), string("error"))
+        failed = graph.op("Equal", graph.input("recent_statuses"), string("error"))
         shifted = graph.op("Pad", graph.to_integer(failed), ints(0, 1, 0, 0))
         event = graph.op("Add", path, graph.op("Mul", shifted, ints(labels)))
     events = graph.evaluate(graph.to_float(event), inputs).astype(np.int64)
@@ -93,12 +90,6 @@ def fit_patterns(steps: Steps, inputs: dict[str, Array], targets: Array) -> byte
         frequent = confidence.any(axis=1)
         table = np.concatenate([np.zeros((1, labels)), confidence[frequent]])
         found.append(graph.op("Gather", table, _add_row(graph, event, length, keys[frequent])))
-    model = build(graph, path, "confidence", graph.op("Max", *found), [labels])
-    _require_match(model, inputs, "confidence", trained)
-    return model
-
-
-def _require_match(model: bytes, inputs: dict[str, Array], output: str, trained: Array) -> None:
-    predictor = Predictor(model, {})
-    exported = predictor.predict_batch({name: inputs[name] for name in predictor.input_names})
-    require_match("next-agent", exported[output], trained)
+    highest = graph.op("Max", *found)
+    graph.require_match(highest, inputs, trained)
+    return build(graph, path, "confidence", highest, [labels])

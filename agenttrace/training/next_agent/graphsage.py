@@ -3,41 +3,22 @@
 import numpy as np
 
 from agenttrace.core import Array
-from agenttrace.training.graph import Graph, ints, require_match
+from agenttrace.training.graph import Graph, ints
 from agenttrace.training.next_agent.steps import STEPS_AHEAD, Steps, build
-from agenttrace.training.trainer import vocabulary
-from agenttrace.training.words import Terms
-from agenttrace_predictors import Predictor
+from agenttrace.training.words import Terms, vocabulary
+from agenttrace.workload.history import Sample
 from agenttrace_predictors.inputs import HISTORY_LENGTH
 
 _NETWORKS = 3
 _WORDS = ("agent", "model", "trigger", "command")
-_NUMBERS = (
-    "turn",
-    "session_turn",
-    "turns_since_user",
-    "input_tokens",
-    "output_tokens",
-    "tool_count",
-)
+_TURNS = ("turn", "session_turn", "turns_since_user")
+_NUMBERS = (*_TURNS, "input_tokens", "output_tokens", "tool_count")
 _MOST_WORDS = 24
 _MOST_TERMS = 80
-INPUTS = (
-    *_WORDS,
-    *_NUMBERS,
-    *(
-        "tool",
-        "arguments",
-        "recent_tools",
-        "recent_statuses",
-        "recent_input_tokens",
-        "session_agents",
-    ),
-)
 
 
-def _add_features(graph: Graph, steps: Steps, inputs: dict[str, Array], sessions: Array) -> str:
-    op = graph.op
+def _add_features(graph: Graph, steps: Steps, inputs: Sample) -> str:
+    op, sessions = graph.op, inputs.sessions
 
     def one_hot(text: str, seen: Array) -> str:
         words = vocabulary(seen, sessions, _MOST_WORDS)
@@ -46,19 +27,19 @@ def _add_features(graph: Graph, steps: Steps, inputs: dict[str, Array], sessions
     names = steps.add_names(graph)
     # Names too rare for a label still show who is taking turns with whom.
     repeats = op("Equal", graph.slice(names, 0, 1), graph.slice(names, 1, HISTORY_LENGTH + 1))
-    status = graph.slice(graph.text("recent_statuses", HISTORY_LENGTH), 0, 1)
+    status = graph.slice(graph.input("recent_statuses"), 0, 1)
     terms = Terms.learn(inputs["arguments"], sessions, _MOST_TERMS)
     flags = [
-        *(one_hot(graph.text(name), inputs[name]) for name in _WORDS),
+        *(one_hot(graph.input(name), inputs[name]) for name in _WORDS),
         one_hot(status, inputs["recent_statuses"][:, 0]),
         graph.to_float(repeats),
     ]
     if terms.terms:
-        flags.append(op("Min", terms.add_counts(graph, graph.text("arguments")), 1))
+        flags.append(op("Min", terms.add_counts(graph, graph.input("arguments")), 1))
 
-    previous_prompt = graph.slice(graph.number("recent_input_tokens", HISTORY_LENGTH), 0, 1)
-    growth = op("Sub", graph.columns([graph.number("input_tokens")]), previous_prompt)
-    logs = op("Log", op("Add", op("Abs", graph.columns([*map(graph.number, _NUMBERS), growth])), 1))
+    previous_prompt = graph.slice(graph.input("recent_input_tokens"), 0, 1)
+    growth = op("Sub", graph.columns([graph.input("input_tokens")]), previous_prompt)
+    logs = op("Log", op("Add", op("Abs", graph.columns([*map(graph.input, _NUMBERS), growth])), 1))
     values = np.ma.masked_invalid(graph.evaluate(logs, inputs).astype(float))
     centre, spread = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
     scale = np.where(spread > 1e-3, 0.5 / spread.clip(1e-3), 0)
@@ -66,13 +47,11 @@ def _add_features(graph: Graph, steps: Steps, inputs: dict[str, Array], sessions
     return graph.columns([*flags, op("Clip", standard, -2, 2)])
 
 
-def fit(
-    steps: Steps, inputs: dict[str, Array], targets: Array, sessions: Array, fold: Array, seed: int
-) -> bytes:
+def fit(steps: Steps, inputs: Sample, targets: Array, fold: Array, seed: int) -> bytes:
     from agenttrace.training.next_agent.network import fit_network
 
     graph, labels = Graph(), len(steps.labels)
-    path, matrix = steps.add_path(graph), _add_features(graph, steps, inputs, sessions)
+    path, matrix = steps.add_path(graph), _add_features(graph, steps, inputs)
     paths = graph.evaluate(graph.to_float(path), inputs).astype(np.int64)
     features = graph.evaluate(matrix, inputs)
     networks = [
@@ -81,8 +60,6 @@ def fit(
     ]
     total = graph.op("Sum", *(net.add_probabilities(graph, path, matrix) for net in networks))
     mean = graph.op("Reshape", graph.op("Div", total, len(networks)), ints(-1, STEPS_AHEAD, labels))
-    model = build(graph, path, "probabilities", mean, [STEPS_AHEAD, labels])
-    exported = Predictor(model, {}, 0).predict_batch({k: inputs[k] for k in graph.input_names})
     trained = np.mean([network.probabilities(paths, features) for network in networks], axis=0)
-    require_match("next-agent", exported["probabilities"], trained)
-    return model
+    graph.require_match(mean, inputs, trained)
+    return build(graph, path, "probabilities", mean, [STEPS_AHEAD, labels])

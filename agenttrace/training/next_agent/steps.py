@@ -7,10 +7,9 @@ import polars as pl
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
-from agenttrace.training.endings import has_ended
 from agenttrace.training.graph import Graph, ints, string
-from agenttrace.training.trainer import vocabulary
-from agenttrace.workload.history import RequestHistory, follow, previous_rows
+from agenttrace.training.words import vocabulary
+from agenttrace.workload.history import RequestHistory, follow, has_ended, previous_rows
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors.inputs import HISTORY_LENGTH
 
@@ -40,9 +39,10 @@ class Steps:
         kind = "tools" if has_tools and (handovers.item() or 0) < _MIN_HANDOVER_SHARE else "agents"
         if kind == "agents" and not handovers.item():
             raise UnsupportedError("the logs name neither tools nor several agents in a session")
-        (names,) = RequestHistory(workload).inputs(_INPUTS[kind][:1]).values()
-        sessions = workload.requests["session_index"].to_numpy()
-        return cls(kind, vocabulary(names, sessions, _MOST_NAMES))
+        history = RequestHistory(workload)
+        return cls(
+            kind, vocabulary(history.column(_INPUTS[kind][0]), history.sessions, _MOST_NAMES)
+        )
 
     @property
     def labels(self) -> list[str]:
@@ -55,12 +55,12 @@ class Steps:
     def add_names(self, graph: Graph) -> str:
         """This step's name and those before it: [rows, 1 + HISTORY_LENGTH]."""
         name, earlier, _ = _INPUTS[self.kind]
-        return graph.columns([graph.text(name), graph.text(earlier, HISTORY_LENGTH)])
+        return graph.columns([graph.input(name), graph.input(earlier)])
 
     def add_path(self, graph: Graph) -> str:
         """The labels of ``add_names``. END also stands for the time before the first step."""
         names = self.add_names(graph)
-        turn = graph.or_else(graph.columns([graph.number(_INPUTS[self.kind][2])]), 0)
+        turn = graph.or_else(graph.columns([graph.input(_INPUTS[self.kind][2])]), 0)
         has_begun = graph.op("GreaterOrEqual", turn, np.arange(HISTORY_LENGTH + 1.0))
         nameless = graph.op("Where", has_begun, ints(self.end - 1), ints(self.end))
         is_nameless = graph.op("Equal", names, string(""))

@@ -5,17 +5,9 @@ import numpy as np
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
 from agenttrace.training.metrics import QUANTILE_LEVELS, coverage, pinball
-from agenttrace.training.tool_latency import boosted, clusters, tables
+from agenttrace.training.tool_latency import argument_groups, boosted, tables
 from agenttrace.training.tool_latency.calls import BINS, Calls
-from agenttrace.training.trainer import (
-    FitOptions,
-    Scores,
-    Trained,
-    Trainer,
-    at_most,
-    means,
-    session_folds,
-)
+from agenttrace.training.trainer import Scores, Trained, Trainer, at_most, means, session_folds
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
@@ -24,35 +16,35 @@ _MAX_SCORED_CALLS = 100_000
 _SIMPLE_METHODS = {
     "per-tool": tables.fit_per_tool,
     "per-command": tables.fit_per_command,
-    "clusters": clusters.fit,
+    # Bundles and metrics were released with this name for it.
+    "clusters": argument_groups.fit,
 }
 
 
 def _quantiles_s(predictor: Predictor, calls: Calls) -> Array:
-    inputs = calls.inputs(predictor.input_names)
-    return predictor.predict_batch(inputs, ["quantiles_s"])["quantiles_s"]
+    return calls.history.predict(predictor, ["quantiles_s"], calls.rows)["quantiles_s"]
 
 
 def _loss(calls: Calls, quantiles_s: Array) -> Array:
     return pinball(BINS.log(calls.seconds), BINS.log(quantiles_s))
 
 
-def _train(workload: Workload, options: FitOptions) -> Trained:
+def _train(workload: Workload, seed: int) -> Trained:
     if workload.tool_calls.is_empty():
         raise UnsupportedError("the logs name no tool calls")
     calls = Calls.timed(workload)
     if (finished := int(calls.finished.sum())) < tables.MIN_CALLS:
         raise UnsupportedError(f"it needs {tables.MIN_CALLS} timed tool calls and has {finished}")
-    calls = calls.take(at_most(np.arange(len(calls)), _MAX_CALLS, options.seed))
-    methods = {name: fit(calls, options.seed) for name, fit in _SIMPLE_METHODS.items()}
+    calls = calls.take(at_most(np.arange(len(calls)), _MAX_CALLS, seed))
+    methods = {name: fit(calls, seed) for name, fit in _SIMPLE_METHODS.items()}
 
     # With too few sessions to compare methods on, the simplest is the default.
     losses = {"per-tool": 0.0}
-    is_validation = session_folds(calls.sessions, 5, options.seed) == 0
+    is_validation = session_folds(calls.sessions, 5, seed) == 0
     train, validation = calls.take(~is_validation), calls.take(is_validation & calls.finished)
     if min(train.finished.sum(), len(validation)) >= tables.MIN_CALLS:
-        trials = {name: fit(train, options.seed) for name, fit in _SIMPLE_METHODS.items()}
-        trials["boosted"], methods["boosted"] = boosted.fit(calls, is_validation, options.seed)
+        trials = {name: fit(train, seed) for name, fit in _SIMPLE_METHODS.items()}
+        trials["boosted"], methods["boosted"] = boosted.fit(calls, is_validation, seed)
         losses = {
             name: _loss(validation, _quantiles_s(Predictor(model, {}, 0), validation)).mean()
             for name, model in trials.items()
@@ -86,5 +78,5 @@ TRAINER = Trainer(
     "how long a tool call will take",
     _train,
     _evaluate,
-    baselines={"pinball": "pinball_per_tool"},
+    {"pinball": "pinball_per_tool"},
 )

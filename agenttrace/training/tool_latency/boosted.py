@@ -5,22 +5,19 @@ import copy
 import numpy as np
 
 from agenttrace.core import Array
-from agenttrace.training.boosting import REPEATABLE
-from agenttrace.training.graph import Graph, Operand, ints, require_match, string
+from agenttrace.training.graph import Graph, Operand, ints, string
+from agenttrace.training.hazard import HazardTrees, Outcomes
 from agenttrace.training.tool_latency.calls import BACK_OFF_WEIGHT, BINS, Calls, build
-from agenttrace.training.trainer import vocabulary
-from agenttrace.training.trees import add_booster
-from agenttrace.training.words import Terms
-from agenttrace_predictors import Predictor
+from agenttrace.training.words import Terms, vocabulary
 from agenttrace_predictors.inputs import FINISHED_CALLS
 
 _CATEGORIES = ("tool", "command", "agent", "preceding_tool")
 _MOST_TERMS = 120
 # The weight of an earlier call of the same kind, against the one after it.
 _DECAY = 0.8
-_MAX_TREES = 300
 _PARAMETERS = {
-    "objective": "binary",
+    "max_trees": 300,
+    "patience": 15,
     "learning_rate": 0.08,
     "num_leaves": 31,
     "min_data_in_leaf": 60,
@@ -37,7 +34,7 @@ def _add_likeness(graph: Graph) -> str:
     op = graph.op
 
     def with_finished(name: str, finished: str) -> str:
-        return graph.columns([graph.text(name), graph.text(finished, FINISHED_CALLS)])
+        return graph.columns([graph.input(name), graph.input(finished)])
 
     def same(values: str) -> str:
         equal = op("Equal", graph.slice(values, 0, 1), graph.slice(values, 1, FINISHED_CALLS + 1))
@@ -47,7 +44,7 @@ def _add_likeness(graph: Graph) -> str:
         leading = op("Slice", pieces, ints(0), ints(count), ints(2))
         return op("Mul", tool, op("ReduceMin", same(leading), ints(2), keepdims=0))
 
-    seconds = graph.number("finished_s", FINISHED_CALLS)
+    seconds = graph.input("finished_s")
     known = graph.known(seconds)
     tool = op("Mul", known, same(with_finished("tool", "finished_tools")))
     program = op("Mul", tool, same(with_finished("command", "finished_commands")))
@@ -62,21 +59,21 @@ def _add_likeness(graph: Graph) -> str:
         same_pieces(words, 3),
         same_pieces(values, 1),
     ]
-    return op("Concat", *(op("Unsqueeze", kind, ints(1)) for kind in kinds), axis=1)
+    return op("Concat", *(graph.new_axis(kind, 1) for kind in kinds), axis=1)
 
 
 def _add_features(graph: Graph, calls: Calls) -> tuple[str, str]:
     """The features of a call, [rows, n], and those of each of its bins, [rows, bins, m]."""
     op = graph.op
     categories = [
-        graph.to_float(graph.word_index(graph.text(name), vocabulary(words, calls.sessions)))
-        for name, words in calls.inputs(_CATEGORIES).items()
+        graph.to_float(graph.word_index(graph.input(name), vocabulary(calls[name], calls.sessions)))
+        for name in _CATEGORIES
     ]
-    terms = Terms.learn(calls.column("arguments"), calls.sessions, _MOST_TERMS)
+    terms = Terms.learn(calls["arguments"], calls.sessions, _MOST_TERMS)
 
     like = _add_likeness(graph)
-    seconds = op("Max", graph.or_else(graph.number("finished_s", FINISHED_CALLS), 0), 0)
-    log_s = op("Unsqueeze", op("Log", op("Add", seconds, BINS.offset)), ints(2))
+    seconds = op("Max", graph.or_else(graph.input("finished_s"), 0), 0)
+    log_s = graph.new_axis(op("Log", op("Add", seconds, BINS.offset)), 2)
     rank = op("CumSum", like, _LAST_AXIS, exclusive=1)
     weights = op("Mul", like, op("Exp", op("Mul", rank, float(np.log(_DECAY)))))
     latest = op("Mul", like, graph.to_float(op("Less", rank, 0.5)))
@@ -88,12 +85,12 @@ def _add_features(graph: Graph, calls: Calls) -> tuple[str, str]:
     latest_log_s, mean_log_s = average(latest, log_s), average(weights, log_s)
     of_call = [
         *categories,
-        graph.number("call_index"),
+        graph.input("call_index"),
         op("ReduceSum", like, ints(2)),
         average(latest, np.arange(FINISHED_CALLS, dtype=np.float32)[:, None]),
         latest_log_s,
         mean_log_s,
-        terms.add_counts(graph, graph.text("arguments")),
+        terms.add_counts(graph, graph.input("arguments")),
     ]
 
     ends = BINS.log(BINS.edges)
@@ -101,9 +98,8 @@ def _add_features(graph: Graph, calls: Calls) -> tuple[str, str]:
     reached = op(
         "MatMul", weights, graph.to_float(op("GreaterOrEqual", log_s, BINS.log(BINS.starts) - 1e-3))
     )
-    rows = op("Shape", like, end=1)
     of_bin = [
-        op("Expand", ends, op("Concat", rows, ints(1, len(ends)), axis=0)),
+        graph.for_each_row(ends[None], like),
         op("Sub", ends, latest_log_s),
         op("Sub", ends, mean_log_s),
         op("Div", outlasted, op("ReduceSum", weights, ints(2))),
@@ -115,56 +111,21 @@ def _add_features(graph: Graph, calls: Calls) -> tuple[str, str]:
 
 def fit(calls: Calls, is_validation: Array, seed: int) -> tuple[bytes, bytes]:
     """A model that saw no validation call, and the one to ship, of as many trees on all calls."""
-    import lightgbm
-
     graph, bins = Graph(), len(BINS.edges)
     of_call, of_bin = _add_features(graph, calls)
-    inputs = calls.inputs(graph.input_names)
-    features = graph.evaluate(graph.columns([of_call, of_bin]), inputs)
-    width = graph.evaluate(of_call, {k: v[:1] for k, v in inputs.items()}).shape[1]
-    call_features, bin_features = (
-        features[:, :width],
-        features[:, width:].reshape(len(calls), bins, -1),
-    )
-
-    def rows_of(call: Array, bin_: Array) -> Array:
-        return np.column_stack([call_features[call], bin_features[call, bin_]])
-
+    features = graph.evaluate(of_call, calls)
+    per_bin = graph.evaluate(of_bin, calls).reshape(len(calls), bins, -1)
     survived = np.searchsorted(BINS.edges, calls.seconds)
-    call, bin_ = np.nonzero(np.arange(bins) < (survived + calls.finished)[:, None])
-    parameters = {**REPEATABLE, **_PARAMETERS, "seed": seed}
-    data = lightgbm.Dataset(
-        rows_of(call, bin_),
-        bin_ == survived[call],
-        categorical_feature=list(range(len(_CATEGORIES))),
-        params=parameters,
-    )
-    trial = lightgbm.train(
-        parameters,
-        data.subset(np.flatnonzero(~is_validation[call]).tolist()),
-        _MAX_TREES,
-        valid_sets=[data.subset(np.flatnonzero(is_validation[call]).tolist())],
-        callbacks=[lightgbm.early_stopping(15, verbose=False)],
-    )
-    final = lightgbm.train(parameters, data, trial.best_iteration)
+    data = features, per_bin, len(_CATEGORIES), Outcomes(survived, calls.finished, bins)
+    some = slice(None, None, len(calls) // 200 + 1)
 
-    tiled = graph.op("Tile", graph.op("Unsqueeze", of_call, ints(1)), ints(1, bins, 1))
-    rows = graph.op("Flatten", graph.op("Concat", tiled, of_bin, axis=2), axis=2)
-    broader = BACK_OFF_WEIGHT * calls.survival()
-
-    def export(booster: lightgbm.Booster) -> bytes:
+    def export(trees: HazardTrees) -> bytes:
         own = copy.deepcopy(graph)
-        scores = own.op("Reshape", add_booster(own, rows, booster), ints(-1, bins))
-        log_survival = own.op("Neg", own.op("CumSum", own.op("Softplus", scores), _LAST_AXIS))
+        logits = trees.add_logits(own, of_call, of_bin, bins)
+        own.require_match(logits, calls.take(some), trees.logits(features[some], per_bin[some]))
+        log_survival = own.op("Neg", own.op("CumSum", own.op("Softplus", logits), _LAST_AXIS))
         survival = own.op("Mul", own.op("Exp", log_survival), 1 - BACK_OFF_WEIGHT)
-        return build(own, own.op("Add", survival, broader))
+        return build(own, own.op("Add", survival, BACK_OFF_WEIGHT * calls.survival()))
 
-    model = export(final)
-    sample = np.arange(len(calls))[:: len(calls) // 200 + 1]
-    hazard = final.predict(rows_of(sample.repeat(bins), np.tile(np.arange(bins), len(sample))))
-    trained = (
-        np.cumprod(1 - np.reshape(hazard, (-1, bins)), axis=1) * (1 - BACK_OFF_WEIGHT) + broader
-    )
-    exported = Predictor(model, {}).predict_batch({k: v[sample] for k, v in inputs.items()})
-    require_match("tool-latency", exported["cdf"], 1 - trained)
-    return export(trial), model
+    trial, final = HazardTrees.fit(*data, None, is_validation, {**_PARAMETERS, "seed": seed})
+    return export(trial), export(final)

@@ -1,6 +1,6 @@
 """What the methods share: the timed calls, the bins, and the outputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from agenttrace.core import Array
 from agenttrace.training.distribution import Bins, Curve
 from agenttrace.training.graph import Graph
 from agenttrace.training.metrics import QUANTILE_LEVELS
-from agenttrace.workload.history import ToolCallHistory
+from agenttrace.workload.history import Sample, ToolCallHistory
 from agenttrace.workload.snapshot import Workload
 
 # Keeps the logarithm finite for calls that are logged as instant.
@@ -22,35 +22,24 @@ BACK_OFF_WEIGHT = 1e-4
 
 
 @dataclass(frozen=True)
-class Calls:
+class Calls(Sample):
     """``seconds`` is a finished call's latency, or how long an unfinished one was watched."""
 
-    history: ToolCallHistory
-    rows: Array
     seconds: Array
     finished: Array
-    sessions: Array
 
     @classmethod
     def timed(cls, workload: Workload) -> "Calls":
         history, table = ToolCallHistory(workload), workload.tool_calls
         seconds = table.select(pl.coalesce("elapsed_s", "censored_s")).to_series().to_numpy()
-        sessions = workload.requests["session_index"].to_numpy()[history.request_row]
         finished = table["elapsed_s"].is_not_null().to_numpy()
-        return cls(history, np.arange(table.height), seconds, finished, sessions).take(seconds >= 0)
+        return cls(history, np.arange(table.height), seconds, finished).take(seconds >= 0)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, keep: Array) -> "Calls":
-        columns = (self.rows, self.seconds, self.finished, self.sessions)
-        return Calls(self.history, *(column[keep] for column in columns))
-
-    def inputs(self, names: Iterable[str]) -> dict[str, Array]:
-        return self.history.inputs(names, self.rows)
-
-    def column(self, name: str) -> Array:
-        return self.inputs([name])[name]
+    def take(self, keep: Array | slice) -> "Calls":
+        return Calls(self.history, self.rows[keep], self.seconds[keep], self.finished[keep])
 
     def survival(self, broader: Array | None = None) -> Array:
         """The Kaplan-Meier curve at each edge. With no broader curve, it backs off to a Pareto
@@ -66,7 +55,7 @@ class Calls:
 def build(graph: Graph, survival: str, per_row: Mapping[str, str] | None = None) -> bytes:
     """Ends a graph with the outputs that every method has, and any of one number a row."""
     curve = Curve(graph, survival, BINS)
-    waited_s = graph.op("Max", graph.or_else(graph.columns([graph.number("waited_s")]), 0), 0)
+    waited_s = graph.op("Max", graph.or_else(graph.columns([graph.input("waited_s")]), 0), 0)
     remaining_s, remaining_quantiles_s = curve.remaining(waited_s)
     bins, levels = [len(BINS.edges)], [len(QUANTILE_LEVELS)]
     return graph.build(

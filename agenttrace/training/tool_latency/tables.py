@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from agenttrace.core import Array
-from agenttrace.training.graph import Graph, ints, require_match, string
+from agenttrace.training.graph import Graph, ints, string
 from agenttrace.training.tool_latency.calls import Calls, build
-from agenttrace.training.trainer import vocabulary
-from agenttrace_predictors import Predictor
+from agenttrace.training.words import vocabulary
 
 MIN_CALLS = 20
 
@@ -24,7 +23,7 @@ class CurveTable:
     @classmethod
     def per_tool(cls, calls: Calls) -> tuple["CurveTable", Array]:
         """The table, and each call's row."""
-        names = calls.column("tool")
+        names = calls["tool"]
         table = cls(_common(names, calls))
         rows = np.full(len(calls), table.add(calls, None))
         for tool in table.tools:
@@ -42,10 +41,9 @@ class CurveTable:
         """``row`` is the graph's choice of curve, and ``rows`` what it must be for the calls."""
         curves = np.array(self.curves)
         samples = graph.op("Gather", np.array(self.samples, np.float32), row)
-        model = build(graph, graph.op("Gather", curves, row), {"samples": samples})
-        exported = Predictor(model, {}, 0).predict_batch(calls.inputs(graph.input_names), ["cdf"])
-        require_match("tool-latency", exported["cdf"], 1 - curves[rows])
-        return model
+        survival = graph.op("Gather", curves, row)
+        graph.require_match(survival, calls, curves[rows])
+        return build(graph, survival, {"samples": samples})
 
 
 def _common(names: Array, calls: Calls) -> list[str]:
@@ -57,24 +55,22 @@ def _common(names: Array, calls: Calls) -> list[str]:
 def fit_per_tool(calls: Calls, seed: int) -> bytes:
     table, rows = CurveTable.per_tool(calls)
     graph = Graph()
-    return table.export(graph, graph.word_index(graph.text("tool"), table.tools), calls, rows)
+    return table.export(graph, graph.word_index(graph.input("tool"), table.tools), calls, rows)
 
 
 def fit_per_command(calls: Calls, seed: int) -> bytes:
     table, rows = CurveTable.per_tool(calls)
-    commands = calls.column("command")
-    names = np.where(commands == "", "", calls.column("tool") + " " + commands)
+    commands = calls["command"]
+    names = np.where(commands == "", "", calls["tool"] + " " + commands)
     programs = _common(names, calls)
     for program in programs:
         own = names == program
         rows[own] = table.add(calls.take(own), rows[own][0])
 
     graph = Graph()
-    tool = graph.text("tool")
-    name = graph.op(
-        "StringConcat", graph.op("StringConcat", tool, string(" ")), graph.text("command")
-    )
-    program_row = graph.word_index(name, programs)
+    tool = graph.input("tool")
+    name = graph.op("StringConcat", tool, string(" "))
+    program_row = graph.word_index(graph.op("StringConcat", name, graph.input("command")), programs)
     row = graph.op(
         "Where",
         graph.op("Greater", program_row, ints(0)),

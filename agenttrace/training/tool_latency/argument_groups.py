@@ -1,4 +1,4 @@
-"""A curve for each cluster of a tool's arguments, by TF-IDF and k-means (as in CacheWise)."""
+"""A curve for each group of a tool's arguments, by TF-IDF and k-means (as in CacheWise)."""
 
 import numpy as np
 
@@ -9,47 +9,46 @@ from agenttrace.training.tool_latency.tables import CurveTable
 from agenttrace.training.words import Terms
 
 _MOST_TERMS = 2000
-_CALLS_PER_CLUSTER = 30
-_MOST_CLUSTERS_PER_TOOL = 100
+_CALLS_PER_GROUP = 30
+_MOST_GROUPS_PER_TOOL = 100
 _MOST_CALLS_PER_TOOL = 6000
-# A call that is less like every cluster than this takes its tool's curve.
+# A call that is less like every group than this takes its tool's curve.
 _MIN_COSINE = 0.3
-# A smaller cluster's curve is noise; its calls go to the nearest that is left.
-_MIN_CLUSTER_CALLS = 8
+# A smaller group's curve is noise; its calls go to the nearest that is left.
+_MIN_GROUP_CALLS = 8
 _CLEAR_LEAD = 1e-4
 
 
 def _centroids(vectors: Array, seed: int) -> Array:
-    """Of unit length."""
+    """The centre of each group that is large enough, scaled to unit length."""
     from scipy.sparse import csr_matrix
     from sklearn.cluster import KMeans
 
     distinct = len({vector.tobytes() for vector in vectors})
-    count = min(len(vectors) // _CALLS_PER_CLUSTER, _MOST_CLUSTERS_PER_TOOL, distinct)
+    count = min(len(vectors) // _CALLS_PER_GROUP, _MOST_GROUPS_PER_TOOL, distinct)
     if count < 2:
         return vectors[:0]
     labels = KMeans(count, n_init=1, max_iter=20, random_state=seed).fit_predict(
         csr_matrix(vectors)
     )
-    large = np.flatnonzero(np.bincount(labels) >= _MIN_CLUSTER_CALLS)
+    large = np.flatnonzero(np.bincount(labels) >= _MIN_GROUP_CALLS)
     centres = np.array([vectors[labels == label].mean(axis=0) for label in large])
     return np.asarray(centres / np.linalg.norm(centres, axis=1, keepdims=True).clip(1e-9))
 
 
 def fit(calls: Calls, seed: int) -> bytes:
     table, tool_rows = CurveTable.per_tool(calls)
-    inputs = calls.inputs(["tool", "arguments"])
     graph = Graph()
-    tool_row = graph.word_index(graph.text("tool"), table.tools)
-    terms = Terms.learn(inputs["arguments"], calls.sessions, _MOST_TERMS)
-    counts = terms.add_counts(graph, graph.text("arguments"))
-    vectors = graph.evaluate(counts, inputs)
+    tool_row = graph.word_index(graph.input("tool"), table.tools)
+    terms = Terms.learn(calls["arguments"], calls.sessions, _MOST_TERMS)
+    counts = terms.add_counts(graph, graph.input("arguments"))
+    vectors = graph.evaluate(counts, calls)
     idf = np.log((1 + len(calls)) / (1 + (vectors > 0).sum(axis=0))) + 1
     weighted = graph.op("Mul", counts, idf)
     unit = graph.op("Div", weighted, graph.op("Max", graph.op("ReduceL2", weighted, ints(1)), 1e-9))
-    vectors = graph.evaluate(unit, inputs)
+    vectors = graph.evaluate(unit, calls)
 
-    # Choice 0 is "no cluster is near": its score is the threshold, and its curve the tool's.
+    # Choice 0 is "no group is near": its score is the threshold, and its curve the tool's.
     centroids, owners = [np.zeros_like(vectors[:1])], [0]
     for row in range(1, len(table.tools) + 1):
         centroids.append(_centroids(vectors[tool_rows == row][-_MOST_CALLS_PER_TOOL:], seed))
@@ -60,16 +59,16 @@ def fit(calls: Calls, seed: int) -> bytes:
     scores = vectors @ directions + bonus[tool_rows]
     choice = scores.argmax(axis=1)
     rows = np.where(choice > 0, choice + len(table.tools), tool_rows)
-    for cluster, owner in enumerate(owners[1:], 1):
-        members = choice == cluster
+    for group, owner in enumerate(owners[1:], 1):
+        members = choice == group
         table.add(calls.take(members if members.any() else tool_rows == owner), owner)
 
     score = graph.op(
         "Add", graph.op("MatMul", unit, directions), graph.op("Gather", bonus, tool_row)
     )
     nearest = graph.op("ArgMax", score, axis=1, keepdims=0)
-    cluster_row = graph.op("Add", nearest, ints(len(table.tools)))
-    row_value = graph.op("Where", graph.op("Greater", nearest, ints(0)), cluster_row, tool_row)
+    group_row = graph.op("Add", nearest, ints(len(table.tools)))
+    row_value = graph.op("Where", graph.op("Greater", nearest, ints(0)), group_row, tool_row)
     # Rounding may settle a near tie either way, so those calls cannot check the export.
     is_clear = (scores > scores.max(axis=1, keepdims=True) - _CLEAR_LEAD).sum(axis=1) == 1
     checked = np.flatnonzero(is_clear)[:1000]
