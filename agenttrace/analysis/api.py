@@ -15,6 +15,7 @@ from agenttrace.base.errors import UnsupportedError, unknown_name
 from agenttrace.base.options import listed
 from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.base.wording import counted
+from agenttrace.store.reading import snapshot_of
 from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.workload import source as sources
 
@@ -117,21 +118,33 @@ class Analysis(Result):
 def analyze(
     source: sources.Source, *, only: str | Sequence[str] | None = None, **options: Unpack[Options]
 ) -> Analysis:
-    """Characterize a workload: all the analyses in ``agenttrace.analyses``, or ``only`` some.
+    """Characterize a workload, with a table for each question.
 
-    ``since`` and ``until`` are dates (UTC unless they name a zone), or seconds from the start.
-    ``logged_model``, ``agent``, ``tenant`` and ``format`` keep requests by name; ``*`` matches
-    anything. ``by`` splits every table by model, agent, tenant, format or day. ``model`` is the
-    served one, which sets the KV bytes of a token. ``price`` is what a provider charges
-    (``"input=3:output=15"``), and ``ttl_s`` how long its cache is taken to last when a break is put
-    down to expiry.
+    Parameters
+    ----------
+    source : Store, str or path
+        A store, or logs.
+    only : str or list of str, optional
+        Some of ``agenttrace.analyses``; by default all.
+    since, until : str, float or date, optional
+        Dates (UTC unless they name a zone), or seconds from the start.
+    logged_model, agent, tenant, format : str or list of str, optional
+        Keep the requests with these names; ``*`` matches anything.
+    by : str, optional
+        Split every table by model, agent, tenant, format or day.
+    model : str, optional
+        The served model, which sets the KV bytes of a token.
+    price : str or list of str, optional
+        What a provider charges, as ``"input=3:output=15"``.
+    ttl_s : float, default 300
+        A cache break after a longer pause is put down to expiry.
     """
     named = listed(only)
     for name in named:
         if name not in QUESTIONS:
             raise unknown_name("analysis", name, QUESTIONS)
     settings = Settings.from_options(options)
-    store = sources.open(source)
+    store = snapshot_of(sources.open(source))
     with open_scope(store, settings) as scope:
         answers = {name: scope.table(name) for name in QUESTIONS if name in named or not named}
     tables = {name: table for name, table in answers.items() if table.height}

@@ -6,6 +6,7 @@ import polars as pl
 
 from agenttrace.analysis.scope import Options, Settings, open_scope
 from agenttrace.base.errors import UnsupportedError
+from agenttrace.store.reading import snapshot_of
 from agenttrace.workload import source as sources
 
 _CLOCK = "a clock common to all sessions"
@@ -26,7 +27,7 @@ class Question:
 
     def __call__(self, source: sources.Source, **options: Unpack[Options]) -> pl.DataFrame:
         settings = Settings.from_options(options)
-        with open_scope(sources.open(source), settings) as scope:
+        with open_scope(snapshot_of(sources.open(source)), settings) as scope:
             table = scope.table(self._name)
         if table.is_empty():
             raise UnsupportedError(f"no {self._name} analysis: {self.why_empty}")

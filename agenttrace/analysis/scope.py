@@ -23,14 +23,14 @@ from agenttrace.analysis.prices import Prices, PriceSpecs
 from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.options import listed
 from agenttrace.hardware.specs import find_model
-from agenttrace.store.reading import Store
+from agenttrace.store.reading import Snapshot
 from agenttrace.workload.tool_kinds import HUMAN_TOOLS, STALLED_AFTER_S, SUBAGENT_TOOLS
 
 if TYPE_CHECKING:
     import duckdb
 
 SQL_FOLDER = Path(__file__).parent / "sql"
-Moment = str | float | datetime.date
+Moment = str | float | datetime.date | datetime.datetime
 Names = str | Sequence[str]
 
 # The column that each option filters. In every command, ``model`` is the one that is served.
@@ -87,7 +87,7 @@ class Settings:
 
 class Scope:
     def __init__(
-        self, store: Store, connection: "duckdb.DuckDBPyConnection", settings: Settings
+        self, store: Snapshot, connection: "duckdb.DuckDBPyConnection", settings: Settings
     ) -> None:
         self.store, self.settings = store, settings
         self._connection = connection
@@ -236,10 +236,10 @@ def _moment(name: str, value: object) -> float | datetime.datetime:
 
 
 @contextmanager
-def open_scope(store: Store, settings: Settings) -> Iterator[Scope]:
+def open_scope(store: Snapshot, settings: Settings) -> Iterator[Scope]:
     requests = store.scan("requests").select(pl.len()).collect().item()
     memory_bytes = max(_MEMORY_BYTES, requests * _MEMORY_BYTES_PER_REQUEST)
-    with tempfile.TemporaryDirectory(prefix="agenttrace-") as spill, store._connect() as connection:
+    with tempfile.TemporaryDirectory(prefix="agenttrace-") as spill, store.connect() as connection:
         connection.execute("SET temp_directory = ?", [spill])
         connection.execute("SET memory_limit = ?", [f"{memory_bytes}B"])
         yield Scope(store, connection, settings)

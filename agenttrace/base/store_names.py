@@ -7,13 +7,9 @@ COMMITTED = ".committed"
 TABLES = ("sessions", "requests", "tool_calls", "reuses", "segments", "sources", "problems")
 
 
-def current_file(store: Path, name: str) -> Path:
-    pending = store / COMMITTED / name
-    return pending if pending.exists() else store / name
-
-
 def is_store(path: Path) -> bool:
-    return current_file(path, MANIFEST).is_file()
+    # In this order, since a writer moves the manifest from the first place to the second.
+    return (path / COMMITTED / MANIFEST).is_file() or (path / MANIFEST).is_file()
 
 
 def belongs_to_a_store(file: Path) -> bool:

@@ -7,23 +7,33 @@ from pathlib import Path
 import polars as pl
 
 from agenttrace.base.errors import InputError
-from agenttrace.store.layout import TABLES, current_file
-from agenttrace.store.reading import Store
+from agenttrace.store.reading import Snapshot, Store, snapshot_of
 from agenttrace.training.split import Split, split
 from agenttrace.workload.snapshot import Workload
 
 
 @dataclass(frozen=True)
 class StoreState:
-    """Equal for as long as no ingest has changed the store."""
+    """One version of a store, named so that a worker can open it too."""
 
     path: Path
-    sizes_and_times: tuple[tuple[int, int], ...]
+    # A store that is deleted and built again counts its generations anew, but not its times.
+    modified_ns: int
 
     @classmethod
     def of(cls, store: Store) -> "StoreState":
-        files = (current_file(store.path, f"{table}.parquet").stat() for table in TABLES)
-        return cls(store.path, tuple((file.st_size, file.st_mtime_ns) for file in files))
+        snapshot = snapshot_of(store)
+        state = cls(store.path, snapshot.modified_ns)
+        _snapshots[state] = snapshot
+        return state
+
+    def open(self) -> Snapshot:
+        if self not in _snapshots and StoreState.of(Store(self.path)) != self:
+            raise InputError(f"an ingest changed {self.path} before a worker read it. Run again.")
+        return _snapshots[self]
+
+
+_snapshots: dict[StoreState, Snapshot] = {}
 
 
 @dataclass(frozen=True)
@@ -55,16 +65,18 @@ class Sessions:
 
 @functools.lru_cache(maxsize=1)
 def _load(sessions: Sessions) -> Split:
-    workload = Workload.from_store(Store(sessions.store.path))
+    workload = Workload.from_store(sessions.store.open())
     if holdout := sessions.holdout:
         return split(workload, holdout.share, holdout.seed, holdout.method)
     if sessions.test_store:
-        test = Workload.from_store(Store(sessions.test_store.path))
+        test = Workload.from_store(sessions.test_store.open())
         return Split(workload, _unseen(test, workload), "source")
     return Split(workload.filter(pl.lit(False)), workload, "none")
 
 
-forget_loaded = _load.cache_clear
+def forget_loaded() -> None:
+    _load.cache_clear()
+    _snapshots.clear()
 
 
 def _unseen(test: Workload, train: Workload) -> Workload:

@@ -9,7 +9,6 @@ from agenttrace.base.errors import UnsupportedError, warn
 from agenttrace.base.wording import counted
 from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.pipeline.sessions import Sessions, StoreState
-from agenttrace.store.reading import Store
 from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.studies.compare import Comparison, compare
 from agenttrace.studies.replay.api import replay
@@ -41,7 +40,7 @@ class Survey:
 
 
 def analyze_store(store: StoreState, /, **options: Any) -> Analysis:
-    return analyze(Store(store.path), **options)
+    return analyze(store.open(), **options)
 
 
 def fit_predictors(
@@ -53,7 +52,7 @@ def fit_predictors(
 def survey(sessions: Sessions, what_ifs: list[str]) -> Survey:
     workload = sessions.scored()
     if sessions.test_store:
-        seen = Store(sessions.test_store.path).sessions.height - workload.sessions.height
+        seen = sessions.test_store.open().sessions.height - workload.sessions.height
         if seen:
             warn(f"left out {counted(seen, 'session')} of test_logs that logs has too")
     why_no_cache, unsupported = None, {}

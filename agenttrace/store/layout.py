@@ -6,6 +6,7 @@ store is whole at every moment and the next writer finishes the move.
 """
 
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import polars as pl
@@ -14,7 +15,6 @@ from agenttrace.base.errors import InputError
 from agenttrace.base.store_names import COMMITTED as COMMITTED
 from agenttrace.base.store_names import MANIFEST as MANIFEST
 from agenttrace.base.store_names import TABLES as TABLES
-from agenttrace.base.store_names import current_file as current_file
 from agenttrace.base.store_names import is_store as is_store
 
 FORMAT_VERSION = 1
@@ -36,6 +36,13 @@ class _Version(msgspec.Struct):
     format_version: int
 
 
+def open_current(store: Path, name: str) -> BinaryIO:
+    try:
+        return (store / COMMITTED / name).open("rb")
+    except FileNotFoundError:
+        return (store / name).open("rb")
+
+
 def is_whole_parquet(path: Path) -> bool:
     """Whether the file is there and its footer, which is written last, can be read."""
     try:
@@ -48,8 +55,8 @@ def is_whole_parquet(path: Path) -> bool:
 def read_manifest(store: Path) -> Manifest:
     if not is_store(store):
         raise InputError(f"{store}: not an agenttrace store (it has no {MANIFEST})")
-    path = current_file(store, MANIFEST)
-    text = path.read_bytes()
+    with open_current(store, MANIFEST) as file:
+        text = file.read()
     try:
         version = msgspec.json.decode(text, type=_Version).format_version
         if version > FORMAT_VERSION:
@@ -59,4 +66,4 @@ def read_manifest(store: Path) -> Manifest:
             )
         return msgspec.json.decode(text, type=Manifest)
     except msgspec.DecodeError as error:
-        raise InputError(f"{path}: damaged manifest: {error}") from None
+        raise InputError(f"{store / MANIFEST}: damaged manifest: {error}") from None

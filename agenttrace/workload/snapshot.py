@@ -11,9 +11,8 @@ from agenttrace.base.errors import UnsupportedError, warn
 from agenttrace.base.options import require_count
 from agenttrace.core import Array
 from agenttrace.store.forest import Forest, Prompts
-from agenttrace.store.layout import read_manifest
 from agenttrace.store.prefixes import dense_index
-from agenttrace.store.reading import Store
+from agenttrace.store.reading import Snapshot, Store, snapshot_of
 
 # Ids are long, and the indexes stand in for them.
 _LEFT_IN_STORE = (
@@ -52,7 +51,7 @@ class Workload:
     ``session_index`` stay those of the store, whatever is filtered or re-timed. In ``tool_calls``,
     ``offset_s`` is the time from the request's start to the call's."""
 
-    store: Store
+    store: Snapshot
     sessions: pl.DataFrame
     requests: pl.DataFrame
     tool_calls: pl.DataFrame
@@ -66,20 +65,7 @@ class Workload:
     @classmethod
     def from_store(cls, store: Store, *, compact: bool = False) -> "Workload":
         """With ``compact``, labels such as ``agent`` are Categorical: a quarter of the memory."""
-        while True:
-            generation = read_manifest(store.path).generation
-            try:
-                workload = cls._load(store, compact)
-            except (OSError, pl.exceptions.PolarsError):
-                if read_manifest(store.path).generation == generation:
-                    raise
-            else:
-                # Otherwise an ingest has replaced some tables in between.
-                if read_manifest(store.path).generation == generation:
-                    return workload
-
-    @classmethod
-    def _load(cls, store: Store, compact: bool) -> "Workload":
+        store = snapshot_of(store)
         requests = store.scan("requests")
         starts = requests.select("request_index", request_start_us="start_us")
         tool_calls = (

@@ -3,15 +3,13 @@
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from agenttrace.base.errors import InputError
 from agenttrace.store.distinct import distinct_calls
-from agenttrace.store.facts import FACT_TABLES, Fact, Request, SourceFile
-from agenttrace.store.layout import current_file, read_manifest
+from agenttrace.store.facts import Request, SourceFile
 from agenttrace.store.parts import FactTable
 from agenttrace.store.prefixes import dense_index
 from agenttrace.store.timeline import build_timeline
@@ -31,12 +29,7 @@ def _without_model(workload: Workload) -> Workload:
     The store's forest keeps models apart, so this builds another from the store's facts.
     """
     workload.block_size()
-    folder = workload.store.path
-
-    def files(kind: type[Fact]) -> list[Path]:
-        names = read_manifest(folder).facts[FACT_TABLES[kind]]
-        return [current_file(folder, name) for name in names]
-
+    files = workload.store.fact_files
     facts = _FactsOfOneModel(Request, files(Request))
     sources = FactTable(SourceFile, files(SourceFile)).select(pl.all())
     timeline = build_timeline(facts, distinct_calls(facts, sources).rows, sources)
