@@ -10,8 +10,10 @@ import urllib.parse
 import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import tenacity
 from rich import progress
 from rich.console import Console
 
@@ -22,8 +24,16 @@ from agenttrace.ingestion.catalogue import DatasetFile, find_dataset
 
 _CONNECTIONS = 4
 _TIMEOUT_S = 30
-_RETRY_WAITS_S = (1.0, 3.0, 9.0)
+_TRIES = 4
+_WAITS = tenacity.wait_exponential(exp_base=3)
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_NETWORK_ERRORS = (
+    urllib.error.URLError,
+    http.client.HTTPException,
+    ConnectionError,
+    TimeoutError,
+    ssl.SSLError,
+)
 _CHUNK_BYTES = 256 << 10
 
 
@@ -34,11 +44,19 @@ class _PassingFailure(Exception):
 def fetch(
     name: str, out: str | os.PathLike[str] | None = None, *, mirror: str | None = None
 ) -> Path:
-    """Download a public trace into ``out``, by default ``data/NAME``, and return that folder.
+    """Download a public trace, and return its folder.
 
-    ``name`` is in the catalogue, or is a TOML file like those in it. ``mirror`` is the URL of a
-    folder with the same files. Every file is checked against its SHA-256, and those that are
-    already there and right are kept, so an interrupted download can be run again.
+    Every file is checked against its SHA-256. Those already there and right are kept, so an
+    interrupted download can be run again.
+
+    Parameters
+    ----------
+    name : str
+        A dataset of the catalogue, or a TOML file like those in it.
+    out : str or path, optional
+        The folder to fill; by default ``data/NAME``.
+    mirror : str, optional
+        The URL of another folder with the same files.
     """
     dataset = find_dataset(name)
     base_url = (mirror or dataset.url).rstrip("/")
@@ -64,7 +82,17 @@ def fetch(
 
     def download(path: Path) -> None:
         url = f"{base_url}/{urllib.parse.quote(path.name)}"
-        _download(url, path, missing[path], lambda size: bar.advance(task, size), stopped)
+        retrying = tenacity.Retrying(
+            sleep=tenacity.sleep_using_event(stopped),
+            stop=tenacity.stop_after_attempt(_TRIES) | tenacity.stop_when_event_set(stopped),
+            wait=_WAITS,
+            retry=tenacity.retry_if_exception_type(_PassingFailure),
+            reraise=True,
+        )
+        try:
+            retrying(_try_once, url, path, missing[path], partial(bar.advance, task), stopped)
+        except _PassingFailure as failure:
+            raise InputError(f"{url}: {failure} (tried {_TRIES} times)") from None
 
     if missing:
         announce(f"Downloading {len(missing):,} file(s) from {base_url}")
@@ -83,35 +111,22 @@ def _is_there(path: Path, file: DatasetFile) -> bool:
         return hashlib.file_digest(content, "sha256").hexdigest() == file.sha256
 
 
-def _download(
+def _try_once(
     url: str,
     path: Path,
     file: DatasetFile,
     advance: Callable[[int], None],
     stopped: threading.Event,
 ) -> None:
-    for wait_s in (0.0, *_RETRY_WAITS_S):
-        if stopped.wait(wait_s):
-            return
-        try:
-            with replacing_file(path) as draft:
-                _try_once(url, draft, file, advance, stopped)
-            return
-        except _PassingFailure as error:
-            failure = error
-    raise InputError(f"{url}: {failure} (tried {len(_RETRY_WAITS_S) + 1} times)")
-
-
-def _try_once(
-    url: str,
-    draft: Path,
-    file: DatasetFile,
-    advance: Callable[[int], None],
-    stopped: threading.Event,
-) -> None:
+    if stopped.is_set():
+        return
     digest, size_bytes = hashlib.sha256(), 0
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as reply, draft.open("wb") as saved:
+        with (
+            replacing_file(path) as draft,
+            draft.open("wb") as saved,
+            urllib.request.urlopen(url, timeout=_TIMEOUT_S) as reply,
+        ):
             # Reading stops just past the known size, however much the server sends.
             while (
                 size_bytes <= file.size_bytes
@@ -122,10 +137,10 @@ def _try_once(
                 digest.update(chunk)
                 size_bytes += len(chunk)
                 advance(len(chunk))
-        if size_bytes < file.size_bytes:
-            raise _PassingFailure(f"got {size_bytes:,} of {file.size_bytes:,} bytes")
-        if digest.hexdigest() != file.sha256:
-            raise _PassingFailure("the file does not match its checksum")
+            if size_bytes < file.size_bytes:
+                raise _PassingFailure(f"got {size_bytes:,} of {file.size_bytes:,} bytes")
+            if digest.hexdigest() != file.sha256:
+                raise _PassingFailure("the file does not match its checksum")
         size_bytes = 0
     except urllib.error.HTTPError as error:
         error.close()
@@ -134,13 +149,7 @@ def _try_once(
         raise _PassingFailure(f"the server answered {error.code} {error.reason}") from None
     except (ValueError, http.client.InvalidURL) as error:
         raise InputError(f"{url}: {error}") from None
-    except (
-        urllib.error.URLError,
-        http.client.HTTPException,
-        ConnectionError,
-        TimeoutError,
-        ssl.SSLError,
-    ) as error:
+    except _NETWORK_ERRORS as error:
         raise _PassingFailure(str(getattr(error, "reason", error))) from None
     finally:
         # What a failed try received comes off the progress bar.

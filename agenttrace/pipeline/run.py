@@ -39,14 +39,21 @@ def run(
     mlflow: bool = False,
     tracking_uri: str | None = None,
 ) -> PipelineResult:
-    """Run a pipeline: a TOML file, or the name of one that comes with agenttrace.
+    """Run a pipeline, reusing the steps that have finished in ``out`` with the same inputs.
 
-    ``logs``, ``test_logs`` and ``out`` replace the file's own. Steps that have finished in ``out``
-    with the same inputs are reused. With a ``[fit]`` table, everything is scored on ``test_logs``,
-    or else on sessions held out of training.
+    With a ``[fit]`` table, all is scored on ``test_logs``, or else on sessions held out of
+    training.
 
-    ``cluster`` is the address of a Dask scheduler whose workers share this file system. ``mlflow``
-    records the results, in ``tracking_uri`` or else ./mlflow.db.
+    Parameters
+    ----------
+    pipeline : str or path
+        A TOML file, or the name of one that comes with agenttrace.
+    logs, test_logs, out : str or path, optional
+        In place of the file's own.
+    cluster : str, optional
+        The address of a Dask scheduler whose workers share this file system.
+    mlflow, tracking_uri
+        Whether to record the results in MLflow, and where; by default ./mlflow.db.
     """
     plan = read_pipeline(find_pipeline(Path(pipeline)))
     workloads = located_workloads(plan, logs, test_logs)

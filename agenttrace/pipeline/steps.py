@@ -3,19 +3,18 @@
 import functools
 import hashlib
 import importlib.metadata
-import pickle
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, get_type_hints
 
 import agenttrace._core as _core
-from agenttrace.base.atomic import replacing_file
 from agenttrace.base.code_digest import code_digest
 from agenttrace.base.errors import AgenttraceWarning, InputError, UnsupportedError, warn
 from agenttrace.base.progress import announce
+from agenttrace.pipeline.saved_steps import load_step, save_step
 from agenttrace.pipeline.tables import Options, input_files
 
 # Another release of one of these, or its arrival, can change a result.
@@ -23,21 +22,7 @@ _LIBRARIES = (
     *("duckdb", "lightgbm", "numpy", "onnxruntime", "polars", "scikit-learn"),
     *("torch", "torch-geometric"),
 )
-_SAVED_NAMES = {
-    ("datetime", "date"),
-    ("datetime", "datetime"),
-    ("datetime", "timedelta"),
-    ("datetime", "timezone"),
-    ("numpy", "dtype"),
-    ("numpy", "ndarray"),
-    ("numpy", "_frombuffer"),
-    ("numpy", "_reconstruct"),
-    ("numpy", "scalar"),
-    ("pathlib", "PosixPath"),
-    ("pathlib", "WindowsPath"),
-    ("polars", "DataFrame"),
-    ("polars", "Series"),
-}
+Value = TypeVar("Value")
 
 
 def file_digest(path: Path) -> str | None:
@@ -87,8 +72,8 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Finished:
-    value: Any
+class Finished(Generic[Value]):
+    value: Value
     unsupported: str | None
     warnings: list[str]
     # The digest of each file that the step wrote.
@@ -105,7 +90,7 @@ class _Task:
         return [self.saved_as.parent, *self.step.stores, *input_files(self.step.options)]
 
 
-def _run(task: _Task) -> Finished:
+def _run(task: _Task) -> Finished[Any]:
     """Saves the result where it runs, so a worker's step counts even if its client has gone."""
     step, value, unsupported = task.step, None, None
     with warnings.catch_warnings(record=True) as caught:
@@ -117,36 +102,14 @@ def _run(task: _Task) -> Finished:
                 raise InputError(f"{step.title}: {error}") from None
             unsupported = str(error).rstrip(".")
     finished = Finished(value, unsupported, [str(w.message) for w in caught], step.written())
-    content = pickle.dumps(finished)
-    with replacing_file(task.saved_as) as draft:
-        draft.write_bytes(hashlib.sha256(content).digest() + content)
+    save_step(task.saved_as, finished)
     return finished
 
 
-class _DataOnly(pickle.Unpickler):
-    """An output folder may be shared, so a saved step can name nothing but data."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        package = module.partition(".")[0]
-        if (package, name) in _SAVED_NAMES:
-            return super().find_class(module, name)
-        if package == "agenttrace" and "." not in name:
-            found = super().find_class(module, name)
-            if isinstance(found, type) and found.__module__ == module:
-                return found
-        raise pickle.UnpicklingError(f"{module}.{name} is not data")
-
-
-def _saved(task: _Task) -> Finished | None:
-    try:
-        with task.saved_as.open("rb") as file:
-            if file.read(32) != hashlib.file_digest(file, "sha256").digest():
-                return None
-            file.seek(32)
-            finished: Finished = _DataOnly(file).load()
-    except (OSError, pickle.UnpicklingError):
-        return None
-    return finished if finished.written == task.step.written() else None
+def _saved(task: _Task) -> Finished[Any] | None:
+    value = get_type_hints(task.step.function)["return"] | None
+    finished: Finished[Any] | None = load_step(task.saved_as, Finished[value])  # type: ignore[valid-type]
+    return finished if finished and finished.written == task.step.written() else None
 
 
 @dataclass
@@ -156,10 +119,10 @@ class Runner:
     steps_run: int = 0
     steps_reused: int = 0
     # By key.
-    finished: dict[str, Finished] = field(default_factory=dict)
+    finished: dict[str, Finished[Any]] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
 
-    def __getitem__(self, step: Step) -> Finished:
+    def __getitem__(self, step: Step) -> Finished[Any]:
         return self.finished[step.key]
 
     def run(self, steps: Sequence[Step]) -> None:
@@ -179,7 +142,7 @@ class Runner:
             self._keep(task.step, next(results))
             self.steps_run += 1
 
-    def _keep(self, step: Step, finished: Finished) -> None:
+    def _keep(self, step: Step, finished: Finished[Any]) -> None:
         self.finished[step.key] = finished
         for message in finished.warnings:
             if message not in self._warned:

@@ -3,16 +3,17 @@
 The keys of a table are that function's keyword arguments, so a new option needs no code here.
 """
 
-import collections.abc
 import inspect
 import itertools
 import os
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.options import listed
@@ -21,45 +22,41 @@ Options = dict[str, Any]
 
 # Text that is a path only if there is such a file; otherwise it is a preset's name.
 _NAME_OR_PATH = ("model", "tokenizer")
-_TOML_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def _alternatives(annotation: Any) -> list[Any]:
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        return [kind for part in typing.get_args(annotation) for kind in _alternatives(part)]
-    return [annotation]
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _alternatives(parts[0])
+    if origin in (typing.Union, types.UnionType):
+        return [kind for part in parts for kind in _alternatives(part)]
+    # The function itself checks a choice of words, and suggests the nearest.
+    return [str if origin is typing.Literal else annotation]
 
 
-def _fits(value: Any, annotation: Any) -> bool:
+def _mismatch(value: Any, annotation: Any) -> str | None:
+    """Why the value has none of these types. msgspec takes no union with a path or a function in
+    it, so it is asked about each alternative."""
+    reasons = []
     for kind in _alternatives(annotation):
-        origin, parts = typing.get_origin(kind), typing.get_args(kind)
-        if origin is typing.Literal:
-            fits = isinstance(value, str)
-        elif origin in (collections.abc.Sequence, list):
-            fits = isinstance(value, list) and all(_fits(item, parts[0]) for item in value)
-        elif origin in (collections.abc.Mapping, dict):
-            fits = isinstance(value, dict) and all(_fits(v, parts[1]) for v in value.values())
-        elif type(value) in (bool, int):
-            fits = kind is type(value) or (kind is float and type(value) is int)
-        else:
-            fits = origin is None and kind in type(value).__mro__
-        if fits:
-            return True
-    return False
-
-
-def _expected(annotation: Any) -> str:
-    names = [_TOML_NAMES[kind] for kind in _alternatives(annotation) if kind in _TOML_NAMES]
-    return " or ".join(names) or ("a table" if _fits({}, annotation) else "text")
+        if isinstance(value, list) and typing.get_origin(kind) in (Sequence, list):
+            return next(filter(None, (_mismatch(v, typing.get_args(kind)[0]) for v in value)), None)
+        try:
+            msgspec.convert(value, kind)
+            return None
+        except (msgspec.ValidationError, TypeError) as reason:
+            reasons.append(str(reason))
+    return reasons[0]
 
 
 def keyword_types(function: Callable[..., Any], *but: str) -> dict[str, Any]:
+    """Its keyword-only arguments, and the keys of a ``**options: Unpack[...]``."""
     found: dict[str, Any] = {}
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY:
             found[name] = parameter.annotation
         elif parameter.kind is parameter.VAR_KEYWORD:
-            found |= typing.get_args(parameter.annotation)[0].__annotations__
+            found |= typing.get_type_hints(typing.get_args(parameter.annotation)[0])
     return {name: annotation for name, annotation in found.items() if name not in but}
 
 
@@ -100,11 +97,11 @@ def checked_table(
             raise unknown_name("key", key, keys)
         if value == []:
             raise InputError(f"{key} is an empty list")
-        is_axis = is_grid and isinstance(value, list) and not _fits(value, keys[key])
+        is_axis = is_grid and isinstance(value, list) and bool(_mismatch(value, keys[key]))
         items = value if is_axis else [value]
         for item in items:
-            if not _fits(item, keys[key]):
-                raise InputError(f"{key} must be {_expected(keys[key])}, not {item!r}")
+            if reason := _mismatch(item, keys[key]):
+                raise InputError(f"{key} = {item!r}: {reason}")
         items = [_located(key, item, keys[key], folder) for item in items]
         options[key] = (
             [v for n, v in enumerate(items) if v not in items[:n]] if is_axis else items[0]

@@ -19,7 +19,7 @@ from agenttrace.training.trainer import Scores
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
-Metrics = dict[str, float]
+Metrics = dict[str, int | float]
 
 _RESAMPLES = 200
 # Resampling fewer sessions than this would give an interval that means little.

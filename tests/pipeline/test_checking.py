@@ -21,7 +21,7 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("[replay]\npolicy = []", "policy is an empty list"),
         ('[replay]\ncapacity = ["1M", "lots"]', "'lots' is not a capacity"),
         ("[replay]\nconcurrency = [8, 0]", "concurrency must be a whole number from 1"),
-        ("[replay]\norders = true", "orders must be a whole number, not True"),
+        ("[replay]\norders = true", "orders = True: Expected `int`, got `bool`"),
         ('[replay]\npolicy = "learned"', "needs a [fit] table"),
         ('[replay]\nper_request = "x.parquet"', "unknown key 'per_request'"),
         ('[[simulate]]\n[[simulate]]\nrouter = "dinamo"', "[[simulate]] number 2: unknown router"),
