@@ -98,16 +98,16 @@ class Result(ABC):
 
 
 def sections_of(result: Result) -> list[Section]:
-    return result._sections()
+    return result._sections()  # noqa: SLF001
 
 
 def summary_of(result: Result) -> list[Section]:
-    return result._summary()
+    return result._summary()  # noqa: SLF001
 
 
 def page_of(result: Result) -> Page:
-    return Page(result._page_sections(), result._findings())
+    return Page(result._page_sections(), result._findings())  # noqa: SLF001
 
 
 def tables_of(result: Result) -> dict[str, pl.DataFrame]:
-    return result._tables()
+    return result._tables()  # noqa: SLF001

@@ -72,15 +72,28 @@ def ingest(
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> IngestSummary:
-    """Read log files, folders and archives into a store, creating it if need be.
+    """Read logs into a store. On any error the store stays as it was.
 
-    Formats are detected from content unless ``format`` names one. A damaged record is skipped and
-    counted, or with ``strict`` is an error. ``block_size`` (64 by default) applies to prompts whose
-    source sets none, and ``tokenizer`` to logs of prompt text. ``map`` says which field each of a
-    table's columns holds. ``redact`` keeps arguments and paths out of the store, now and later.
-    ``tenant_from_path`` labels each log with its first folder below ``paths``. ``jobs`` is the
-    number of processes that read, by default as many as pay off. ``cluster`` is the address of a
-    Dask scheduler whose workers read instead. On any error the store stays as it was.
+    Parameters
+    ----------
+    paths, store
+        Log files, folders or archives, and the store to create or add to.
+    format : str, optional
+        Read every file as this format; by default each is detected from its content.
+    strict : bool
+        Fail on a damaged record, which is otherwise skipped and counted.
+    block_size : int, default 64
+        Tokens a block, where a log sets none.
+    tokenizer : str, optional
+        A Hugging Face model or tokenizer.json, for logs of prompt text.
+    map : dict, optional
+        The field that each column of a table holds.
+    redact : bool
+        Keep arguments and paths out of the store, now and later.
+    tenant_from_path : bool
+        Take each log's tenant from its first folder below ``paths``.
+    jobs, cluster
+        How many processes read (by default as many as pay off), or a Dask scheduler's address.
     """
     if format is not None and format not in READERS:
         raise unknown_name("format", format, READERS)

@@ -62,7 +62,7 @@ def run_reading(
     if executor is not None:
         yield from _announced(tasks, executor.map(run_task, tasks), work_bytes)
         return
-    # Unlike multiprocessing, loky neither forks polars' threads nor runs the user's script again.
+    # Unlike multiprocessing, loky neither forks polars' workers nor runs the user's script again.
     from loky import ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(workers, timeout=_WORKER_IDLE_S, env={"POLARS_MAX_THREADS": "1"})

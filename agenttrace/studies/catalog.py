@@ -174,7 +174,13 @@ def _parameter_rows(entries: list[Entry]) -> list[tuple[str, str, str]]:
 
 
 def catalog(kind: str | None = None) -> Catalog:
-    """Describe one kind, such as ``"policies"``, or all kinds."""
+    """List the readers, policies, routers and other names that options take.
+
+    Parameters
+    ----------
+    kind : str, optional
+        One kind, such as ``"policies"``; by default all.
+    """
     if kind is not None and kind not in _KINDS:
         raise unknown_name("kind", kind, _KINDS)
     return Catalog({name: listing() for name, listing in _KINDS.items() if kind in (None, name)})

@@ -54,11 +54,20 @@ def compare(
     concurrency: int | None = None,
     price: PriceSpecs = None,
 ) -> Comparison:
-    """Apply each what-if to the workload by itself; ``a+b`` applies two together.
+    """Set the prefill, cost and session time of each what-if beside the original's.
 
-    By default, all that need no setting and that the logs allow. Prefill is what an LRU cache of
-    ``capacity`` tokens misses, cost is at ``price`` with a provider's 5-minute cache, and
-    ``concurrency`` first re-times sessions onto that many slots.
+    Parameters
+    ----------
+    source : Store, str or path
+        A store, or logs.
+    what_if : str or list of str, optional
+        ``a+b`` applies two together. By default, all that need no setting and that the logs allow.
+    capacity : int or str, optional
+        Prefill is what an LRU cache of this many tokens misses.
+    concurrency : int, optional
+        Re-time sessions onto this many slots first.
+    price : str or list of str, optional
+        As in ``analyze``. Cost is with a provider's 5-minute cache.
     """
     named = [str(text) for text in listed_specs(what_if)]
     for text in named:

@@ -57,8 +57,14 @@ def check_policy(
     """Check that a policy evicts, keeps to the capacity, never beats Belady, is deterministic, and
     hits the same when the trace is cut short. The result is true if all hold.
 
-    Without a source it runs on a small synthetic workload. The default capacity is the smallest
-    that ``replay`` would choose.
+    Parameters
+    ----------
+    policy, concurrency, models
+        As in ``replay``.
+    source : Store, str or path, optional
+        By default a small synthetic workload.
+    capacity : int or str, optional
+        In tokens; by default the smallest that ``replay`` would choose.
     """
     specs = find_policies(policy)
     if len(specs) != 1:

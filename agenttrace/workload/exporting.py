@@ -53,8 +53,16 @@ def export(
 ) -> ExportSummary:
     """Write the requests as a trace of times, lengths and block ids, with no text or names.
 
-    ``concurrency`` re-times sessions as ``replay`` does. ``session_ids`` numbers each conversation
-    in ``session_id``. A name that ends in ``.gz`` or ``.zst`` is compressed.
+    Parameters
+    ----------
+    source : Store, str or path
+        A store, or logs.
+    out, format
+        The file, compressed if it ends in ``.gz`` or ``.zst``, and its trace format.
+    concurrency : int, optional
+        Re-time sessions onto this many slots.
+    session_ids : bool
+        Number each conversation in ``session_id``.
     """
     if format not in FORMATS:
         raise unknown_name("export format", format, FORMATS)

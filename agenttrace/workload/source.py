@@ -21,7 +21,13 @@ Source = Store | PathLike | Sequence[PathLike]
 
 
 def open(source: Source) -> Store:
-    """Open a store, or read logs into a temporary one that lasts as long as the result."""
+    """Open a store, or read logs into a temporary one that lasts as long as the result.
+
+    Parameters
+    ----------
+    source : Store, str, path or list of paths
+        A store, or log files, folders or archives.
+    """
     if isinstance(source, Store):
         return source
     if isinstance(source, str | os.PathLike) and is_store(Path(source).expanduser()):
@@ -40,7 +46,13 @@ def open(source: Source) -> Store:
 
 
 def sql(source: Source, query: str) -> pl.DataFrame:
-    """Run a DuckDB query over the tables of a store."""
+    """Run a query and return its rows.
+
+    Parameters
+    ----------
+    source, query
+        A store or logs, and DuckDB's SQL in which each table of the store is a view.
+    """
     return open(source).sql(query)
 
 

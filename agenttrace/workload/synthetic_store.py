@@ -10,7 +10,13 @@ from agenttrace.workload import source
 
 
 def synthetic_store(*, sessions: int = 120, seed: int = 0) -> Store:
-    """A temporary store of synthetic coding sessions. It says nothing of real workloads."""
+    """Make a temporary store of synthetic coding sessions. It says nothing of real workloads.
+
+    Parameters
+    ----------
+    sessions, seed : int
+        How many sessions to make, and the seed of their random draws.
+    """
     if sessions < 1:
         raise InputError(f"sessions must be at least 1, not {sessions}")
     with tempfile.TemporaryDirectory(prefix="agenttrace-") as folder:

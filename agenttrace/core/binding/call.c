@@ -6,14 +6,14 @@
 #include <string.h>
 
 static _Noreturn void leave_with_exception(Call *call) {
-    call->thread = PyEval_SaveThread();
+    call->python_state = PyEval_SaveThread();
     longjmp(call->on_failure, 1);
 }
 
 static void set_exception(Call *call, PyObject *kind, const char *format, va_list values) {
     char message[256];
     vsnprintf(message, sizeof message, format, values);
-    PyEval_RestoreThread(call->thread);
+    PyEval_RestoreThread(call->python_state);
     PyErr_SetString(kind, message);
 }
 
@@ -119,7 +119,7 @@ double *call_shared_f64(Call *call, const char *name, int64_t length) {
 }
 
 static _Noreturn void out_of_memory(Call *call) {
-    PyEval_RestoreThread(call->thread);
+    PyEval_RestoreThread(call->python_state);
     PyErr_NoMemory();
     leave_with_exception(call);
 }
@@ -172,16 +172,16 @@ DEFINE_RESULT(f64, double, "float64")
 
 void call_back(Call *call, const char *name) {
     PyObject *function = require(call, name, VALUE_FUNCTION)->function;
-    PyEval_RestoreThread(call->thread);
+    PyEval_RestoreThread(call->python_state);
     PyObject *returned = PyObject_CallNoArgs(function);
     if (!returned) leave_with_exception(call);
     Py_DECREF(returned);
-    call->thread = PyEval_SaveThread();
+    call->python_state = PyEval_SaveThread();
 }
 
 void call_poll(Call *call) {
     if (call_has(call, "poll")) call_back(call, "poll");
-    PyEval_RestoreThread(call->thread);
+    PyEval_RestoreThread(call->python_state);
     if (PyErr_CheckSignals() < 0) leave_with_exception(call);
-    call->thread = PyEval_SaveThread();
+    call->python_state = PyEval_SaveThread();
 }

@@ -42,9 +42,9 @@ static bool read_argument(Argument *argument, PyObject *name, PyObject *value) {
 }
 
 static bool run_without_gil(Call *call, Routine routine) {
-    call->thread = PyEval_SaveThread();
+    call->python_state = PyEval_SaveThread();
     if (setjmp(call->on_failure) == 0) routine(call);
-    PyEval_RestoreThread(call->thread);
+    PyEval_RestoreThread(call->python_state);
     return !PyErr_Occurred();
 }
 
@@ -66,7 +66,7 @@ static PyObject *run(PyObject *module, PyObject *args) {
     PyObject *given, *input_error;
     if (!PyArg_ParseTuple(args, "sO!O", &name, &PyDict_Type, &given, &input_error)) return NULL;
     Routine routine = find_routine(name);
-    /* The copy keeps every argument alive, whatever other threads do to the caller's dict. */
+    /* The copy keeps every argument alive, whatever other Python code does to the caller's dict. */
     PyObject *arguments = routine ? PyDict_Copy(given) : NULL;
     if (!arguments) return NULL;
 

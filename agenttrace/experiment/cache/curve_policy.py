@@ -20,12 +20,20 @@ _MAX_AGE_S = 10**9
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CurvePolicy:
-    """Evicts the leaf of lowest priority, by its last request's curve at its idle age.
+    """Evicts the leaf of lowest priority, which a curve gives for its idle age.
 
-    ``by`` names the label that chooses a request's curve, such as ``"tool"`` or ``"stop"``; one
-    with no entry in ``curves`` takes ``default``. A curve has a priority for each span that
-    ``ages_s`` marks off: below the first age, between each pair, and from the last on. Blocks
-    that their context has moved past go first, and equal priorities go by LRU.
+    Blocks that their context has moved past go first, and equal priorities go by LRU.
+
+    Parameters
+    ----------
+    by : str
+        The label of a leaf's last request that chooses its curve, as ``"tool"`` or ``"stop"``.
+    ages_s : list of float
+        A curve has a priority below the first age, between each pair, and from the last on.
+    curves, default
+        The curve for each value of the label, and the one for all other values.
+    name : str
+        What results call the policy.
     """
 
     by: str

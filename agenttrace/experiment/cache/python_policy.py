@@ -73,17 +73,40 @@ class EvictionPolicy(ABC):
 
     @abstractmethod
     def rank(self, run: CachedRun, now_s: float) -> float:
-        """Asked of every idle leaf whenever room is needed. The lowest loses blocks from its deep
-        end, and equal ranks go by LRU."""
+        """Rank an idle leaf. The lowest loses blocks from its deep end, and ties go by LRU.
+
+        Parameters
+        ----------
+        run, now_s
+            The leaf (a CachedRun), and the trace's time in seconds.
+        """
 
     def on_request(self, request: SeenRequest, now_s: float) -> None:  # noqa: B027
-        """A request has arrived, and nothing has been looked up or evicted for it yet."""
+        """A request has arrived, and nothing has been looked up or evicted for it yet.
+
+        Parameters
+        ----------
+        request, now_s
+            The SeenRequest, and the trace's time in seconds.
+        """
 
     def on_hit(self, run: CachedRun, request: SeenRequest, now_s: float) -> None:  # noqa: B027
-        """The request found this run, which still shows its previous use."""
+        """A request has found a run in the cache.
+
+        Parameters
+        ----------
+        run, request, now_s
+            The CachedRun as of its previous use, the SeenRequest, and the trace's time in seconds.
+        """
 
     def on_evict(self, run: CachedRun, now_s: float) -> None:  # noqa: B027
-        """These blocks are leaving the cache."""
+        """Blocks are leaving the cache.
+
+        Parameters
+        ----------
+        run, now_s
+            Those blocks (a CachedRun), and the trace's time in seconds.
+        """
 
 
 @dataclass
@@ -104,7 +127,7 @@ def _copy_of(policy: EvictionPolicy) -> EvictionPolicy:
 
 
 class _Listener:
-    """Turns the core's messages into calls of the policy. Not for several threads at once."""
+    """Turns the core's messages into calls of the policy. Not for several workers at once."""
 
     def __init__(self, policy: EvictionPolicy, context: PolicyContext) -> None:
         workload = context.compiled.workload

@@ -105,7 +105,7 @@ def run_rows(
                 for row, future in zip(rows, futures, strict=True)
             ]
         finally:
-            # Only this thread hears Ctrl-C.
+            # Only the caller, and no worker, hears Ctrl-C.
             stop.set()
             pool.shutdown(cancel_futures=True)
 

@@ -55,22 +55,32 @@ def replay(
 ) -> Scoreboard:
     """Serve the requests in order from one prefix cache, for each policy and capacity.
 
-    A policy is ``"name"``, ``"name:key=value"``, ``"all"``, an EvictionPolicy or a CurvePolicy.
-    One that is named and cannot run is an error; under ``"all"`` it is listed with the reason.
-    ``config`` is a file from ``tune``, whose policy is added.
-
-    A capacity is in tokens (``2_000_000``, ``"2M"``), or in bytes (``"80GiB"``) of the KV of
-    ``model``; by default three are chosen to put pressure on the cache. ``host_capacity`` adds a
-    tier that takes what the cache evicts.
-
-    ``concurrency`` re-times sessions onto that many slots, and ``orders`` repeats that in seeded
-    orders of the sessions to give intervals. ``warm_up`` (``0.2``, ``"10min"``) is served but not
-    scored. ``shared_prefix`` makes all prompts to a model agree on that many first tokens.
-    ``what_if`` changes the workload first, as in ``"compact:threshold=80k"``.
-
-    ``models`` is a bundle from ``fit``. ``noise`` adds rows with its predictions ``"shuffled"``,
-    ``"inverted"``, or with a share of them shuffled. ``per_request`` and ``evictions`` are Parquet
-    files to write: each request's hit, and each victim with its true next use.
+    Parameters
+    ----------
+    source : Store, str or path
+        A store, or logs.
+    policy : str, EvictionPolicy, CurvePolicy or a list of them, optional
+        ``"name"``, ``"name:key=value"`` or ``"all"``. A named one that cannot run is an error;
+        under ``"all"`` it is listed with the reason.
+    capacity, model
+        Sizes in tokens (``"2M"``), or in bytes (``"80GiB"``) of the served model's KV. By default
+        three are chosen to put pressure on the cache.
+    host_capacity : int or str, optional
+        The size of a tier that takes what the cache evicts.
+    concurrency, orders : int
+        Re-time sessions onto so many slots, in so many seeded orders, which give intervals.
+    warm_up : float or str, optional
+        A start that is served but not scored, as ``0.2`` or ``"10min"``.
+    shared_prefix : int or str, optional
+        Make all prompts to a model agree on this many first tokens.
+    what_if : str or list of str, optional
+        Change the workload first, as in ``"compact:threshold=80k"``.
+    config, models : str or path, optional
+        A file from ``tune``, whose policy is added, and a bundle from ``fit``.
+    noise : float, str or a list of them, optional
+        Add rows with predictions ``"shuffled"``, ``"inverted"``, or with this share shuffled.
+    per_request, evictions : str or path, optional
+        Parquet files to write: each request's hit, and each victim with its true next use.
     """
     choices = with_config(config, policy=listed_policies(policy))["policy"]
     specs = _with_noisy_copies(find_policies(choices or DEFAULT_POLICIES), noise)

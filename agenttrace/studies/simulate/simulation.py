@@ -190,15 +190,15 @@ class Simulation(Result):
             text = f"of requests meet the SLO with {first['run']}, and nothing tried adds a point."
             return [Finding(f"{first['slo_share']:.0%}", text)]
         text = (
-            f"of requests meet the SLO with {best['run']} on {best['replicas']} simulated replicas, "
-            f"against {first['slo_share']:.0%} with {first['run']}."
+            f"of requests meet the SLO with {best['run']} on {best['replicas']} simulated "
+            f"replicas, against {first['slo_share']:.0%} with {first['run']}."
         )
         return [Finding(f"{best['slo_share']:.0%}", text)]
 
 
 def best_design(simulation: Simulation) -> pl.DataFrame:
     """The design that best meets the SLO, on the first cluster and load."""
-    runs = simulation._first_setting()
+    runs = simulation._first_setting()  # noqa: SLF001
     ranked = runs.sort(-pl.col("slo_share"), "session_mean_s", nulls_last=True, maintain_order=True)
     figures = ("replicas", "hit_rate", "ttft_p99_s", "slo_share")
     return ranked.head(1).select(pl.col("run").alias("design"), *figures)
@@ -220,6 +220,6 @@ def joined(pieces: list[Simulation]) -> Simulation:
             part: sum(piece.setup_seconds[part] for piece in pieces)
             for part in pieces[0].setup_seconds
         },
-        _timelines=[timeline for piece in pieces for timeline in piece._timelines],
-        _caveats=list(dict.fromkeys(note for piece in pieces for note in piece._caveats)),
+        _timelines=[timeline for piece in pieces for timeline in piece._timelines],  # noqa: SLF001
+        _caveats=list(dict.fromkeys(note for piece in pieces for note in piece._caveats)),  # noqa: SLF001
     )
