@@ -9,18 +9,29 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find agenttrace -name '*.[ch]')
 export LOGS
 
-.PHONY: demo test lint dist
+.PHONY: demo test lint benchmarks floors dist
 
 demo: $(VENV)/.installed
 	@$(BIN)/agenttrace demo $${LOGS:+"$$LOGS"}
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# Each once, on a tiny input, to show that it still runs. The figures mean nothing.
+benchmarks: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/smoke.py
+
+# The tests, with the oldest release of each required library that pyproject.toml allows.
+floors:
+	$(PYTHON) -m venv --clear build/floors
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > build/floors/pins.txt
+	PIP_CONSTRAINT=$(CURDIR)/build/floors/pins.txt $(MAKE) test VENV=build/floors
 
 # The wheel is built from the sdist, which proves the sdist whole.
 dist: | $(BIN)/pip

@@ -6,6 +6,8 @@ The stores are synthetic: sessions of about 50 requests, a tool call after nine 
 arrival rate at every size. Each is analyzed by the whole command, in a process of its own.
 """
 
+# Smoke run: --requests 2000
+
 import argparse
 import multiprocessing
 import os

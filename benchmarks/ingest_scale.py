@@ -7,6 +7,8 @@
 FOLDER holds Claude Code transcripts or Weka traces. The files are written to a temporary folder.
 """
 
+# Smoke run: synthetic 2000
+
 import argparse
 import itertools
 import json

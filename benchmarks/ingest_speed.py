@@ -6,6 +6,8 @@ The peer only reads each file and parses its lines. The ingest also de-duplicate
 forest, and writes and flushes a store. Neither includes starting Python or importing.
 """
 
+# Smoke run: {logs} --repeats 1
+
 import argparse
 import contextlib
 import json

@@ -5,6 +5,8 @@
 The traces, cells and DATA are those of scoreboard.py.
 """
 
+# Smoke run: {data}
+
 import argparse
 import tempfile
 import warnings

@@ -5,6 +5,8 @@
 DATA has the folders weka/train, weka/test and mooncake. Prints the table of docs/tuning.md.
 """
 
+# Smoke run: {data}
+
 import sys
 import tempfile
 from pathlib import Path

@@ -6,6 +6,8 @@ In some traces the wait before a call holds that call's own duration. This shows
 not depend on it.
 """
 
+# Smoke run: {store} {store}
+
 import argparse
 import tempfile
 from dataclasses import replace

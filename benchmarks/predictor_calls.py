@@ -7,6 +7,8 @@ gets tensors that are ready; the library gets plain Python values of real reques
 thread and report CPU time, as the best of several rounds.
 """
 
+# Smoke run: {store} --models {models}
+
 import argparse
 import tempfile
 import time

@@ -6,6 +6,8 @@ The stores are the synthetic ones of analyze_scale.py, and the whole command is 
 compiling, the LRU curve, and four policies at a capacity that puts pressure on the cache.
 """
 
+# Smoke run: --requests 2000
+
 from analyze_scale import main
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ LOGS are written out as that file first. Both tools then run FIFO, LRU and Belad
 size and score the second half. The peer has compiled its C++ before it is timed.
 """
 
+# Smoke run: --help
+
 import argparse
 import json
 import resource

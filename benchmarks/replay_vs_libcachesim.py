@@ -9,6 +9,8 @@ To be fair to libCacheSim, it gets its fastest input (binary, with next uses wor
 cache) and the best of several hash table sizes. Both sides use one thread and report CPU time.
 """
 
+# Smoke run: {store} --models {models}
+
 import argparse
 import functools
 import subprocess
@@ -82,7 +84,7 @@ def run_peer(python, path, policy, blocks):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source")
-    parser.add_argument("--peer-python", required=True)
+    parser.add_argument("--peer-python", help="without it, only replay is timed")
     parser.add_argument("--capacity", default="2M")
     parser.add_argument("--concurrency", type=int)
     parser.add_argument("--models")
@@ -108,7 +110,9 @@ def main():
             inference_s = time.process_time() - started
             own_s = cpu_seconds(compiled.run, arguments, blocks, repeats=7)
             own_hits = compiled.run(arguments, blocks)["hit_blocks"].sum() / total_blocks
-            peer_s, peer_hits = run_peer(options.peer_python, path, peer_name, blocks)
+            peer_s = peer_hits = np.nan
+            if options.peer_python:
+                peer_s, peer_hits = run_peer(options.peer_python, path, peer_name, blocks)
             print(
                 f"{name:8}{own_s * 1000:9.2f}{peer_s * 1000:10.0f}{peer_s / own_s:9.1f}"
                 f"{peer_s / (own_s + compile_s):16.1f}{own_hits:11.2%}{peer_hits:11.2%}"

@@ -7,6 +7,8 @@ fitted on train and policies scored on test. For Mooncake, the first 60% of the 
 and warms the cache, and the rest is scored.
 """
 
+# Smoke run: {data}
+
 import argparse
 import tempfile
 import warnings

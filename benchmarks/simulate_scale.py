@@ -6,6 +6,8 @@ Each figure is the least CPU time of several runs, as a ratio to round robin wit
 the same cluster and load.
 """
 
+# Smoke run: {store} --models {models} --concurrency 4
+
 import argparse
 from dataclasses import replace
 

@@ -9,6 +9,8 @@ Each side runs in a process of its own, from the raw trace, and reports CPU time
 is off. Its call also reads the trace, so agenttrace is timed both with and without that.
 """
 
+# Smoke run: --help
+
 import argparse
 import json
 import os

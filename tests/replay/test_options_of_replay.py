@@ -249,7 +249,7 @@ def test_bad_options_are_explained(options, message):
         agenttrace.replay(workload_of("abab"), **options)
 
 
-def test_ctrl_c_stops_rows_that_are_running_on_other_threads(monkeypatch):
+def test_ctrl_c_stops_rows_that_are_running_on_other_workers(monkeypatch, request):
     run, stopped, first = Compiled.run, threading.Event(), threading.Lock()
 
     def endless(compiled, arguments, capacity_blocks):
@@ -267,6 +267,9 @@ def test_ctrl_c_stops_rows_that_are_running_on_other_threads(monkeypatch):
             raise
 
     monkeypatch.setattr(Compiled, "run", endless)
+    # A shell starts a background job with SIGINT ignored, and Python then leaves it so.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with pytest.raises(KeyboardInterrupt):
         agenttrace.replay(workload_of("abab"), policy="lru", capacity=1)
     assert stopped.wait(30)
