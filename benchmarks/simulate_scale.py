@@ -26,8 +26,11 @@ from agenttrace.experiment.cluster.cluster_file import (
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.experiment.description import Experiment
+from agenttrace.experiment.designs import combined_designs
+from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.experiment.options import ExperimentOptions
 from agenttrace.store.forest import Forest
-from agenttrace.studies.simulate import grid
 from agenttrace.training.bundles import open_models
 from agenttrace.workload.source import load_workload
 from timing import cpu_seconds
@@ -73,7 +76,9 @@ def main():
     simulator = Simulator(workload, models=options.models and open_models(options.models))
 
     def base(plan):
-        return Scenario(build_cluster(plan, capacity="1M"), Load(options.concurrency))
+        return Scenario(
+            build_cluster(plan, capacity="1M"), Load(options.concurrency), router="round-robin"
+        )
 
     pooled = ClusterPlan((GroupPlan(count, confidence=0.5),))
     longer = Simulator(repeated(workload, 10))
@@ -93,12 +98,14 @@ def main():
         "split": uniform_plan(count, count // 2),
     }
     for name, plan in plans.items():
-        scenarios, unsupported = grid.prepare(simulator, [base(plan)], grid.designs(system="all"))
+        evaluator = Evaluator(workload, Experiment.of(ExperimentOptions, {}), None)
+        evaluator.simulator = simulator
+        scenarios = evaluator.runnable(combined_designs({"system": "all"}), [base(plan)])
         plain_s = run_seconds(simulator, base(plan), 9)
         ratios = {each.system: run_seconds(simulator, each, 2) / plain_s for each in scenarios}
         ranked = sorted(ratios.items(), key=lambda item: -item[1])
         print(f"{name}:", ", ".join(f"{system} {ratio:.1f}" for system, ratio in ranked))
-        print(f"  not run: {', '.join(unsupported)}")
+        print(f"  not run: {', '.join(evaluator.unsupported)}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any, Generic, Protocol, TypeVar
 
 from agenttrace.base.errors import InputError, unknown_name
@@ -23,7 +23,9 @@ def listed(values: Any) -> list[Any]:
     items: list[object] = []
     for value in given:
         items += [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]
-    return [item for item in dict.fromkeys(items) if item is not None]
+    # A user's own policy or router need not be hashable.
+    unique = {item if isinstance(item, str | Number) else (id(item),): item for item in items}
+    return [item for item in unique.values() if item is not None]
 
 
 def require_count(name: str, value: object) -> None:

@@ -18,12 +18,10 @@ from agenttrace.cli import (
     fetch,
     fit,
     ingest,
-    plan,
     replay,
     run,
-    simulate,
     sql,
-    tune,
+    studies,
 )
 from agenttrace.cli.shared import tell
 
@@ -41,9 +39,9 @@ for command in (
     fit.fit,
     fit.evaluate,
     replay.replay,
-    simulate.simulate,
-    tune.tune,
-    plan.plan,
+    studies.simulate,
+    studies.tune,
+    studies.plan,
     run.run,
 ):
     app.command()(command)

@@ -4,7 +4,6 @@ from typing import Annotated
 import typer
 
 import agenttrace
-from agenttrace.cli.cluster_options import Config
 from agenttrace.cli.shared import JsonOption, SourceArgument, WhatIfOption, show, tell
 
 
@@ -21,6 +20,9 @@ def replay(
     host_capacity: Annotated[
         str | None, typer.Option(help="Add a host-memory tier of this size under the cache.")
     ] = None,
+    host_mode: Annotated[
+        str, typer.Option(help="exclusive: it takes what is evicted. write-through: every prompt.")
+    ] = "exclusive",
     model: Annotated[
         str | None, typer.Option(help="The served model, or its config.json, for sizes in bytes.")
     ] = None,
@@ -37,7 +39,7 @@ def replay(
         str | None, typer.Option(help="Make all prompts to a model share this many first tokens.")
     ] = None,
     what_if: WhatIfOption = None,
-    config: Config = None,
+    config: Annotated[Path | None, typer.Option(help="Add the policy that tune wrote.")] = None,
     models: Annotated[Path | None, typer.Option(help="A bundle that fit wrote.")] = None,
     noise: Annotated[
         list[str] | None,
@@ -66,6 +68,7 @@ def replay(
         policy=policy,
         capacity=capacity,
         host_capacity=host_capacity,
+        host_mode=host_mode,
         model=model,
         concurrency=concurrency,
         orders=orders,

@@ -1,53 +1,62 @@
-"""The file that ``tune`` writes, and ``replay``, ``simulate`` and ``plan`` take as ``config``."""
+"""The file that ``tune`` writes, and the other studies take as ``config``.
+
+It names every part of a design. ``searched`` lists those that were tuned: each is added to whatever
+else a command is given for that part. The rest hold only where it is given nothing.
+"""
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from agenttrace.base.atomic import replacing_file
 from agenttrace.base.errors import InputError, located, unknown_name, warn
-from agenttrace.base.options import parse_spec
+from agenttrace.base.options import listed_specs, parse_spec
 from agenttrace.base.toml_files import read_toml
-from agenttrace.experiment.cache.policies import POLICIES, listed_policies
 
 
-def write_config(file: str | os.PathLike[str], specs: Mapping[str, str], comment: str) -> Path:
+def write_config(
+    file: str | os.PathLike[str], specs: Mapping[str, str], searched: Iterable[str], comment: str
+) -> Path:
     path = Path(file).expanduser()
-    lines = [f"# {comment}", *(f"{part} = {json.dumps(spec)}" for part, spec in specs.items())]
+    values = {**specs, "searched": list(searched)}
+    lines = [f"# {comment}", *(f"{key} = {json.dumps(value)}" for key, value in values.items())]
     with replacing_file(path) as draft:
         draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
 
 
 def with_config(file: str | os.PathLike[str] | None, **choices: Any) -> dict[str, Any]:
-    """``choices`` has the parts that a command takes. Each gains the file's spec, listed first."""
+    """``choices`` has the specs given for each part that a command takes."""
     if file is None:
         return choices
     path = Path(file).expanduser()
-    specs = _read(path)
-    if not specs.keys() & choices.keys():
+    specs, searched = _read(path)
+    if not choices.keys() & searched:
         raise InputError(f"{path} sets no {' or '.join(choices)}, so there is nothing to use here")
-    if unused := [part for part in specs if part not in choices]:
-        warn(f"{path}: only simulate uses its {' and '.join(unused)}")
-    return {
-        part: [specs[part], *listed_policies(given)] if part in specs else given
-        for part, given in choices.items()
-    }
+    if unused := [part for part in searched if part not in choices]:
+        warn(f"{path}: only a cluster uses its {' and '.join(unused)}")
+    for part in choices.keys() & specs.keys():
+        given = listed_specs(choices[part])
+        if part in searched or not (given or choices.get("system")):
+            choices[part] = [specs[part], *given]
+    return choices
 
 
-def _read(path: Path) -> dict[str, str]:
+def _read(path: Path) -> tuple[dict[str, str], list[str]]:
     # Not at the top, so that replay loads the simulator only for a config.
-    from agenttrace.experiment.cluster.scenario import RULES
+    from agenttrace.experiment.cluster.scenario import REGISTRIES
 
-    registries: dict[str, Any] = {"policy": POLICIES, **RULES}
     specs = read_toml(path)
+    searched = specs.pop("searched", list(specs))
     with located(path):
         for part, spec in specs.items():
-            if part not in registries:
-                raise unknown_name("key", part, registries)
+            if part not in REGISTRIES:
+                raise unknown_name("key", part, REGISTRIES)
             if not isinstance(spec, str):
                 raise InputError(f'{part} must be text, such as "name:key=value"')
-            parse_spec(part, spec, registries[part])
-    return specs
+            parse_spec(part, spec, REGISTRIES[part])
+        if not isinstance(searched, list) or any(str(part) not in specs for part in searched):
+            raise InputError(f"searched must list some of: {', '.join(specs)}")
+    return specs, searched

@@ -7,10 +7,11 @@ import agenttrace
 from agenttrace.experiment.cluster.cluster import build_cluster
 from agenttrace.experiment.cluster.cluster_file import uniform_plan
 from agenttrace.experiment.cluster.rules import Rule
-from agenttrace.studies.plan.designs import REGISTRIES, Design
+from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
+from agenttrace.studies.plan.designs import mark_of
 from agenttrace.studies.plan.engines import ENGINES
 from agenttrace.studies.plan.layouts import Layout
-from agenttrace.studies.plan.runs import Point
+from agenttrace.studies.plan.points import Point
 from agenttrace.studies.plan.settings import engine_settings
 from agenttrace.studies.plan.support import HINT, MARKS, ORACLE, PATCH, STOCK, filled
 from support.stores import hashed_request, store_of
@@ -21,15 +22,15 @@ KV_BYTES_PER_TOKEN = 327_680
 def test_every_policy_and_router_has_a_mark_on_every_engine():
     entries = agenttrace.catalog("deployability").entries["deployability"]
     marks = {(entry["kind"], entry["name"]): entry["marks"] for entry in entries}
-    for kind, registry in REGISTRIES.items():
-        for name, entry in registry.items():
+    for kind in ("router", "policy"):
+        for name, entry in REGISTRIES[kind].items():
             assert list(marks[kind, name]) == ["vllm", "sglang", "dynamo", "tensorrt-llm"]
             assert set(marks[kind, name].values()) <= ({ORACLE} if entry.oracle else {*MARKS[:3]})
 
 
 def test_a_router_that_no_engine_lists_needs_a_patch(monkeypatch):
     monkeypatch.setitem(REGISTRIES["router"], "novel", Rule("novel", "just added"))
-    assert {Design("novel", "lru").mark(engine) for engine in ENGINES.values()} == {PATCH}
+    assert {mark_of(Design(router="novel"), engine) for engine in ENGINES.values()} == {PATCH}
 
 
 @pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
@@ -60,14 +61,16 @@ def test_what_an_engine_offers_is_registered_and_names_only_real_parameters(engi
     ],
 )
 def test_marks(engine, router, policy, is_split, mark):
-    assert Design(router, policy).mark(ENGINES[engine], is_split) == mark
+    assert mark_of(Design(router=router, policy=policy), ENGINES[engine], is_split) == mark
 
 
 def settings_of(engine, router, policy="lru", prefill_replicas=0):
     """Four replicas of Llama 3 70B on 4 GPUs, each with a million tokens of host memory."""
     cluster = build_cluster(uniform_plan(4, prefill_replicas), tensor_parallel=4)
     measures = {"host_capacity_tokens": 10**6}
-    point = Point(Design(router, policy), Layout(4, prefill_replicas), STOCK, measures, 0)
+    point = Point(
+        Design(router=router, policy=policy), Layout(4, prefill_replicas), STOCK, measures, 0
+    )
     return engine_settings(ENGINES[engine], point, cluster)
 
 

@@ -105,7 +105,7 @@ def test_littles_law_holds_for_the_requests_that_arrivals_see(single_calls):
         return len(seen) % len(replicas)
 
     cluster = cluster_of(group(2, token_s=0.25, max_running=3))
-    run = single_calls.run(Scenario(cluster, Load(sessions_per_s=1.2), first_and_count))
+    run = single_calls.run(Scenario(cluster, Load(sessions_per_s=1.2), router=first_and_count))
     latency_s = np.mean(run.outcome["finish_s"] - run.outcome["arrival_s"])
     assert np.mean(seen) == pytest.approx(1.2 * latency_s, rel=0.03)
     assert run.timeline().sum(axis=0).mean() == pytest.approx(1.2 * latency_s, rel=0.03)

@@ -108,6 +108,7 @@ def simulator_of(calls, block_size=1, **options):
 
 def run(calls, cluster=None, *, annotations=None, **scenario):
     simulator = simulator_of(calls, annotations=annotations)
+    scenario.setdefault("router", "round-robin")
     return simulator.run(Scenario(cluster or cluster_of(), **scenario))
 
 

@@ -2,12 +2,11 @@ import pytest
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.options import parse_spec
-from agenttrace.experiment.cache.policies import POLICIES
-from agenttrace.experiment.cluster.scenario import RULES
+from agenttrace.experiment.cluster.scenario import REGISTRIES
 from agenttrace.studies.tune.objectives import Objective
 from agenttrace.studies.tune.space import search_space
 
-REGISTRIES = {"policy": POLICIES, **RULES}
+optuna = pytest.importorskip("optuna")
 TUNABLE = [
     (part, name)
     for part, registry in REGISTRIES.items()
@@ -19,19 +18,22 @@ TUNABLE = [
 @pytest.mark.parametrize(("part", "name"), TUNABLE)
 def test_every_draw_is_a_valid_spec_and_the_search_starts_at_the_defaults(part, name):
     space = search_space({part: name}, REGISTRIES)
-    for place in (0, 0.37, 1):
-        values = {each.key: each.value_at(place) for each in space.dimensions}
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.enqueue_trial({each.key: each.first_draw() for each in space.dimensions})
+    trials = [study.ask() for _ in range(4)]
+    for trial in trials:
+        values = {each.key: each.draw(trial) for each in space.dimensions}
         parsed = parse_spec(part, space.specs(values)[part], REGISTRIES[part]).values
         assert {key: parsed[key.partition(".")[2]] for key in values} == values
     for each in space.dimensions:
-        start = each.value_at(each.default_place())
-        assert start == pytest.approx(each.parameter.default, rel=0.005, abs=1e-9)
+        if each.parameter.default:
+            assert each.draw(trials[0]) == pytest.approx(each.parameter.default, rel=0.005)
 
 
 def test_a_value_fixes_a_parameter_and_a_range_bounds_it():
     space = search_space({"router": "dynamo:host_credit=0.5:prefill_weight=1..100"}, REGISTRIES)
     weight, credit = space.dimensions
-    assert [weight.value_at(place) for place in (0, 0.5, 1)] == [1, 10, 100]
+    assert (weight.low, weight.high) == (1, 100)
     assert space.specs({weight.key: 10.0, credit.key: 0.25}) == {
         "router": "dynamo:host_credit=0.5:prefill_weight=10:disk_credit=0.25"
     }

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from agenttrace.base.cores import usable_cores
@@ -15,6 +16,7 @@ from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cache.lru_curve import LruCurve
 from agenttrace.experiment.cache.policy import Policy
+from agenttrace.experiment.options import EXCLUSIVE
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Setting:
     host_tokens: int = 0
     keeps_request_hits: bool = False
     keeps_evictions: bool = False
+    host_mode: str = EXCLUSIVE
 
     @property
     def host_blocks(self) -> int:
@@ -48,6 +51,7 @@ class Outcome:
     # In both tiers together.
     hit_tokens: int
     hit_blocks: int
+    hit_rate: float
     host_hit_tokens: int
     seconds: float
     request_hit_blocks: Array | None
@@ -64,7 +68,7 @@ def _run(setting: Setting, contestant: Contestant, tokens: int, stop: threading.
     arguments = {**contestant.arguments, "poll": poll}
     log = {"log_evictions": 1} if setting.keeps_evictions else {}
     started = time.thread_time()
-    if host_blocks and not contestant.spec.entry.spans_tiers:
+    if host_blocks and setting.host_mode == EXCLUSIVE and not contestant.spec.entry.spans_tiers:
         result = compiled.run({**arguments, **log, "host_blocks": host_blocks}, blocks)
         hits = result["hit_blocks"]
         device_hits = hits - result["host_hit_blocks"]
@@ -72,7 +76,9 @@ def _run(setting: Setting, contestant: Contestant, tokens: int, stop: threading.
         result = compiled.run({**arguments, **log}, blocks)
         hits = device_hits = result["hit_blocks"]
         if host_blocks:
-            hits = compiled.run(arguments, blocks + host_blocks)["hit_blocks"]
+            lower_blocks = host_blocks + blocks * (setting.host_mode == EXCLUSIVE)
+            lower_hits = compiled.run(arguments, lower_blocks)["hit_blocks"]
+            hits = lower_hits if setting.host_mode == EXCLUSIVE else np.maximum(hits, lower_hits)
     seconds = time.thread_time() - started
     hit_tokens = setting.scored_tokens(hits)
     return Outcome(
@@ -80,6 +86,7 @@ def _run(setting: Setting, contestant: Contestant, tokens: int, stop: threading.
         tokens,
         hit_tokens,
         int(hits[setting.first_scored :].sum(dtype="int64")),
+        compiled.hit_rate(hits, setting.first_scored),
         hit_tokens - setting.scored_tokens(device_hits) if host_blocks else 0,
         seconds,
         hits if setting.keeps_request_hits else None,
@@ -120,6 +127,7 @@ def score(setting: Setting, outcomes: Sequence[Outcome], curve: LruCurve) -> pl.
         blocks = setting.compiled.blocks_in(tokens) + setting.host_blocks
         tiers = {
             "host_capacity_tokens": setting.host_tokens,
+            "host_mode": setting.host_mode,
             "host_hit_tokens": outcome.host_hit_tokens,
         }
         return {
@@ -129,7 +137,7 @@ def score(setting: Setting, outcomes: Sequence[Outcome], curve: LruCurve) -> pl.
             "hit_tokens": outcome.hit_tokens,
             "hit_blocks": outcome.hit_blocks,
             **(tiers if setting.host_tokens else {}),
-            "hit_rate": outcome.hit_tokens / max(curve.input_tokens, 1),
+            "hit_rate": outcome.hit_rate,
             "gap_closed": (outcome.hit_tokens - lru) / (belady - lru) if belady != lru else None,
             "lru_memory": curve.memory_multiple(blocks, outcome.hit_tokens),
             "oracle": outcome.spec.entry.oracle,

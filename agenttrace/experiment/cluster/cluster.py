@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,12 @@ from agenttrace.base.errors import InputError
 from agenttrace.base.options import capacity_tokens
 from agenttrace.base.wording import byte_size
 from agenttrace.core import Arguments, Array, int32s, int64s
-from agenttrace.experiment.cluster.cluster_file import MAX_REPLICAS, ClusterPlan, GroupPlan, Size
+from agenttrace.experiment.cluster.cluster_file import ClusterPlan, GroupPlan, Size
+from agenttrace.experiment.options import DEFAULT_GPU, DEFAULT_MODEL, MAX_REPLICAS
 from agenttrace.hardware.calibration import Calibration
 from agenttrace.hardware.cost import Cost, estimate_cost
 from agenttrace.hardware.specs import Gpu, ServedModel, find_gpu, find_model
 
-DEFAULT_MODEL = "llama-3-70b"
-DEFAULT_GPU = "h100"
 ROLES = ("both", "prefill", "decode")
 _MAX_TIERS = 4
 # vLLM's default share of GPU memory for weights and KV.
@@ -88,6 +88,13 @@ class Cluster:
         groups = (replace(g, capacity_tokens=tokens_held(g.capacity_tokens)) for g in self.groups)
         return replace(self, groups=tuple(groups))
 
+    def tier_tokens(self, name: str) -> int:
+        """The size of a tier for the first model, or 0 where there is no such tier."""
+        token_bytes = self.groups[0].model.kv_bytes_per_token
+        return sum(
+            capacity_tokens(t.capacity, token_bytes) for t in self.plan.tiers if t.name == name
+        )
+
     def gpu_blocks(self, block_size: int) -> Array:
         blocks = int64s(self.by_replica(lambda group: group.capacity_tokens // block_size))
         return _at_least_one(blocks, "a replica's capacity", block_size)
@@ -145,27 +152,22 @@ def _at_least_one(blocks: Array, what: str, block_size: int) -> Array:
 
 
 def build_cluster(
-    plan: ClusterPlan,
-    *,
-    model: str | None = None,
-    gpu: str | None = None,
-    tensor_parallel: int | None = None,
-    capacity: Size | None = None,
-    calibration: Calibration | None = None,
+    plan: ClusterPlan, *, calibration: Calibration | None = None, **settings: Any
 ) -> Cluster:
-    """The keywords hold for each group that does not say otherwise. Refuses what cannot work."""
+    """``settings`` hold for each group that does not say otherwise. Refuses what cannot work."""
 
     def settle(group: GroupPlan) -> Group:
-        served = find_model(group.model or model or DEFAULT_MODEL)
-        device = find_gpu(group.gpu or gpu or DEFAULT_GPU)
-        gpus = group.tensor_parallel or tensor_parallel or _least_parallelism(served, device)
+        group = group.with_defaults(settings)
+        served = find_model(group.model or DEFAULT_MODEL)
+        device = find_gpu(group.gpu or DEFAULT_GPU)
+        gpus = group.tensor_parallel or _least_parallelism(served, device)
         spare_tokens = spare_kv_tokens(served, device, gpus)
         if spare_tokens < 1:
             raise InputError(
                 f"the {byte_size(served.weight_bytes)} of {served.name}'s weights leave no room "
                 f"for KV on {gpus} x {device.name}. Raise the tensor parallelism."
             )
-        size = capacity if group.capacity is None else group.capacity
+        size = group.capacity
         tokens = spare_tokens if size is None else capacity_tokens(size, served.kv_bytes_per_token)
         cost = group.cost or (calibration and calibration.cost)
         return Group(

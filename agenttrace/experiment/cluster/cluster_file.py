@@ -1,8 +1,9 @@
 """A cluster as a user describes it, in a TOML file or by flags."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -10,7 +11,6 @@ from agenttrace.base.errors import InputError, located
 from agenttrace.base.toml_files import read_toml
 from agenttrace.hardware.cost import Cost, Seconds
 
-MAX_REPLICAS = 4096
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**30)]
 Rate = Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)]
 # Tokens, as 2_000_000 or "2M", or bytes, as "80GiB".
@@ -40,6 +40,13 @@ class GroupPlan(_Table, frozen=True):
     # How likely the model is to solve a task, for routers that choose among models.
     confidence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     cost: Cost | None = None
+
+    def with_defaults(self, settings: Mapping[str, Any]) -> "GroupPlan":
+        """The settings that are not None, in the fields that this group leaves at their default."""
+        unset = GroupPlan()
+        fillable = (name for name in settings if getattr(self, name) == getattr(unset, name))
+        filled = {name: settings[name] for name in fillable if settings[name] is not None}
+        return msgspec.structs.replace(self, **filled)
 
 
 class TierPlan(_Table, frozen=True):
@@ -73,16 +80,20 @@ def read_cluster_file(file: str | os.PathLike[str]) -> ClusterPlan:
         return msgspec.convert(document, ClusterPlan)
 
 
-def uniform_plan(replicas: int, prefill_replicas: int = 0) -> ClusterPlan:
+def uniform_plan(
+    replicas: int, prefill_replicas: int = 0, like: GroupPlan | None = None
+) -> ClusterPlan:
     """With ``prefill_replicas``, that many of them only prefill and the rest only decode."""
-    if not prefill_replicas:
-        return ClusterPlan((GroupPlan(replicas),))
     if prefill_replicas >= replicas:
         raise InputError(
             f"{prefill_replicas} prefill replicas leave none of the {replicas} to decode"
         )
-    decoders = GroupPlan(replicas - prefill_replicas, "decode")
-    return ClusterPlan((GroupPlan(prefill_replicas, "prefill"), decoders))
+    split = {"prefill": prefill_replicas, "decode": replicas - prefill_replicas}
+    counts = split if prefill_replicas else {"both": replicas}
+    like = like or GroupPlan()
+    return ClusterPlan(
+        tuple(msgspec.structs.replace(like, role=r, count=counts[r]) for r in counts)
+    )
 
 
 def standard_tiers(

@@ -9,7 +9,6 @@ from agenttrace.core import Arguments, Array, int32s
 from agenttrace.workload.snapshot import Workload
 
 Subagents = Literal["recorded", "beside", "block"]
-SUBAGENT_MODES = ("recorded", "beside", "block")
 
 
 def recorded_durations_s(workload: Workload) -> Array:

@@ -1,43 +1,48 @@
 """Everything that sets one run apart from another on the same workload."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from agenttrace.base.options import Spec, parse_spec
-from agenttrace.experiment.cache.policies import Policy, find_policy
+from agenttrace.experiment.cache.policies import POLICIES, Policy, find_policy
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.python_router import RouterFunction, router_name
 from agenttrace.experiment.cluster.routers import ROUTERS
 from agenttrace.experiment.cluster.rules import Rule
 from agenttrace.experiment.cluster.schedulers import ADMISSIONS, PREFETCHES, QUEUES
+from agenttrace.experiment.options import EXCLUSIVE, SLO_TPOT_S, SLO_TTFT_S, STOCK, WRITE_THROUGH
 
 RULES = {"router": ROUTERS, "queue": QUEUES, "admission": ADMISSIONS, "prefetch": PREFETCHES}
-PARTS = ("router", "policy", "queue", "admission", "prefetch")
+REGISTRIES: dict[str, Any] = {"policy": POLICIES, **RULES}
+PARTS = tuple(STOCK)
 
 
 @dataclass(frozen=True)
 class Slo:
-    ttft_s: float = 5.0
-    tpot_s: float = 0.05
+    ttft_s: float = SLO_TTFT_S
+    tpot_s: float = SLO_TPOT_S
 
 
-@dataclass(frozen=True)
-class Scenario:
-    """Each part is ``name`` or ``name:key=value``. ``system`` only labels the row."""
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """The software under test. Each part is ``name`` or ``name:key=value``; one cache uses only
+    the policy. ``system`` is the preset that the parts came from."""
 
-    cluster: Cluster
-    load: Load = field(default_factory=Load)
-    router: str | RouterFunction = "round-robin"
-    policy: str = "lru"
-    queue: str = "fcfs"
-    admission: str = "none"
-    prefetch: str = "none"
+    router: str | RouterFunction = STOCK["router"]
+    policy: str = STOCK["policy"]
+    queue: str = STOCK["queue"]
+    admission: str = STOCK["admission"]
+    prefetch: str = STOCK["prefetch"]
     system: str | None = None
-    slo: Slo = field(default_factory=Slo)
-    # A session's deadline, as a multiple of its time alone on a replica.
-    deadline_scale: float | None = None
-    noise: float = 0.0
-    seed: int = 0
+    # The parts that the user gave, which nothing may stand in for.
+    named: frozenset[str] = field(default=frozenset(), compare=False)
+    # It came from `all`, so it is left out where it cannot run.
+    is_optional: bool = field(default=False, compare=False)
+
+    def parts(self) -> dict[str, str]:
+        router = self.router if isinstance(self.router, str) else router_name(self.router)
+        return {part: getattr(self, part) for part in PARTS} | {"router": router}
 
     def eviction(self) -> Spec[Policy]:
         return find_policy(self.policy)
@@ -51,22 +56,48 @@ class Scenario:
             if isinstance(text, str)
         }
 
-    def labels(self) -> dict[str, object]:
+    @property
+    def is_oracle(self) -> bool:
+        return self.eviction().entry.oracle or any(s.entry.oracle for s in self.rules().values())
+
+
+@dataclass(frozen=True)
+class Scenario(Design):
+    """A design on a cluster, under a load."""
+
+    cluster: Cluster
+    load: Load = field(default_factory=Load)
+    slo: Slo = field(default_factory=Slo)
+    # A session's deadline, as a multiple of its time alone on a replica.
+    deadline_scale: float | None = None
+    noise: float = 0.0
+    seed: int = 0
+
+    def labels(self) -> dict[str, Any]:
         """The columns that say which run a row is."""
-        router = self.router if isinstance(self.router, str) else router_name(self.router)
         groups = self.cluster.groups
         return {
             "system": self.system,
-            **{part: getattr(self, part) for part in PARTS},
-            "router": router,
+            **self.parts(),
             "replicas": self.cluster.replicas,
             "prefill_replicas": sum(g.plan.count for g in groups if g.plan.role == "prefill"),
             "capacity_tokens": max(group.capacity_tokens for group in groups),
+            **({"host_mode": WRITE_THROUGH} if self.cluster.plan.tiers else {}),
             **vars(self.load),
             "noise": self.noise,
             "seed": self.seed,
         }
 
-    @property
-    def is_oracle(self) -> bool:
-        return self.eviction().entry.oracle or any(s.entry.oracle for s in self.rules().values())
+
+@dataclass(frozen=True)
+class CacheScenario(Design):
+    """A design on one cache, with the sessions at their recorded times or on so many slots."""
+
+    capacity_tokens: int
+    concurrency: int | None = None
+    host_tokens: int = 0
+    host_mode: str = EXCLUSIVE
+
+    def labels(self) -> dict[str, Any]:
+        mode = {"host_mode": self.host_mode} if self.host_tokens else {}
+        return {"capacity_tokens": self.capacity_tokens, **mode, "concurrency": self.concurrency}

@@ -14,10 +14,10 @@ from agenttrace.experiment.cache.policies import policy_arguments
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.dependencies import Subagents, dependency_arguments
 from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.outcome import ClusterOutcome
 from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.experiment.cluster.python_router import python_router_arguments
 from agenttrace.experiment.cluster.rules import RuleContext, expected_output
-from agenttrace.experiment.cluster.run import Run
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.trace import build_trace, served_models
 from agenttrace.hardware.tables import TableSource
@@ -65,7 +65,7 @@ class Simulator:
     def predicts_output(self) -> bool:
         return self._models is not None and "output-length" in self._models
 
-    def run(self, scenario: Scenario) -> Run:
+    def run(self, scenario: Scenario) -> ClusterOutcome:
         return self._run(scenario, self.arguments(scenario))
 
     def arguments(self, scenario: Scenario) -> Arguments:
@@ -93,12 +93,12 @@ class Simulator:
             "cluster_seed": scenario.seed,
         }
 
-    def _run(self, scenario: Scenario, arguments: Arguments) -> Run:
+    def _run(self, scenario: Scenario, arguments: Arguments) -> ClusterOutcome:
         started = time.perf_counter()
         outcome = run_routine("simulate", arguments)
         seconds = time.perf_counter() - started
         allowed_s = np.asarray(arguments["session_allowed_s"])
-        return Run(scenario, self.compiled, self.trace, allowed_s, outcome, seconds)
+        return ClusterOutcome(scenario, self.compiled, self.trace, allowed_s, outcome, seconds)
 
     @cached_property
     def _first_rows(self) -> Array:
@@ -154,5 +154,5 @@ class Simulator:
             for group in map(firsts.__getitem__, cluster.models)
         )
         plan = msgspec.structs.replace(cluster.plan, tiers=(), lockstep=False)
-        alone = Scenario(Cluster(plan, groups), Load(concurrency=1), "sticky", "infinite")
+        alone = Scenario(Cluster(plan, groups), Load(concurrency=1), policy="infinite")
         return self.run(alone).session_s

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agenttrace.base.options import Parameter
+from agenttrace.experiment.options import STOCK
 
 
 @dataclass(frozen=True)
@@ -11,12 +12,12 @@ class System:
 
     name: str
     summary: str
-    router: str = "sticky"
-    policy: str = "lru"
-    queue: str = "fcfs"
-    admission: str = "none"
+    router: str = STOCK["router"]
+    policy: str = STOCK["policy"]
+    queue: str = STOCK["queue"]
+    admission: str = STOCK["admission"]
     # Used only where the cluster has a tier to fetch from.
-    prefetch: str = "none"
+    prefetch: str = STOCK["prefetch"]
     # Where its eviction policy cannot run, the rest of it still does, with LRU and a note.
     policy_is_optional: bool = False
     # For a design that needs deadlines, unless the user gives some.

@@ -1,37 +1,34 @@
 """The routers and policies that a plan chooses among, and how hard each is to deploy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from agenttrace.base.errors import InputError
 from agenttrace.base.options import Spec, listed_specs, parse_spec, parse_specs
-from agenttrace.experiment.cache.policies import POLICIES
-from agenttrace.experiment.cluster.routers import ROUTERS
+from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
+from agenttrace.experiment.description import Experiment
+from agenttrace.experiment.designs import combined_designs
 from agenttrace.studies.plan.engines import ENGINES
 from agenttrace.studies.plan.support import MARKS, ORACLE, Engine
 
-REGISTRIES: dict[str, Any] = {"router": ROUTERS, "policy": POLICIES}
 # Where no engine is named, the mark of all that is no oracle.
 ONLINE = "online"
 
 
-@dataclass(frozen=True)
-class Design:
-    """One cache has no router."""
+def specs_of(design: Design, is_cluster: bool = True) -> dict[str, Spec[Any]]:
+    """The parts that a plan chooses. One cache has no router."""
+    kinds = ("router", "policy") if is_cluster else ("policy",)
+    return {kind: parse_spec(kind, design.parts()[kind], REGISTRIES[kind]) for kind in kinds}
 
-    router: str | None
-    policy: str
 
-    def specs(self) -> dict[str, Spec[Any]]:
-        texts = {kind: text for kind, text in vars(self).items() if text}
-        return {kind: parse_spec(kind, text, REGISTRIES[kind]) for kind, text in texts.items()}
-
-    def mark(self, engine: Engine | None, is_split: bool = False) -> str:
-        """That of its hardest part."""
-        specs = self.specs()
-        if engine is None:
-            return ORACLE if any(spec.entry.oracle for spec in specs.values()) else ONLINE
-        marks = (engine.mark(kind, spec, is_split) for kind, spec in specs.items())
-        return max(marks, key=MARKS.index)
+def mark_of(
+    design: Design, engine: Engine | None, is_split: bool = False, is_cluster: bool = True
+) -> str:
+    """How hard the design is to deploy: as hard as its router or policy, whichever is harder."""
+    if engine is None:
+        return ORACLE if design.is_oracle else ONLINE
+    specs = specs_of(design, is_cluster)
+    return max((engine.mark(kind, spec, is_split) for kind, spec in specs.items()), key=MARKS.index)
 
 
 def levels(engine: Engine | None) -> tuple[str, ...]:
@@ -41,25 +38,40 @@ def levels(engine: Engine | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Candidates:
-    """``named`` were asked for by name, so it is an error if one cannot run."""
+    """The routers and policies to try in ``base``. ``named`` were asked for by name, so it is an
+    error if one cannot run."""
 
-    routers: list[str | None]
+    base: Design
+    routers: list[str]
     policies: list[str]
     named: frozenset[str]
 
     @classmethod
     def chosen(
-        cls, engine: Engine | None, has_routers: bool, router: Any, policy: Any
+        cls, experiment: Experiment, engine: Engine | None, is_cluster: bool
     ) -> "Candidates":
-        routers = _labels("router", router, engine) if has_routers else []
+        parts = experiment.parts()
+        base, *others = combined_designs(parts | {"router": [], "policy": []})
+        if others or any(map(callable, parts["router"])):
+            raise InputError(
+                "plan chooses among routers and policies by name: give one of the rest"
+            )
+        usual = base.parts() if base.system else {"router": "all", "policy": "all"}
+        given = {kind: experiment[kind] or [usual[kind]] for kind in ("router", "policy")}
+        given = {
+            kind: [*(parts[kind] if experiment["config"] else []), *given[kind]] for kind in given
+        }
+        labels = {kind: _labels(kind, specs, engine) for kind, specs in given.items()}
         named = (
             spec.label
-            for kind, given in (("router", router), ("policy", policy))
-            for spec in parse_specs(
-                kind, [each for each in listed_specs(given) if each != "all"], REGISTRIES[kind]
-            )
+            for kind, specs in given.items()
+            for spec in parse_specs(kind, [s for s in specs if s != "all"], REGISTRIES[kind])
         )
-        return cls([*routers] or [None], _labels("policy", policy, engine), frozenset(named))
+        routers = labels["router"] if is_cluster else [base.parts()["router"]]
+        return cls(base, routers, labels["policy"], frozenset(named))
+
+    def design(self, router: str, policy: str) -> Design:
+        return replace(self.base, router=router, policy=policy)
 
 
 def _labels(kind: str, given: Any, engine: Engine | None) -> list[str]:

@@ -4,15 +4,10 @@ from dataclasses import dataclass
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.wording import byte_size
-from agenttrace.experiment.cluster.cluster import (
-    DEFAULT_GPU,
-    DEFAULT_MODEL,
-    Cluster,
-    spare_kv_tokens,
-)
-from agenttrace.experiment.cluster.cluster_file import Size, uniform_plan
-from agenttrace.hardware.specs import GIB, find_gpu, find_model
-from agenttrace.studies.tune.conditions import Conditions
+from agenttrace.experiment.cluster.cluster import spare_kv_tokens
+from agenttrace.experiment.cluster.cluster_file import Size
+from agenttrace.experiment.description import Experiment
+from agenttrace.hardware.specs import GIB, Gpu, ServedModel
 
 # Tensor parallelism stays inside one machine unless the weights need more.
 _GPUS_PER_MACHINE = 8
@@ -31,18 +26,20 @@ class Layout:
     capacity: Size | None = None
     host_capacity: Size | None = None
 
-    def cluster(self, conditions: Conditions) -> Cluster:
-        plan = uniform_plan(self.replicas, self.prefill_replicas)
-        return conditions.cluster(plan, self.tensor_parallel, self.capacity, self.host_capacity)
+    def applied_to(self, experiment: Experiment) -> Experiment:
+        return experiment.but(
+            **vars(self) | {"capacity": self.capacity or experiment["capacity"] or None}
+        )
 
 
 def layouts_of(
-    gpus: int, conditions: Conditions, degrees: list[int], hosts: list[Size | None]
+    gpus: int, experiment: Experiment, degrees: list[int], hosts: list[Size | None]
 ) -> list[Layout]:
     """``degrees`` of tensor parallelism and ``hosts`` are swept as given, or chosen if empty."""
-    gpu_gib = find_gpu(conditions.gpu or DEFAULT_GPU).memory_bytes // GIB
+    group = Layout().applied_to(experiment).clusters()[0].groups[0]
+    gpu_gib = group.gpu.memory_bytes // GIB
     layouts = []
-    for degree in degrees or _degrees(gpus, conditions):
+    for degree in degrees or _degrees(gpus, group.model, group.gpu):
         replicas = gpus // degree
         if not replicas:
             raise InputError(f"a tensor parallelism of {degree} needs more than {gpus} GPUs")
@@ -56,9 +53,7 @@ def layouts_of(
     return layouts
 
 
-def _degrees(gpus: int, conditions: Conditions) -> list[int]:
-    model = find_model(conditions.model or DEFAULT_MODEL)
-    gpu = find_gpu(conditions.gpu or DEFAULT_GPU)
+def _degrees(gpus: int, model: ServedModel, gpu: Gpu) -> list[int]:
     powers = (2**exponent for exponent in range(gpus.bit_length()))
     fitting = [degree for degree in powers if spare_kv_tokens(model, gpu, degree) > 0]
     if not fitting:

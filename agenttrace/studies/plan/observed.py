@@ -1,11 +1,16 @@
 """Sets a simulation beside what the logs recorded, over the requests that have both."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from agenttrace.core import Array
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import CacheScenario
+from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.workload.snapshot import Workload
 
 _LATENCIES = {"first_token_s": "ttft", "duration_s": "duration"}
@@ -19,6 +24,25 @@ _MIN_LATENCIES = 30
 def has_observations(workload: Workload) -> bool:
     logged = workload.requests.select("cached_tokens", *_LATENCIES)
     return any(column.null_count() < len(column) for column in logged)
+
+
+def as_logged(evaluator: Evaluator, scenario: Any) -> tuple[Workload, dict[str, Array]]:
+    """A run's figures by request, under the names of the log's columns: at the recorded times
+    where sessions share a clock, and else at the plan's load."""
+    as_recorded = evaluator.logged.has_common_clock
+    if isinstance(scenario, CacheScenario):
+        scenario = replace(scenario, concurrency=None) if as_recorded else scenario
+        compiled = evaluator.one_cache(scenario.concurrency)
+        hits: Any = evaluator.replay(scenario).request_hit_blocks
+        return compiled.workload, {"cached_tokens": compiled.hit_tokens(hits)}
+    run = evaluator.simulator.run(replace(scenario, load=Load()) if as_recorded else scenario)
+    requests = run.requests()
+    took_s = (requests["finish_s"] - requests["arrival_s"]).set(requests["fate"] != "served", None)
+    return run.compiled.workload, {
+        "cached_tokens": requests["hit_tokens"].to_numpy(),
+        "first_token_s": requests["ttft_s"].to_numpy(),
+        "duration_s": took_s.to_numpy(),
+    }
 
 
 def against_observed(workload: Workload, simulated: Mapping[str, Array]) -> pl.DataFrame | None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from agenttrace.studies.plan.designs import Design
+from agenttrace.experiment.cluster.scenario import Design
 from agenttrace.studies.plan.layouts import Layout
-from agenttrace.studies.plan.runs import Point, Runs
+from agenttrace.studies.plan.points import Point, Points
 
 # More replicas are no use once doubling them gains less than this while they are mostly idle.
 _LEAST_GAIN = 0.001
@@ -46,8 +46,8 @@ class LeastSize:
     """Doubles or halves ``field`` of the layout until the target lies between two sizes, then
     bisects. So an answer meets the target, and the size below it was seen not to."""
 
-    def __init__(self, runs: Runs, start: Layout, field: str, sizes: Sequence[int]) -> None:
-        self._runs, self._start, self._field, self._sizes = runs, start, field, sizes
+    def __init__(self, points: Points, start: Layout, field: str, sizes: Sequence[int]) -> None:
+        self._tried, self._start, self._field, self._sizes = points, start, field, sizes
 
     def _size(self, point: Point) -> int:
         return int(getattr(point.layout, self._field))
@@ -61,10 +61,10 @@ class LeastSize:
 
     def answer(self, design: Design, level: str) -> Point | None:
         def at(place: int) -> Point:
-            return self._runs.measure([design], [self._layout(place)], level)[0]
+            return self._tried.measure([design], [self._layout(place)], level)[0]
 
         high = self._place(getattr(self._start, self._field))
-        if not self._runs.measure([design], [self._layout(high)], level):
+        if not self._tried.measure([design], [self._layout(high)], level):
             return None
         low, tried = -1, [at(high)]
         while not tried[-1].meets_target:
@@ -102,12 +102,12 @@ class LeastSize:
 class BestLayout:
     """A design that is explored runs on every layout. Others run on those that served one best."""
 
-    def __init__(self, runs: Runs, layouts: Sequence[Layout]) -> None:
-        self._runs, self._layouts = runs, layouts
+    def __init__(self, points: Points, layouts: Sequence[Layout]) -> None:
+        self._tried, self._layouts = points, layouts
         self._shortlist: dict[Layout, None] = {}
 
     def explore(self, design: Design, level: str) -> None:
-        points = self._runs.measure([design], self._layouts, level)
+        points = self._tried.measure([design], self._layouts, level)
         for kind in _pooled_and_split(points):
             kept = [self.best(kind), *sorted(kind, key=lambda point: -point.margin)]
             self._shortlist |= dict.fromkeys(p.layout for p in kept[:_SHORTLIST_OF_EACH_KIND])
@@ -115,7 +115,7 @@ class BestLayout:
     def _points(self, design: Design, level: str) -> list[Point]:
         if not self._shortlist:
             self.explore(design, level)
-        return self._runs.measure([design], self._shortlist, level) or self._runs.measure(
+        return self._tried.measure([design], self._shortlist, level) or self._tried.measure(
             [design], self._layouts, level
         )
 

@@ -10,8 +10,8 @@ import polars as pl
 from agenttrace.base.charts import Chart
 from agenttrace.base.results import Finding, Result, Section, json_rows, json_value
 from agenttrace.base.wording import byte_size, counted, short_count
+from agenttrace.experiment.evaluator import Row
 from agenttrace.studies.plan.charts import frontier, layouts_chart
-from agenttrace.studies.plan.meters import Row
 from agenttrace.studies.plan.support import HINT, ORACLE, PATCH, RECOMMENDED
 from agenttrace.studies.tune.tuning import not_run_notes
 

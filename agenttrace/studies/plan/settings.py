@@ -4,14 +4,15 @@ import math
 
 from agenttrace.base.wording import counted
 from agenttrace.experiment.cluster.cluster import Cluster
-from agenttrace.studies.plan.runs import Point
+from agenttrace.studies.plan.designs import specs_of
+from agenttrace.studies.plan.points import Point
 from agenttrace.studies.plan.support import Engine, Replica, filled
 
 
 def engine_settings(engine: Engine, point: Point, cluster: Cluster | None) -> dict[str, str]:
     """What to start or send, by where it goes. One cache has no cluster, and only its policy."""
     is_split = point.layout.prefill_replicas > 0
-    specs = point.design.specs()
+    specs = specs_of(point.design, cluster is not None)
     offers = {kind: engine.support(kind, spec, is_split) for kind, spec in specs.items()}
     found = {kind: offer for kind, offer in offers.items() if offer}
     flags = {kind: filled(offer.setting, specs[kind].values) for kind, offer in found.items()}

@@ -8,6 +8,7 @@ from dataclasses import replace
 import polars as pl
 
 from agenttrace.base.errors import InputError, UnsupportedError
+from agenttrace.base.keywords import declared
 from agenttrace.base.options import Spec, capacity_tokens, listed, require_count, token_count
 from agenttrace.base.progress import announce
 from agenttrace.base.table_files import require_parquet_names, save_parquet
@@ -19,6 +20,7 @@ from agenttrace.experiment.cache.noise import corrupted_share
 from agenttrace.experiment.cache.policies import PolicyChoice, find_policies, listed_policies
 from agenttrace.experiment.cache.policy import Policy, policy_arguments
 from agenttrace.experiment.cache.rows import Contestant, Setting, run_rows, score
+from agenttrace.experiment.options import EXCLUSIVE, HardwareOptions
 from agenttrace.experiment.tuned_config import with_config
 from agenttrace.hardware.specs import find_model
 from agenttrace.store.synthetic import synthetic_notes
@@ -41,6 +43,7 @@ def replay(
     policy: PolicyChoice | Sequence[PolicyChoice] | None = None,
     capacity: int | str | Sequence[int | str] | None = None,
     host_capacity: int | str | None = None,
+    host_mode: str = EXCLUSIVE,
     model: str | None = None,
     concurrency: int | None = None,
     orders: int = 1,
@@ -88,6 +91,7 @@ def replay(
     token_bytes = None if model is None else find_model(model).kv_bytes_per_token
     capacities = listed([capacity_tokens(size, token_bytes) for size in listed(capacity)])
     host_tokens = 0 if host_capacity is None else capacity_tokens(host_capacity, token_bytes)
+    declared(HardwareOptions)["host_mode"].checked("host_mode", host_mode)
     require_count("orders", orders)
     require_parquet_names(per_request, evictions)
 
@@ -111,7 +115,7 @@ def replay(
     shown = [spec.label for spec in specs]
 
     exporting = per_request is not None, evictions is not None
-    setting = Setting(compiled, first_scored, host_tokens, *exporting)
+    setting = Setting(compiled, first_scored, host_tokens, *exporting, host_mode)
     outcomes = run_rows(setting, contestants, capacities)
     tables = [score(setting, outcomes, curve)]
     outcomes = [outcome for outcome in outcomes if outcome.spec.label in shown]
@@ -124,7 +128,8 @@ def replay(
         assert slots is not None
         announce(f"Replaying order {seed + 1} of {orders}")
         other = _compile(variations.in_another_order(workload, slots, seed), what_if, shared_prefix)
-        setting = Setting(other, variations.first_scored(other.workload, warm_up), host_tokens)
+        first = variations.first_scored(other.workload, warm_up)
+        setting = Setting(other, first, host_tokens, host_mode=host_mode)
         outcomes = run_rows(setting, _prepare(specs, set(shown), other, bundle)[0], capacities)
         tables.append(score(setting, outcomes, LruCurve.of(other, setting.first_scored)))
 
@@ -133,6 +138,7 @@ def replay(
     table = with_intervals(tables).filter(pl.col("policy").is_in(shown))
     table = table.with_columns(concurrency=pl.lit(slots, pl.Int64))
     caveats = [*synthetic_notes(workload.sessions), *compiled.workload.notes]
+    caveats += [f"The host tier is {host_mode}."] * bool(host_tokens)
     if first_scored:
         caveats.append(f"The first {first_scored:,} requests warm the cache and are not scored.")
     if shared_prefix is not None:

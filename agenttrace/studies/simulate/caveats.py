@@ -32,7 +32,7 @@ def _group_text(group: Group) -> str:
 def cluster_notes(scenarios: list[Scenario]) -> list[str]:
     cluster, slo = scenarios[0].cluster, scenarios[0].slo
     which = "First cluster" if len({each.cluster for each in scenarios}) > 1 else "Cluster"
-    tiers = (f"{tier.name} tier of {tier.capacity}" for tier in cluster.plan.tiers)
+    tiers = (f"write-through {tier.name} tier of {tier.capacity}" for tier in cluster.plan.tiers)
     notes = [
         f"{which}: {'; '.join([*map(_group_text, cluster.groups), *tiers])}. "
         f"SLO: first token in {duration(slo.ttft_s)}, then one each {duration(slo.tpot_s)}."

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from agenttrace.studies.simulate.causes import CAUSES
+from agenttrace.experiment.cluster.causes import CAUSES
 
 LOADS = ("concurrency", "sessions_per_s", "speedup")
 SETTINGS = ("replicas", "prefill_replicas", "capacity_tokens", *LOADS, "noise")

@@ -9,8 +9,8 @@ import polars as pl
 from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.base.sections import not_run_notes
 from agenttrace.core import Array
+from agenttrace.experiment.cluster.causes import CAUSES
 from agenttrace.experiment.cluster.scenario import PARTS
-from agenttrace.studies.simulate.causes import CAUSES
 from agenttrace.studies.simulate.charts import cause_charts, latency_charts
 from agenttrace.studies.simulate.rows import MERGED_CAUSES, SETTINGS, cause_shares, like_first
 

@@ -1,11 +1,11 @@
 """What a search can aim for. Each is a column of ``simulate``'s results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from agenttrace.base.errors import unknown_name
+from agenttrace.experiment.evaluator import Row
 
 _HIGHER = ("goodput_per_s", "slo_share", "hit_rate", "requests_per_s", "output_tokens_per_s")
 _LOWER = (
@@ -18,8 +18,6 @@ _LOWER = (
 )
 # A rejection lowers these. Any other could be improved by turning the hard requests away.
 _COUNTING_REJECTIONS = ("goodput_per_s", "slo_share")
-
-Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -39,12 +39,12 @@ def search(
     with _quiet_optuna():
         sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True)
         study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.enqueue_trial({key: each.default_place() for key, each in dimensions.items()})
+        study.enqueue_trial({key: each.first_draw() for key, each in dimensions.items()})
         for number in range(trials):
             if number and number % _TRIALS_PER_ANNOUNCEMENT == 0:
                 announce(f"Trial {number} of {trials}")
             trial = study.ask()
-            values = {k: d.value_at(trial.suggest_float(k, 0, 1)) for k, d in dimensions.items()}
+            values = {key: each.draw(trial) for key, each in dimensions.items()}
             # A default may have more digits than a drawn value, or lie outside a given range.
             values = values if number else defaults
             point = tuple(values.values())

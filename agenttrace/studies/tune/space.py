@@ -1,12 +1,14 @@
 """Which parameters of a policy or rule are searched, and between what bounds."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.options import Parameter, Value, parse_spec
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 # These change the experiment, not the rule.
 _NEVER_SEARCHED = ("seed", "noise")
@@ -23,7 +25,7 @@ def _rounded(value: float) -> float:
 
 @dataclass(frozen=True)
 class Dimension:
-    """The sampler draws a place from 0 to 1, so that every kind of parameter looks alike to it."""
+    """One parameter to search, between two numbers or among its choices."""
 
     part: str
     parameter: Parameter
@@ -38,28 +40,19 @@ class Dimension:
     def choices(self) -> tuple[Value, ...]:
         return (False, True) if isinstance(self.parameter.default, bool) else self.parameter.choices
 
-    @property
-    def _offset(self) -> float:
-        """Steps are even in log(value + offset): in ratios above 0, and nearly so from 0."""
-        if self.low > 0:
-            return 0
-        return self.high - 2 * self.low if self.high <= 1 else self.high / _REACH**2 - self.low
-
-    def value_at(self, place: float) -> Value:
+    def draw(self, trial: "Trial") -> Value:
+        """In ratios where the range starts above 0, and to three digits."""
         if self.choices:
-            return self.choices[min(int(place * len(self.choices)), len(self.choices) - 1)]
-        low, high = self.low + self._offset, self.high + self._offset
-        value = _rounded(low * (high / low) ** place - self._offset)
-        value = min(max(value, self.low), self.high)
+            return self.choices[trial.suggest_categorical(self.key, range(len(self.choices)))]
+        value = trial.suggest_float(self.key, self.low, self.high, log=self.low > 0)
+        value = min(max(_rounded(value), self.low), self.high)
         return round(value) if isinstance(self.parameter.default, int) else value
 
-    def default_place(self) -> float:
-        default = self.parameter.default
+    def first_draw(self) -> float:
+        """What the sampler is told of the default, which may lie outside a given range."""
         if self.choices:
-            return (self.choices.index(default) + 0.5) / len(self.choices)
-        low, high = self.low + self._offset, self.high + self._offset
-        nearest = min(max(float(default) + self._offset, low), high)
-        return math.log(nearest / low) / math.log(high / low)
+            return self.choices.index(self.parameter.default)
+        return min(max(float(self.parameter.default), self.low), self.high)
 
 
 @dataclass(frozen=True)
@@ -119,4 +112,5 @@ def _around_default(part: str, parameter: Parameter) -> list[Dimension]:
         low, high = max(low, _rounded(default / _REACH)), min(high, _rounded(default * _REACH))
     elif default == 0:
         high = min(high, _FARTHEST)
+        low = _rounded(high / _REACH**2) if high > 1 and low == 0 else low
     return [Dimension(part, parameter, low, high)] if low < high else []

@@ -10,10 +10,11 @@ import polars as pl
 from agenttrace.base.charts import Chart
 from agenttrace.base.results import Result, Section, json_rows
 from agenttrace.studies.tune import charts
-from agenttrace.studies.tune.benches import SETTINGS
 from agenttrace.studies.tune.objectives import Objective
 from agenttrace.studies.tune.space import value_text
 
+# The columns that tell one design's rows apart.
+SETTINGS = ("replicas", "capacity_tokens", "concurrency", "sessions_per_s", "speedup", "seed")
 OWN = ("default", "tuned")
 ORACLE_TAG = " (oracle)"
 _BESIDE_OBJECTIVE = ("slo_share", "hit_rate", "ttft_p99_s")

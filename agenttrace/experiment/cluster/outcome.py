@@ -9,9 +9,9 @@ import polars as pl
 
 from agenttrace.core import Array
 from agenttrace.experiment.cache.compile import Compiled
+from agenttrace.experiment.cluster.causes import Bounds, find_bounds
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.trace import Trace
-from agenttrace.studies.simulate.causes import Bounds, find_bounds
 
 # In the order of the core's Fate.
 FATES = ("served", "too_large", "turned_away")
@@ -38,7 +38,7 @@ def _mean(values: Array) -> float | None:
 
 
 @dataclass(frozen=True)
-class Run:
+class ClusterOutcome:
     scenario: Scenario
     compiled: Compiled
     trace: Trace
@@ -165,6 +165,7 @@ class Run:
             "input_tokens": input_tokens,
             "hit_tokens": hit_tokens,
             "hit_rate": _ratio(hit_tokens, input_tokens),
+            "offered_hit_rate": self.compiled.hit_rate(self.outcome["hit_blocks"]),
             "tier_hit_tokens": dict(zip(levels, outcome["level_hit_tokens"].tolist(), strict=True)),
             **_spread("ttft", self.ttft_s),
             **_spread("tpot", self.tpot_s),

@@ -1,0 +1,92 @@
+"""Options that are declared once, as ``Annotated[TYPE, Option(...)]`` fields of a ``TypedDict``.
+
+A function's keywords and docstring, its command's flags and its pipeline table all derive from it.
+"""
+
+import inspect
+import math
+import textwrap
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from agenttrace.base.errors import InputError, unknown_name
+from agenttrace.base.options import listed, listed_specs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Option:
+    """``metavar`` stands for the value in the help; a switch has none."""
+
+    metavar: str
+    help: str
+    default: Any = None
+    # The range of a number. It must be whole if both ends are written as ints.
+    within: tuple[float, float] | None = None
+    choices: tuple[str, ...] = ()
+    # It takes a list, or text with commas.
+    several: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.help + (f" Default: {self.default}." if self.default is not None else "")
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The value or its default: a list for an option that takes several."""
+        value = self.default if value is None else value
+        if self.choices and value not in (*self.choices, None):
+            raise unknown_name(name.replace("_", " "), str(value), self.choices)
+        if self.within is None:
+            return listed_specs(value) if self.several else value
+        numbers = listed([_number(name, each, *self.within) for each in listed(value)])
+        if len(numbers) > 1 and not self.several:
+            raise InputError(f"{name} takes one number, not {value!r}")
+        return numbers if self.several else next(iter(numbers), None)
+
+
+def _number(name: str, value: Any, lowest: float, highest: float) -> float:
+    is_whole = isinstance(lowest, int) and isinstance(highest, int)
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not lowest <= number <= highest or (is_whole and not number.is_integer()):
+        kind = "a whole number" if is_whole else "a number"
+        raise InputError(
+            f"{name} must be {kind} from {lowest:.12g} to {highest:.12g}, not {value!r}"
+        )
+    return int(number) if is_whole else number
+
+
+def declared(options: Any) -> dict[str, Option]:
+    return {name: hint.__metadata__[0] for name, hint in options.__annotations__.items()}
+
+
+def checked(options: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A value for every field of the ``TypedDict``."""
+    known = declared(options)
+    for name in given.keys() - known.keys():
+        raise TypeError(str(unknown_name("keyword argument", name, known)))
+    return {name: option.checked(name, given.get(name)) for name, option in known.items()}
+
+
+def with_keywords(function: Function) -> Function:
+    """Spells out ``**options: Unpack[...]`` in the signature, and at ``{options}`` in the
+    docstring, where a notebook's help and completion look for them."""
+    signature = inspect.signature(function)
+    *parameters, rest = signature.parameters.values()
+    (options,) = typing.get_args(rest.annotation)
+    entries = []
+    for name, option in declared(options).items():
+        hint = options.__annotations__[name].__origin__
+        parameters.append(
+            inspect.Parameter(name, rest.KEYWORD_ONLY, default=option.default, annotation=hint)
+        )
+        kind = option.metavar.lower() or "bool"
+        entries.append(f"{name} : {kind}, optional\n{textwrap.indent(option.text, '    ')}")
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    function.__doc__ = (inspect.getdoc(function) or "").replace("{options}", "\n".join(entries))
+    return function

@@ -1,0 +1,156 @@
+"""An experiment: a workload's settings, hardware, loads, an SLO and designs.
+
+It is made from options, and refuses bad ones before any log is read.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+
+from agenttrace.base.errors import InputError
+from agenttrace.base.keywords import checked, declared
+from agenttrace.base.options import capacity_tokens, listed
+from agenttrace.experiment.cluster.cluster import Cluster, build_cluster
+from agenttrace.experiment.cluster.cluster_file import (
+    ClusterPlan,
+    GroupPlan,
+    read_cluster_file,
+    standard_tiers,
+    uniform_plan,
+)
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import PARTS, CacheScenario, Scenario, Slo
+from agenttrace.experiment.options import (
+    DEFAULT_REPLICAS,
+    EXCLUSIVE,
+    OF_ONE_CACHE,
+    ExperimentOptions,
+)
+from agenttrace.experiment.tuned_config import with_config
+from agenttrace.hardware.calibration import Calibration, calibrate
+from agenttrace.hardware.specs import find_model
+
+_OPTIONS = declared(ExperimentOptions)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """``experiment["name"]`` is an option's checked value: a list where it takes several."""
+
+    options: Mapping[str, Any]
+    # Options that a study has varied. Unlike the user's own, they override a cluster file.
+    varied: frozenset[str] = frozenset()
+    # By step budget, shared with every variation.
+    _calibrations: dict[int, Calibration] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, declarations: Any, given: Mapping[str, Any]) -> "Experiment":
+        """``declarations`` is ``ExperimentOptions``, or a study's extension of it."""
+        experiment = cls(checked(declarations, given))
+        experiment.loads()
+        if experiment["noise"] and experiment["models"] is None:
+            raise InputError("noise spoils the predictions of models, and none were given")
+        return experiment
+
+    def __getitem__(self, name: str) -> Any:
+        return self.options[name]
+
+    def but(self, **changes: Any) -> "Experiment":
+        values = {name: _OPTIONS[name].checked(name, value) for name, value in changes.items()}
+        varied = self.varied | {name for name, value in changes.items() if value is not None}
+        return replace(self, options={**self.options, **values}, varied=varied)
+
+    def cluster_options(self) -> set[str]:
+        """Those that were set, and mean nothing to one cache."""
+        unset = checked(ExperimentOptions, {})
+        # By their text, since == on a frame of measurements gives a frame.
+        return {
+            name
+            for name in unset.keys() - OF_ONE_CACHE
+            if repr(self[name]) not in (repr(unset[name]), "[]")
+        }
+
+    def parts(self) -> dict[str, Any]:
+        """The specs given for each part of the design, with those of the tuned file."""
+        return with_config(self["config"], **{part: self[part] for part in ("system", *PARTS)})
+
+    def loads(self) -> list[Load]:
+        slots, rates, speedups = self["concurrency"], self["rate"], self["speedup"]
+        if sum(map(bool, (slots, rates, speedups))) > 1:
+            raise InputError("give one of concurrency, rate and speedup: each sets the load alone")
+        return [
+            *(Load(concurrency=count) for count in slots),
+            *(Load(sessions_per_s=value) for value in rates),
+            *(Load(speedup=value) for value in speedups),
+        ] or [Load()]
+
+    def model_mapping(self) -> dict[str, str]:
+        """From ``SERVED`` for every logged model, or ``LOGGED=SERVED`` with * as a wildcard."""
+        if isinstance(self["as_model"], Mapping):
+            return dict(self["as_model"])
+        pairs = (str(item).rpartition("=") for item in listed(self["as_model"]))
+        return {logged.strip() or "*": served.strip() for logged, _, served in pairs}
+
+    def clusters(self) -> list[Cluster]:
+        if self["host_mode"] == EXCLUSIVE:
+            raise InputError("a cluster's tiers are write-through; only one cache's is exclusive")
+        tiers = standard_tiers(self["host_capacity"], self["ssd_capacity"], self["shared_capacity"])
+        settings = {name: self[name] for name in GroupPlan.__struct_fields__ if name in _OPTIONS}
+        settings["model"] = self["model"] or self.model_mapping().get("*")
+        clusters = []
+        for plan, size in itertools.product(self._plans(), self["capacity"] or [None]):
+            settings["capacity"] = size
+            forced = {name: settings[name] for name in self.varied & settings.keys()}
+            groups = tuple(msgspec.structs.replace(group, **forced) for group in plan.replicas)
+            kept = tuple(t for t in plan.tiers if f"{t.name}_capacity" not in self.varied)
+            plan = msgspec.structs.replace(plan, replicas=groups, tiers=kept + tiers)
+            fit = self._calibration(groups[0].with_defaults(settings).step_tokens)
+            clusters.append(build_cluster(plan, calibration=fit, **settings))
+        return clusters
+
+    def _plans(self) -> list[ClusterPlan]:
+        file, counts, prefills = self["cluster_file"], self["replicas"], self["prefill_replicas"]
+        plan = (
+            ClusterPlan((GroupPlan(DEFAULT_REPLICAS),)) if file is None else read_cluster_file(file)
+        )
+        if not counts and not prefills:
+            return [plan]
+        if file is not None and not self.varied & {"replicas", "prefill_replicas"}:
+            raise InputError(f"{file} lists the replicas, so their number cannot be given as well")
+        group, *others = plan.replicas
+        if others:
+            raise InputError(f"{file} has unlike replicas, and only like ones can be counted anew")
+        shapes = itertools.product(counts or [group.count], prefills or [0])
+        groups = (uniform_plan(*shape, like=group).replicas for shape in shapes)
+        return [msgspec.structs.replace(plan, replicas=each) for each in groups]
+
+    def _calibration(self, step_tokens: int) -> Calibration | None:
+        if self["calibration"] is not None and step_tokens not in self._calibrations:
+            self._calibrations[step_tokens] = calibrate(self["calibration"], step_tokens)
+        return self._calibrations.get(step_tokens)
+
+    def scenarios(self) -> list[Scenario]:
+        """One for each cluster, load and noise, with the stock design and the first seed."""
+        slo = Slo(self["slo_ttft_s"], self["slo_tpot_s"])
+        axes = itertools.product(self.clusters(), self.loads(), self["noise"] or [0.0])
+        return [
+            Scenario(cluster, load, slo, self["deadline_scale"], noise, self["seed"][0])
+            for cluster, load, noise in axes
+        ]
+
+    def kv_bytes_per_token(self) -> int | None:
+        """For one cache, whose model may have no name."""
+        return None if self["model"] is None else find_model(self["model"]).kv_bytes_per_token
+
+    def cache_scenarios(self, usual_capacities: Sequence[int]) -> list[CacheScenario]:
+        host, token_bytes = self["host_capacity"], self.kv_bytes_per_token()
+        host_tokens = 0 if host is None else capacity_tokens(host, token_bytes)
+        sizes = [capacity_tokens(size, token_bytes) for size in self["capacity"]]
+        return [
+            CacheScenario(size, load.concurrency, host_tokens, self["host_mode"] or EXCLUSIVE)
+            for load in self.loads()
+            for size in sizes or usual_capacities
+        ]

@@ -1,0 +1,145 @@
+"""Measures designs on one workload, on a cluster or on one cache. Every study asks it."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from agenttrace.base.cores import on_all_cores
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.experiment.cache.compile import Compiled, compile_workload
+from agenttrace.experiment.cache.inputs import PolicyContext
+from agenttrace.experiment.cache.policy import policy_arguments
+from agenttrace.experiment.cache.rows import Contestant, Outcome, Setting, run_rows
+from agenttrace.experiment.cluster.outcome import ClusterOutcome
+from agenttrace.experiment.cluster.scenario import CacheScenario, Design, Scenario
+from agenttrace.experiment.cluster.simulator import Simulator, UnsupportedPartError
+from agenttrace.experiment.cluster.systems import SYSTEMS
+from agenttrace.experiment.description import Experiment
+from agenttrace.training.bundles import open_models, warn_of_overlap
+from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.source import Source, load_workload
+from agenttrace.workload.what_if.registry import apply_what_ifs
+from agenttrace_predictors import Bundle
+
+Row = dict[str, Any]
+Either = TypeVar("Either", Scenario, CacheScenario)
+Summary = TypeVar("Summary")
+
+
+class Evaluator:
+    """It compiles the workload once, and makes each prediction once, however many runs follow."""
+
+    def __init__(self, logged: Workload, experiment: Experiment, models: Bundle | None) -> None:
+        self.logged, self.experiment, self._models = logged, experiment, models
+        self._caches: dict[int | None, PolicyContext] = {}
+        self._contestants: dict[tuple[int | None, str], Contestant] = {}
+        # What was left out or stood in for, and why.
+        self.unsupported: dict[str, str] = {}
+
+    @classmethod
+    def open(cls, source: Source | Workload, experiment: Experiment) -> "Evaluator":
+        models = None if experiment["models"] is None else open_models(experiment["models"])
+        workload = load_workload(source)
+        if models is not None:
+            warn_of_overlap(models, workload)
+        return cls(workload, experiment, models)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Simulator(
+            apply_what_ifs(self.logged, self.experiment["what_if"]),
+            models=self._models,
+            subagents=self.experiment["subagents"],
+            max_gap_s=self.experiment["max_gap_s"],
+            as_model=self.experiment.model_mapping(),
+            annotations=self.experiment["annotations"],
+        )
+
+    def one_cache(self, concurrency: int | None) -> Compiled:
+        """The workload as one cache sees it, re-timed onto that many slots."""
+        if concurrency not in self._caches:
+            workload = apply_what_ifs(self.logged.retime(concurrency), self.experiment["what_if"])
+            self._caches[concurrency] = PolicyContext(compile_workload(workload), self._models)
+        return self._caches[concurrency].compiled
+
+    def place(self, design: Design, base: Either) -> Either:
+        """``base`` running that design. Its inputs are made now, so that a design is refused, with
+        UnsupportedPartError, before any run."""
+        scenario = replace(base, **vars(design))
+        if isinstance(scenario, Scenario):
+            return self._fitted_to_cluster(scenario)  # type: ignore[return-value]
+        self.one_cache(scenario.concurrency).require_a_block(scenario.capacity_tokens)
+        self._contestant(scenario)
+        return scenario
+
+    def _fitted_to_cluster(self, scenario: Scenario) -> Scenario:
+        cluster = scenario.cluster.holding(self.simulator.compiled.workload.tokens_held)
+        fitted, system = replace(scenario, cluster=cluster), SYSTEMS.get(scenario.system or "")
+        if system and not cluster.plan.tiers and "prefetch" not in scenario.named:
+            fitted = replace(fitted, prefetch="none")
+        if system and not scenario.deadline_scale:
+            fitted = replace(fitted, deadline_scale=system.deadline_scale)
+        try:
+            self.simulator.arguments(fitted)
+        except UnsupportedPartError as refusal:
+            is_spare = system and system.policy_is_optional and "policy" not in scenario.named
+            if refusal.kind != "policy" or not is_spare:
+                raise
+            self.unsupported[f"{scenario.system}'s eviction (LRU stands in)"] = refusal.reason
+            return self._fitted_to_cluster(replace(scenario, policy="lru"))
+        return fitted
+
+    def runnable(self, designs: Sequence[Design], bases: Iterable[Either]) -> list[Either]:
+        """Every design on every base. One that came from ``all`` is left out if it cannot run."""
+        scenarios = []
+        for base, design in itertools.product(bases, designs):
+            try:
+                scenarios.append(self.place(design, base))
+            except UnsupportedPartError as refusal:
+                if not design.is_optional:
+                    raise
+                self.unsupported[design.system or refusal.label] = refusal.reason
+        if not scenarios:
+            reasons = "; ".join(dict.fromkeys(self.unsupported.values()))
+            raise UnsupportedError(f"nothing can run: {reasons}")
+        return scenarios
+
+    def seeded(self, scenario: Either) -> list[Either]:
+        """Once for each seed. One cache has nothing random in it."""
+        if isinstance(scenario, CacheScenario):
+            return [scenario]
+        return [replace(scenario, seed=seed) for seed in self.experiment["seed"]]
+
+    def simulate(
+        self, scenarios: Sequence[Scenario], summary: Callable[[ClusterOutcome], Summary]
+    ) -> list[Summary]:
+        """A summary of each run, so that only the runs in progress are held in memory."""
+        # A user's router may keep state from call to call, so its runs go one after another.
+        each = map if any(callable(one.router) for one in scenarios) else on_all_cores
+        return list(each(lambda scenario: summary(self.simulator.run(scenario)), scenarios))
+
+    def replay(self, scenario: CacheScenario) -> Outcome:
+        compiled = self.one_cache(scenario.concurrency)
+        setting = Setting(compiled, 0, scenario.host_tokens, True, host_mode=scenario.host_mode)
+        return run_rows(setting, [self._contestant(scenario)], [scenario.capacity_tokens])[0]
+
+    def measure(self, scenarios: Sequence[Scenario | CacheScenario]) -> list[Row]:
+        """For each, the columns that say which run it is, and then its measures."""
+        if clusters := [one for one in scenarios if isinstance(one, Scenario)]:
+            return self.simulate(clusters, lambda run: run.scenario.labels() | run.measures())
+        caches = [one for one in scenarios if isinstance(one, CacheScenario)]
+        rates = on_all_cores(lambda one: self.replay(one).hit_rate, caches)
+        return [one.labels() | {"hit_rate": rate} for one, rate in zip(caches, rates, strict=True)]
+
+    def _contestant(self, scenario: CacheScenario) -> Contestant:
+        key, policy = (scenario.concurrency, scenario.policy), scenario.eviction()
+        if key not in self._contestants:
+            self.one_cache(scenario.concurrency)
+            try:
+                arguments = policy_arguments(policy, self._caches[scenario.concurrency])
+            except UnsupportedError as reason:
+                raise UnsupportedPartError("policy", scenario.policy, reason) from None
+            self._contestants[key] = Contestant(policy, arguments)
+        return self._contestants[key]

@@ -1,0 +1,160 @@
+"""Every option of an experiment: its type, default, range and help.
+
+``agenttrace --help`` imports this file, so it must not import a heavy library.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, TypedDict
+
+from agenttrace.base.keywords import Option
+
+if TYPE_CHECKING:
+    from polars import DataFrame
+
+    from agenttrace.experiment.cluster.python_router import RouterFunction
+    from agenttrace_predictors import Bundle
+else:
+    # At run time these only have to be named in a signature.
+    DataFrame, RouterFunction, Bundle = (
+        type(name, (), {}) for name in ("DataFrame", "RouterFunction", "Bundle")
+    )
+
+File = str | os.PathLike[str] | None
+Names = str | Sequence[str] | None
+Number = float | None
+Numbers = float | str | Sequence[float | str] | None
+Size = int | str | None
+
+MAX_REPLICAS = 4096
+DEFAULT_REPLICAS = 4
+DEFAULT_MODEL = "llama-3-70b"
+DEFAULT_GPU = "h100"
+SLO_TTFT_S, SLO_TPOT_S = 5.0, 0.05
+# What each part of a design is when nothing names it.
+STOCK = {
+    "router": "sticky",
+    "policy": "lru",
+    "queue": "fcfs",
+    "admission": "none",
+    "prefetch": "none",
+}
+EXCLUSIVE, WRITE_THROUGH = HOST_MODES = "exclusive", "write-through"
+# Any other option of an experiment makes sense only on a cluster.
+OF_ONE_CACHE = (
+    *("what_if", "models", "model", "capacity", "host_capacity", "host_mode"),
+    *("concurrency", "seed", "policy", "config"),
+)
+
+
+def _part(name: str, what: str) -> Option:
+    return Option("NAMES", f"{what}, or all. Default: {STOCK[name]}.", several=True)
+
+
+class DesignOptions(TypedDict, total=False):
+    router: Annotated[
+        str | RouterFunction | Sequence[str | RouterFunction] | None, _part("router", "Routers")
+    ]
+    policy: Annotated[Names, _part("policy", "Eviction policies")]
+    queue: Annotated[Names, _part("queue", "Queue orders")]
+    admission: Annotated[Names, _part("admission", "Admission rules")]
+    prefetch: Annotated[Names, _part("prefetch", "Prefetch rules")]
+    system: Annotated[Names, Option("NAMES", "Presets of all five, or all.", several=True)]
+    config: Annotated[File, Option("FILE", "Add the design that tune wrote to this file.")]
+    models: Annotated[Bundle | File, Option("DIR", "A bundle that fit wrote.")]
+    noise: Annotated[
+        Numbers, Option("SHARES", "Spoil this share of predictions.", None, (0, 1.0), several=True)
+    ]
+
+
+class HardwareOptions(TypedDict, total=False):
+    """An option with the name of a field of ``GroupPlan`` fills that field."""
+
+    replicas: Annotated[
+        Numbers,
+        Option("COUNTS", f"Default: {DEFAULT_REPLICAS}.", None, (1, MAX_REPLICAS), several=True),
+    ]
+    prefill_replicas: Annotated[
+        Numbers,
+        Option("COUNTS", "How many of them only prefill.", None, (0, MAX_REPLICAS), several=True),
+    ]
+    capacity: Annotated[
+        Size | Sequence[int | str],
+        Option("SIZES", "KV of each replica, as 1M or 80GiB. Default: what fits.", several=True),
+    ]
+    host_capacity: Annotated[Size, Option("SIZE", "Host memory of each replica.")]
+    host_mode: Annotated[
+        str | None,
+        Option(
+            "MODE",
+            "exclusive: host memory takes what the GPU evicts (the default for one cache). "
+            "write-through: it takes a copy of every prompt (always, on a cluster).",
+            choices=HOST_MODES,
+        ),
+    ]
+    ssd_capacity: Annotated[Size, Option("SIZE", "SSD of each replica.")]
+    shared_capacity: Annotated[Size, Option("SIZE", "A KV tier that all replicas share.")]
+    model: Annotated[
+        str | None, Option("NAME", f"A preset or a config.json. Default: {DEFAULT_MODEL}.")
+    ]
+    gpu: Annotated[str | None, Option("NAME", f"Default: {DEFAULT_GPU}.")]
+    tensor_parallel: Annotated[
+        int | None,
+        Option("COUNT", "GPUs of each replica. Default: what the model needs.", None, (1, 1024)),
+    ]
+    cluster_file: Annotated[File, Option("FILE", "Replicas and tiers, in TOML.")]
+    calibration: Annotated[
+        DataFrame | File, Option("FILE", "Measured latencies to fit the cost model to.")
+    ]
+
+
+class WorkloadOptions(TypedDict, total=False):
+    what_if: Annotated[
+        Names,
+        Option("NAMES", "Change the workload first: see `agenttrace list what-ifs`.", several=True),
+    ]
+    as_model: Annotated[
+        Names | Mapping[str, str], Option("[LOGGED=]SERVED", "Which model serves which logged one.")
+    ]
+    max_gap_s: Annotated[Number, Option("SECONDS", "Shorten longer idle gaps.", None, (0, 1e9))]
+    subagents: Annotated[
+        str,
+        Option(
+            "MODE",
+            "When a parent waits for a subagent: as recorded, never (beside) or always (block).",
+            "recorded",
+            choices=("recorded", "beside", "block"),
+        ),
+    ]
+    annotations: Annotated[
+        DataFrame | File, Option("FILE", "Tenants, deadlines and confidences by session_id.")
+    ]
+
+
+class LoadOptions(TypedDict, total=False):
+    concurrency: Annotated[
+        Numbers, Option("COUNTS", "Run this many sessions at once.", None, (1, 10**9), several=True)
+    ]
+    rate: Annotated[
+        Numbers, Option("NUMBERS", "Sessions that start a second.", None, (1e-6, 1e9), several=True)
+    ]
+    speedup: Annotated[
+        Numbers, Option("NUMBERS", "Speed the recorded times up.", None, (1e-3, 1e6), several=True)
+    ]
+    seed: Annotated[
+        Numbers, Option("NUMBERS", "Several give a range.", 0, (0, 2**32), several=True)
+    ]
+
+
+class SloOptions(TypedDict, total=False):
+    slo_ttft_s: Annotated[Number, Option("SECONDS", "To first token.", SLO_TTFT_S, (1e-6, 1e9))]
+    slo_tpot_s: Annotated[Number, Option("SECONDS", "A later token.", SLO_TPOT_S, (1e-6, 1e9))]
+    deadline_scale: Annotated[
+        Number, Option("NUMBER", "A session's deadline over its time alone.", None, (1e-3, 1e6))
+    ]
+
+
+class ExperimentOptions(
+    DesignOptions, HardwareOptions, WorkloadOptions, LoadOptions, SloOptions, total=False
+):
+    pass

@@ -1,0 +1,87 @@
+"""simulate, tune, plan and a pipeline are given the same options, and must agree."""
+
+import inspect
+import json
+import tomllib
+
+import pytest
+
+import agenttrace
+from support.stores import workload_of
+
+pytest.importorskip("optuna")
+
+EXPERIMENT = {
+    "policy": "ttl",
+    "queue": "longest-prefix",
+    "replicas": 3,
+    "capacity": "120k",
+    "ssd_capacity": "300k",
+    "model": "qwen3-32b",
+    "concurrency": 8,
+    "max_gap_s": 20,
+    "subagents": "beside",
+    "slo_ttft_s": 1.5,
+    "deadline_scale": 2,
+    "seed": 3,
+}
+FIGURES = ("hit_rate", "slo_share", "goodput_per_s", "ttft_p50_s", "ttft_p99_s", "tpot_p50_s")
+
+
+def test_all_four_report_the_same_figures(synthetic_store, unseen_store, tmp_path):
+    pipeline = tmp_path / "pipeline.toml"
+    lines = (f"{key} = {json.dumps(value)}" for key, value in EXPERIMENT.items())
+    pipeline.write_text("\n".join([f"logs = '{unseen_store.path}'", "[simulate]", *lines]))
+    tuning = agenttrace.tune(synthetic_store, test_logs=unseen_store, trials=2, **EXPERIMENT)
+    tables = [
+        agenttrace.simulate(unseen_store, **EXPERIMENT).table,
+        tuning.table.filter(design="default"),
+        agenttrace.plan(unseen_store, router="sticky", **EXPERIMENT).runs.filter(
+            router="sticky", policy="ttl", replicas=3
+        ),
+        agenttrace.run(pipeline, out=tmp_path / "out").simulate,
+    ]
+    (figures,) = {table.select(FIGURES).row() for table in tables}
+    assert 0 < figures[1] < 1
+    assert {table["host_mode"].item() for table in tables} == {"write-through"}
+
+
+def test_tune_and_plan_take_whatever_simulate_takes():
+    simulate, tune, plan = (
+        inspect.signature(function).parameters.keys()
+        for function in (agenttrace.simulate, agenttrace.tune, agenttrace.plan)
+    )
+    assert simulate - tune == simulate - plan == {"per_request"}
+    with pytest.raises(TypeError, match="Did you mean 'replicas'"):
+        agenttrace.simulate("no-logs", replica=2)
+
+
+def test_a_tuned_file_names_every_part_it_was_tuned_with(synthetic_store, unseen_store, tmp_path):
+    config, cluster = tmp_path / "tuned.toml", {"replicas": 3, "capacity": "90k", "concurrency": 8}
+    options = {"test_logs": unseen_store, "trials": 3, "out": config}
+    tuning = agenttrace.tune(synthetic_store, system="dynamo", policy="ttl", **options, **cluster)
+    assert tomllib.loads(config.read_text()) == {
+        "router": "dynamo",
+        "policy": tuning.tuned["policy"],
+        "queue": "fcfs",
+        "admission": "none",
+        "prefetch": "none",
+        "searched": ["policy"],
+    }
+    again = agenttrace.simulate(unseen_store, config=config, **cluster).table
+    assert again.select(FIGURES).row() == tuning.table.filter(design="tuned").select(FIGURES).row()
+    other = agenttrace.simulate(unseen_store, config=config, router="random", **cluster).table
+    assert other["router"].to_list() == ["random"]
+
+
+@pytest.mark.parametrize(("mode", "least"), [("exclusive", 2), ("write-through", 12)])
+def test_a_host_tier_adds_to_the_cache_only_when_exclusive(mode, least):
+    """LRU hits on a loop of 12 blocks only when all fit, and the host holds 10."""
+    loop = workload_of(list("abcdefghijkl" * 5))
+    options = {"policy": "lru", "host_capacity": 10, "host_mode": mode}
+    plan = agenttrace.plan(loop, hit_rate=0.5, **options)
+    assert (plan.recommended["capacity_tokens"], plan.recommended["host_mode"]) == (least, mode)
+    replayed = agenttrace.replay(loop, capacity=[least - 1, least], **options)
+    assert replayed.table["hit_rate"].to_list() == [0, 0.8]
+    assert f"The host tier is {mode}." in repr(plan)
+    assert f"The host tier is {mode}." in repr(replayed)
