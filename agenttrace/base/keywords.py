@@ -29,6 +29,8 @@ class Option:
     choices: tuple[str, ...] = ()
     # It takes a list, or text with commas.
     several: bool = False
+    # What messages call a choice, where the option's name would read badly.
+    noun: str = ""
 
     @property
     def text(self) -> str:
@@ -38,7 +40,7 @@ class Option:
         """The value or its default: a list for an option that takes several."""
         value = self.default if value is None else value
         if self.choices and value not in (*self.choices, None):
-            raise unknown_name(name.replace("_", " "), str(value), self.choices)
+            raise unknown_name(self.noun or name.replace("_", " "), str(value), self.choices)
         if self.within is None:
             return listed_specs(value) if self.several else value
         numbers = listed([_number(name, each, *self.within) for each in listed(value)])

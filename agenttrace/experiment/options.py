@@ -124,6 +124,7 @@ class WorkloadOptions(TypedDict, total=False):
             "When a parent waits for a subagent: as recorded, never (beside) or always (block).",
             "recorded",
             choices=("recorded", "beside", "block"),
+            noun="subagent mode",
         ),
     ]
     annotations: Annotated[

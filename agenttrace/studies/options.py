@@ -40,7 +40,10 @@ class PlanOptions(ExperimentOptions, total=False):
         Number, Option("SHARE", "Of input tokens, hit. Alone, it sizes one cache.", None, _SHARE)
     ]
     minimize: Annotated[
-        str | None, Option("WHAT", "replicas or memory.", choices=("replicas", "memory"))
+        str | None,
+        Option(
+            "WHAT", "replicas or memory.", choices=("replicas", "memory"), noun="thing to minimize"
+        ),
     ]
     gpus: Annotated[int | None, Option("COUNT", "Find the best use of these.", None, (1, 4096))]
     engine: Annotated[str | None, Option("NAME", "vllm, sglang, dynamo or tensorrt-llm.")]
