@@ -18,6 +18,7 @@ EXPERIMENT = {
     "capacity": "250k",
     "ssd_capacity": "400k",
     "model": "qwen3-32b",
+    "step_tokens": 2048,
     "concurrency": 8,
     "max_gap_s": 20,
     "subagents": "beside",
@@ -44,6 +45,13 @@ def test_all_four_report_the_same_figures(synthetic_store, unseen_store, tmp_pat
     (figures,) = {table.select(FIGURES).row() for table in tables}
     assert 0 < figures[1] < 1
     assert {table["host_mode"].item() for table in tables} == {"write-through"}
+
+
+def test_a_step_budget_cuts_a_prefill_into_chunks(tmp_path):
+    cluster = tmp_path / "cluster.toml"
+    cluster.write_text("[[replicas]]\ncost = { step_s = 1 }")
+    table = agenttrace.simulate(workload_of(["abcdefg"]), cluster_file=cluster, step_tokens=2).table
+    assert set(table["ttft_mean_s"]) == {4}
 
 
 def test_tune_and_plan_take_whatever_simulate_takes():

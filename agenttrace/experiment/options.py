@@ -30,6 +30,7 @@ MAX_REPLICAS = 4096
 DEFAULT_REPLICAS = 4
 DEFAULT_MODEL = "llama-3-70b"
 DEFAULT_GPU = "h100"
+STEP_TOKENS = 8192
 SLO_TTFT_S, SLO_TPOT_S = 5.0, 0.05
 # What each part of a design is when nothing names it.
 STOCK = {
@@ -101,6 +102,9 @@ class HardwareOptions(TypedDict, total=False):
     tensor_parallel: Annotated[
         int | None,
         Option("COUNT", "GPUs of each replica. Default: what the model needs.", None, (1, 1024)),
+    ]
+    step_tokens: Annotated[
+        int | None, Option("COUNT", "Tokens in one step of an engine.", STEP_TOKENS, (1, 2**30))
     ]
     cluster_file: Annotated[File, Option("FILE", "Replicas and tiers, in TOML.")]
     calibration: Annotated[

@@ -9,6 +9,7 @@ import msgspec
 
 from agenttrace.base.errors import InputError, located
 from agenttrace.base.toml_files import read_toml
+from agenttrace.experiment.options import STEP_TOKENS
 from agenttrace.hardware.cost import Cost, Seconds
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**30)]
@@ -32,7 +33,7 @@ class GroupPlan(_Table, frozen=True):
     capacity: Size | None = None
     speed: Rate = 1.0
     network_delay_s: Seconds = 0.0
-    step_tokens: Count = 8192
+    step_tokens: Count = STEP_TOKENS
     max_running: Count = 1024
     # After this long with no request the weights leave the GPU, and take activation_s to return.
     sleep_after_s: Seconds | None = None
