@@ -63,6 +63,11 @@ def _number(name: str, value: Any, lowest: float, highest: float) -> float:
     return int(number) if is_whole else number
 
 
+def stand_ins(*names: str) -> list[type]:
+    """Classes that only have to be named in a signature, for those that are slow to import."""
+    return [type(name, (), {}) for name in names]
+
+
 def declared(options: Any) -> dict[str, Option]:
     return {name: hint.__metadata__[0] for name, hint in options.__annotations__.items()}
 
@@ -76,12 +81,12 @@ def checked(options: Any, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_keywords(function: Function) -> Function:
-    """Spells out ``**options: Unpack[...]`` in the signature, and at ``{options}`` in the
-    docstring, where a notebook's help and completion look for them."""
+    """Spells out a study's ``**options: Unpack[...]`` in its signature and docstring, where a
+    notebook's help and completion look for them."""
     signature = inspect.signature(function)
     *parameters, rest = signature.parameters.values()
     (options,) = typing.get_args(rest.annotation)
-    entries = []
+    entries = ["Parameters\n----------\nsource : Store, str or path\n    A store, or logs."]
     for name, option in declared(options).items():
         hint = options.__annotations__[name].__origin__
         parameters.append(
@@ -90,5 +95,5 @@ def with_keywords(function: Function) -> Function:
         kind = option.metavar.lower() or "bool"
         entries.append(f"{name} : {kind}, optional\n{textwrap.indent(option.text, '    ')}")
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    function.__doc__ = (inspect.getdoc(function) or "").replace("{options}", "\n".join(entries))
+    function.__doc__ = "\n".join([f"{inspect.getdoc(function)}\n", *entries])
     return function

@@ -21,12 +21,6 @@ SourceArgument = Annotated[
     Path, typer.Argument(metavar="SOURCE", help="A store, or a file or folder of logs.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
-WhatIfOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAMES", help="Change the workload first. See `agenttrace list what-ifs`."
-    ),
-]
 ClusterOption = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, as tcp://HOST:8786."),

@@ -10,7 +10,7 @@ import typer
 import agenttrace
 from agenttrace.base.keywords import Option, declared
 from agenttrace.cli.shared import JsonOption, SourceArgument, show, tell
-from agenttrace.studies.options import PlanOptions, SimulateOptions, TuneOptions
+from agenttrace.studies.options import PlanOptions, ReplayOptions, SimulateOptions, TuneOptions
 
 _Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with the charts.")]
 
@@ -24,7 +24,11 @@ def flag(option: Option) -> Any:
 
 def _command(name: str, options: Any, summary: str) -> Callable[..., None]:
     def command(source: Path, html: Path | None, as_json: bool, **given: Any) -> None:
+        from agenttrace.base.sections import not_run_notes
+
         result = getattr(agenttrace, name)(source, **given)
+        for note in not_run_notes(result.unsupported) if as_json else ():
+            tell(note)
         show(result, as_json)
         if html is not None:
             tell(f"Report: {agenttrace.write_report(html, result)}")
@@ -49,6 +53,7 @@ def _command(name: str, options: Any, summary: str) -> Callable[..., None]:
     return command
 
 
+replay = _command("replay", ReplayOptions, "Score eviction policies against Belady on one cache.")
 simulate = _command(
     "simulate",
     SimulateOptions,

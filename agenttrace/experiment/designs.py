@@ -6,14 +6,13 @@ from typing import Any
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.options import listed_specs, parse_specs
-from agenttrace.experiment.cache.policies import listed_policies
 from agenttrace.experiment.cluster.scenario import PARTS, REGISTRIES, Design
 from agenttrace.experiment.cluster.systems import SYSTEMS
 
 
 def _choices(part: str, values: Any) -> dict[Any, bool]:
     """Each label or function, and whether only ``all`` brought it in."""
-    if part == "policy" and not all(isinstance(one, str) for one in listed_policies(values)):
+    if part == "policy" and not all(isinstance(one, str) for one in listed_specs(values)):
         raise InputError("simulate takes built-in policies by name; your own run in replay")
     registry = SYSTEMS if part == "system" else REGISTRIES[part]
     chosen: dict[Any, bool] = {}

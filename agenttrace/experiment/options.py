@@ -4,22 +4,19 @@
 """
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
-from agenttrace.base.keywords import Option
+from agenttrace.base.keywords import Option, stand_ins
 
 if TYPE_CHECKING:
     from polars import DataFrame
 
-    from agenttrace.experiment.cluster.python_router import RouterFunction
     from agenttrace_predictors import Bundle
 else:
-    # At run time these only have to be named in a signature.
-    DataFrame, RouterFunction, Bundle = (
-        type(name, (), {}) for name in ("DataFrame", "RouterFunction", "Bundle")
-    )
+    DataFrame, Bundle = stand_ins("DataFrame", "Bundle")
 
+RouterFunction = Callable[..., Any]
 File = str | os.PathLike[str] | None
 Names = str | Sequence[str] | None
 Number = float | None
@@ -47,6 +44,21 @@ OF_ONE_CACHE = (
     *("concurrency", "seed", "policy", "config"),
 )
 
+Config = Annotated[File, Option("FILE", "Add the design that tune wrote to this file.")]
+Models = Annotated[Bundle | File, Option("DIR", "A bundle that fit wrote.")]
+WhatIfs = Annotated[
+    Names, Option("NAMES", "Change the workload: see `agenttrace list what-ifs`.", several=True)
+]
+HostMode = Annotated[
+    str | None,
+    Option(
+        "MODE",
+        "exclusive: host memory takes what the GPU evicts (the default for one cache). "
+        "write-through: it takes a copy of every prompt (always, on a cluster).",
+        choices=HOST_MODES,
+    ),
+]
+
 
 def _part(name: str, what: str) -> Option:
     return Option("NAMES", f"{what}, or all. Default: {STOCK[name]}.", several=True)
@@ -61,8 +73,8 @@ class DesignOptions(TypedDict, total=False):
     admission: Annotated[Names, _part("admission", "Admission rules")]
     prefetch: Annotated[Names, _part("prefetch", "Prefetch rules")]
     system: Annotated[Names, Option("NAMES", "Presets of all five, or all.", several=True)]
-    config: Annotated[File, Option("FILE", "Add the design that tune wrote to this file.")]
-    models: Annotated[Bundle | File, Option("DIR", "A bundle that fit wrote.")]
+    config: Config
+    models: Models
     noise: Annotated[
         Numbers, Option("SHARES", "Spoil this share of predictions.", None, (0, 1.0), several=True)
     ]
@@ -84,15 +96,7 @@ class HardwareOptions(TypedDict, total=False):
         Option("SIZES", "KV of each replica, as 1M or 80GiB. Default: what fits.", several=True),
     ]
     host_capacity: Annotated[Size, Option("SIZE", "Host memory of each replica.")]
-    host_mode: Annotated[
-        str | None,
-        Option(
-            "MODE",
-            "exclusive: host memory takes what the GPU evicts (the default for one cache). "
-            "write-through: it takes a copy of every prompt (always, on a cluster).",
-            choices=HOST_MODES,
-        ),
-    ]
+    host_mode: HostMode
     ssd_capacity: Annotated[Size, Option("SIZE", "SSD of each replica.")]
     shared_capacity: Annotated[Size, Option("SIZE", "A KV tier that all replicas share.")]
     model: Annotated[
@@ -113,10 +117,7 @@ class HardwareOptions(TypedDict, total=False):
 
 
 class WorkloadOptions(TypedDict, total=False):
-    what_if: Annotated[
-        Names,
-        Option("NAMES", "Change the workload first: see `agenttrace list what-ifs`.", several=True),
-    ]
+    what_if: WhatIfs
     as_model: Annotated[
         Names | Mapping[str, str], Option("[LOGGED=]SERVED", "Which model serves which logged one.")
     ]

@@ -38,7 +38,7 @@ _WORKLOAD_KEYS = {"logs": _Texts, "test_logs": _Texts, "dataset": str, "what_if"
 _WORKLOAD_TABLES = ("synthetic", "ingest")
 _STEP_TABLES = ("analyze", "compare", "fit", "replay", "simulate", "mlflow")
 # The pipeline sets these itself, or they name one file that every point of a grid would write.
-_NOT_IN_GRIDS = ("models", "what_if", "per_request", "evictions", "cluster")
+_NOT_IN_GRIDS = ("models", "what_if", "per_request", "evictions", "lru_curve", "cluster")
 _MLFLOW_KEYS = {"tracking_uri": str, "register": str}
 # A workload's name is also its folder's.
 _WORKLOAD_NAME = re.compile(r"\w[\w.-]{0,63}")

@@ -1,19 +1,61 @@
 """What each study takes beyond its experiment. ``agenttrace --help`` imports this file."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
-from agenttrace.base.keywords import Option
-from agenttrace.experiment.options import ExperimentOptions, File, Names, Number, Numbers, Size
+from agenttrace.base.keywords import Option, stand_ins
+from agenttrace.experiment.options import (
+    Config,
+    ExperimentOptions,
+    File,
+    HostMode,
+    Models,
+    Names,
+    Number,
+    Numbers,
+    Size,
+    WhatIfs,
+)
 
 if TYPE_CHECKING:
+    from agenttrace.experiment.cache.policies import PolicyChoice
     from agenttrace.workload.snapshot import Workload
     from agenttrace.workload.source import Source
 else:
-    Source, Workload = (type(name, (), {}) for name in ("Source", "Workload"))
+    PolicyChoice, Source, Workload = stand_ins("PolicyChoice", "Source", "Workload")
 
 DEFAULT_SLO_SHARE = 0.9
 _SHARE = (0.001, 1.0)
+
+
+class ReplayOptions(TypedDict, total=False):
+    policy: Annotated[
+        Names | PolicyChoice | Sequence[PolicyChoice],
+        Option("NAMES", "Such as lru,ttl:seconds=60, or all.", several=True),
+    ]
+    capacity: Annotated[
+        Size | Sequence[int | str],
+        Option("SIZES", "In tokens (2M), or bytes of a model. Default: chosen.", several=True),
+    ]
+    host_capacity: Annotated[Size, Option("SIZE", "Add a host-memory tier under the cache.")]
+    host_mode: HostMode
+    model: Annotated[str | None, Option("NAME", "The served model, or its config.json.")]
+    concurrency: Annotated[
+        int | None, Option("COUNT", "Re-time sessions onto this many slots.", None, (1, 10**9))
+    ]
+    orders: Annotated[int, Option("COUNT", "Orders of sessions, for intervals.", 1, (1, 10**9))]
+    warm_up: Annotated[Number | str, Option("SPAN", "Leave the start unscored: 20% or 10min.")]
+    shared_prefix: Annotated[Size, Option("TOKENS", "Make a model's prompts share their start.")]
+    what_if: WhatIfs
+    config: Config
+    models: Models
+    noise: Annotated[
+        Numbers,
+        Option("KINDS", "Add rows with predictions shuffled, inverted, or a share.", several=True),
+    ]
+    per_request: Annotated[File, Option("FILE", "Write each request's hit, as Parquet.")]
+    evictions: Annotated[File, Option("FILE", "Write each victim and its next use, as Parquet.")]
+    lru_curve: Annotated[File, Option("FILE", "Write LRU's hits at every size, as a table.")]
 
 
 class SimulateOptions(ExperimentOptions, total=False):

@@ -1,6 +1,5 @@
 """Every eviction policy. Its rule is in core/policies, and docs/policies.md describes it."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from agenttrace.base.errors import InputError
@@ -186,17 +185,10 @@ def find_policy(text: str) -> Spec[Policy]:
     return parse_spec("policy", text, POLICIES)
 
 
-def listed_policies(choices: Any) -> list[Any]:
-    """As ``listed_specs``, for objects that need not be hashable, as dataclasses are not."""
-    given = choices if isinstance(choices, Iterable) and not isinstance(choices, str) else [choices]
-    parts = (listed_specs(one) if isinstance(one, str | None) else [one] for one in given)
-    return [choice for part in parts for choice in part]
-
-
 def find_policies(choices: Any) -> list[Spec[Policy]]:
     """Specs, ``all``, and users' own policies, in the order given."""
     found: dict[str, Spec[Policy]] = {}
-    for choice in listed_policies(choices):
+    for choice in listed_specs(choices):
         if isinstance(choice, str):
             found |= {spec.label: spec for spec in parse_specs("policy", choice, POLICIES)}
             continue

@@ -42,16 +42,6 @@ def plan(source: Source | Workload, **options: Unpack[PlanOptions]) -> Plan:
     least memory on so many ``replicas``, or the best layout of so many ``gpus``. Every ``router``
     and ``policy`` is tried, or those named. With an ``engine``, only what it runs unpatched is
     recommended, and its settings are given.
-
-    Parameters
-    ----------
-    source : Store, path or list of paths
-        A store, or logs.
-    {options}
-
-    Returns
-    -------
-    Plan
     """
     experiment = Experiment.of(PlanOptions, options)
     target = {name: experiment[name] for name in ("slo_share", "hit_rate") if experiment[name]}

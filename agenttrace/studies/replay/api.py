@@ -1,34 +1,42 @@
 """``replay``: policies on one cache, scored against Belady."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
 
 import polars as pl
 
 from agenttrace.base.errors import InputError, UnsupportedError
-from agenttrace.base.keywords import declared
-from agenttrace.base.options import Spec, capacity_tokens, listed, require_count, token_count
+from agenttrace.base.keywords import checked, with_keywords
+from agenttrace.base.options import Spec, capacity_tokens, listed, token_count
 from agenttrace.base.progress import announce
-from agenttrace.base.table_files import require_parquet_names, save_parquet
+from agenttrace.base.table_files import (
+    check_table_path,
+    require_free_names,
+    require_parquet_names,
+    save_parquet,
+)
 from agenttrace.experiment.cache import variations
 from agenttrace.experiment.cache.compile import Compiled, compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.lru_curve import LruCurve
 from agenttrace.experiment.cache.noise import corrupted_share
-from agenttrace.experiment.cache.policies import PolicyChoice, find_policies, listed_policies
+from agenttrace.experiment.cache.policies import find_policies
 from agenttrace.experiment.cache.policy import Policy, policy_arguments
 from agenttrace.experiment.cache.rows import Contestant, Setting, run_rows, score
-from agenttrace.experiment.options import EXCLUSIVE, HardwareOptions
+from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.experiment.tuned_config import with_config
 from agenttrace.hardware.specs import find_model
 from agenttrace.store.synthetic import synthetic_notes
+from agenttrace.studies.options import ReplayOptions
 from agenttrace.studies.replay import exports
 from agenttrace.studies.replay.scoreboard import Scoreboard, with_intervals
-from agenttrace.training.bundles import Models, open_models, warn_of_overlap
+from agenttrace.training.bundles import open_models, warn_of_overlap
 from agenttrace.workload.snapshot import Workload, warn_of_few_sessions
-from agenttrace.workload.source import PathLike, Source, load_workload
+from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import WhatIfSpecs, apply_what_ifs
 from agenttrace_predictors import Bundle
 
@@ -37,71 +45,36 @@ DEFAULT_POLICIES = ("lru", "fifo", "learned", "belady", "belady-bypass", "infini
 _REFERENCES = ("lru", "belady")
 
 
-def replay(
-    source: Source | Workload,
-    *,
-    policy: PolicyChoice | Sequence[PolicyChoice] | None = None,
-    capacity: int | str | Sequence[int | str] | None = None,
-    host_capacity: int | str | None = None,
-    host_mode: str = EXCLUSIVE,
-    model: str | None = None,
-    concurrency: int | None = None,
-    orders: int = 1,
-    warm_up: float | str | None = None,
-    shared_prefix: int | str | None = None,
-    what_if: WhatIfSpecs = None,
-    config: PathLike | None = None,
-    models: Models | None = None,
-    noise: float | str | Sequence[float | str] | None = None,
-    per_request: PathLike | None = None,
-    evictions: PathLike | None = None,
-) -> Scoreboard:
+@with_keywords
+def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Scoreboard:
     """Serve the requests in order from one prefix cache, for each policy and capacity.
 
-    Parameters
-    ----------
-    source : Store, str or path
-        A store, or logs.
-    policy : str, EvictionPolicy, CurvePolicy or a list of them, optional
-        ``"name"``, ``"name:key=value"`` or ``"all"``. A named one that cannot run is an error;
-        under ``"all"`` it is listed with the reason.
-    capacity, model
-        Sizes in tokens (``"2M"``), or in bytes (``"80GiB"``) of the served model's KV. By default
-        three are chosen to put pressure on the cache.
-    host_capacity : int or str, optional
-        The size of a tier that takes what the cache evicts.
-    concurrency, orders : int
-        Re-time sessions onto so many slots, in so many seeded orders, which give intervals.
-    warm_up : float or str, optional
-        A start that is served but not scored, as ``0.2`` or ``"10min"``.
-    shared_prefix : int or str, optional
-        Make all prompts to a model agree on this many first tokens.
-    what_if : str or list of str, optional
-        Change the workload first, as in ``"compact:threshold=80k"``.
-    config, models : str or path, optional
-        A file from ``tune``, whose policy is added, and a bundle from ``fit``.
-    noise : float, str or a list of them, optional
-        Add rows with predictions ``"shuffled"``, ``"inverted"``, or with this share shuffled.
-    per_request, evictions : str or path, optional
-        Parquet files to write: each request's hit, and each victim with its true next use.
+    A policy may also be an EvictionPolicy or a CurvePolicy. One that is named and cannot run is an
+    error; under ``"all"`` it is listed with the reason.
     """
-    choices = with_config(config, policy=listed_policies(policy))["policy"]
-    specs = _with_noisy_copies(find_policies(choices or DEFAULT_POLICIES), noise)
+    given = checked(ReplayOptions, options)
+    model, host, what_if = given["model"], given["host_capacity"], given["what_if"]
+    per_request, evictions, orders = given["per_request"], given["evictions"], given["orders"]
+    warm_up, shared_prefix = given["warm_up"], given["shared_prefix"]
+    choices = with_config(given["config"], policy=given["policy"])["policy"]
+    specs = _with_noisy_copies(find_policies(choices or DEFAULT_POLICIES), given["noise"])
     named = {spec.label for spec in find_policies([p for p in choices if p != "all"])}
     token_bytes = None if model is None else find_model(model).kv_bytes_per_token
-    capacities = listed([capacity_tokens(size, token_bytes) for size in listed(capacity)])
-    host_tokens = 0 if host_capacity is None else capacity_tokens(host_capacity, token_bytes)
-    declared(HardwareOptions)["host_mode"].checked("host_mode", host_mode)
-    require_count("orders", orders)
+    capacities = listed([capacity_tokens(size, token_bytes) for size in given["capacity"]])
+    host_tokens = 0 if host is None else capacity_tokens(host, token_bytes)
+    host_mode = given["host_mode"] or EXCLUSIVE
     require_parquet_names(per_request, evictions)
+    if curve_file := given["lru_curve"]:
+        check_table_path(Path(curve_file))
+        require_free_names(curve_file, per_request, evictions)
 
     setup_seconds: dict[str, float] = {}
     with _timed(setup_seconds, "load"):
-        bundle = None if models is None else open_models(models)
+        bundle = None if given["models"] is None else open_models(given["models"])
         # Predictors and what-ifs take labels as strings; nothing else here needs them so.
         workload = load_workload(source, compact=bundle is None and not what_if)
     with _timed(setup_seconds, "compile"):
-        compiled = _compile(workload.retime(concurrency), what_if, shared_prefix)
+        compiled = _compile(workload.retime(given["concurrency"]), what_if, shared_prefix)
         first_scored = variations.first_scored(compiled.workload, warm_up)
         curve = LruCurve.of(compiled, first_scored)
     slots = compiled.workload.concurrency
@@ -143,7 +116,10 @@ def replay(
         caveats.append(f"The first {first_scored:,} requests warm the cache and are not scored.")
     if shared_prefix is not None:
         caveats.append(f"Prompts were made to share their first {shared_prefix} tokens.")
-    return Scoreboard(table, unsupported, slots, setup_seconds, headroom, caveats, curve)
+    scoreboard = Scoreboard(table, unsupported, slots, setup_seconds, headroom, caveats, curve)
+    if curve_file:
+        scoreboard.save(curve_file, "lru_curve")
+    return scoreboard
 
 
 def _compile(workload: Workload, what_if: WhatIfSpecs, shared_prefix: int | str | None) -> Compiled:

@@ -39,16 +39,6 @@ def simulate(source: Source | Workload, **options: Unpack[SimulateOptions]) -> S
     """Serve the requests on a cluster, once for each combination of the options that are lists.
 
     With no part of a design named, six routers are compared. A router may be a function.
-
-    Parameters
-    ----------
-    source : Store, path or list of paths
-        A store, or logs.
-    {options}
-
-    Returns
-    -------
-    Simulation
     """
     experiment = Experiment.of(SimulateOptions, options)
     parts, bases = experiment.parts(), experiment.scenarios()

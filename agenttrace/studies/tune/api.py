@@ -45,16 +45,6 @@ def tune(source: Source | Workload, **options: Unpack[TuneOptions]) -> Tuning:
     other part, objective or cluster option makes it a cluster, as in ``simulate``.
 
     The held-out sessions are those that ``fit`` holds out with the first ``seed``.
-
-    Parameters
-    ----------
-    source : Store, path or list of paths
-        A store, or logs.
-    {options}
-
-    Returns
-    -------
-    Tuning
     """
     experiment = Experiment.of(TuneOptions, options)
     design, space = _design_and_space(experiment)
