@@ -43,10 +43,11 @@ class Option:
             raise unknown_name(self.noun or name.replace("_", " "), str(value), self.choices)
         if self.within is None:
             return listed_specs(value) if self.several else value
-        numbers = listed([_number(name, each, *self.within) for each in listed(value)])
-        if len(numbers) > 1 and not self.several:
-            raise InputError(f"{name} takes one number, not {value!r}")
-        return numbers if self.several else next(iter(numbers), None)
+        if self.several:
+            return listed([_number(name, each, *self.within) for each in listed(value)])
+        values = listed(value) or [None]
+        one = value if values[1:] else values[0]
+        return None if one is None else _number(name, one, *self.within)
 
 
 def _number(name: str, value: Any, lowest: float, highest: float) -> float:
