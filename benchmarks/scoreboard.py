@@ -74,7 +74,7 @@ def score(trace, data, models, policy="all"):
 
 
 def cells(rows):
-    if rows.is_empty():
+    if not rows["gap_closed"].count():
         return ["-"] * 3
     hit_rate, gap, memory = rows.select("hit_rate", "gap_closed", "lru_memory").mean().row(0)
     return [f"{hit_rate:.1%}", f"{gap:z.2f}", f"{memory:.2f}"]
@@ -96,7 +96,7 @@ def main():
     headings = [f"{t.title} {measure}" for t in TRACES for measure in ("hits", "gap", "memory")]
     print(f"| Policy | {' | '.join(headings)} |")
     print("|---|" + "--:|" * len(headings))
-    for name in sorted(means, key=lambda name: (-means[name], name)):
+    for name in sorted(means, key=lambda name: (-(means[name] or 0), name)):
         figures = [cell for table in tables for cell in cells(table.filter(policy=name))]
         print(f"| `{name}`{' (oracle)' * POLICIES[name].oracle} | {' | '.join(figures)} |")
 

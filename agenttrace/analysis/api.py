@@ -1,6 +1,5 @@
 """``analyze``: what a workload is like."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -8,10 +7,12 @@ import polars as pl
 
 from agenttrace.analysis.charts import charts
 from agenttrace.analysis.findings import findings
+from agenttrace.analysis.options import AnalysisOptions
 from agenttrace.analysis.published import published_notes
 from agenttrace.analysis.questions import QUESTIONS
-from agenttrace.analysis.scope import Options, Settings, describe_filters, open_scope
+from agenttrace.analysis.scope import Settings, describe_filters, open_scope
 from agenttrace.base.errors import UnsupportedError, unknown_name
+from agenttrace.base.keywords import Names, with_keywords
 from agenttrace.base.options import listed
 from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.base.wording import counted
@@ -115,8 +116,9 @@ class Analysis(Result):
         return [Section("A synthetic workload" if self._is_synthetic else "Workload", shown, notes)]
 
 
+@with_keywords
 def analyze(
-    source: sources.Source, *, only: str | Sequence[str] | None = None, **options: Unpack[Options]
+    source: sources.Source, *, only: Names = None, **options: Unpack[AnalysisOptions]
 ) -> Analysis:
     """Characterize a workload, with a table for each question.
 
@@ -126,18 +128,6 @@ def analyze(
         A store, or logs.
     only : str or list of str, optional
         Some of ``agenttrace.analyses``; by default all.
-    since, until : str, float or date, optional
-        Dates (UTC unless they name a zone), or seconds from the start.
-    logged_model, agent, tenant, format : str or list of str, optional
-        Keep the requests with these names; ``*`` matches anything.
-    by : str, optional
-        Split every table by model, agent, tenant, format or day.
-    model : str, optional
-        The served model, which sets the KV bytes of a token.
-    price : str or list of str, optional
-        What a provider charges, as ``"input=3:output=15"``.
-    ttl_s : float, default 300
-        A cache break after a longer pause is put down to expiry.
     """
     named = listed(only)
     for name in named:

@@ -4,7 +4,8 @@ from typing import Unpack
 
 import polars as pl
 
-from agenttrace.analysis.scope import Options, Settings, open_scope
+from agenttrace.analysis.options import AnalysisOptions
+from agenttrace.analysis.scope import Settings, open_scope
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.store.reading import snapshot_of
 from agenttrace.workload import source as sources
@@ -25,7 +26,7 @@ class Question:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __call__(self, source: sources.Source, **options: Unpack[Options]) -> pl.DataFrame:
+    def __call__(self, source: sources.Source, **options: Unpack[AnalysisOptions]) -> pl.DataFrame:
         settings = Settings.from_options(options)
         with open_scope(snapshot_of(sources.open(source)), settings) as scope:
             table = scope.table(self._name)

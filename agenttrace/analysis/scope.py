@@ -6,21 +6,22 @@ table that is built when a query first names it. Users' values are bound, never 
 """
 
 import datetime
-import math
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from agenttrace.analysis.block_uses import block_uses
-from agenttrace.analysis.prices import Prices, PriceSpecs
+from agenttrace.analysis.options import AnalysisOptions
+from agenttrace.analysis.prices import Prices
 from agenttrace.base.errors import InputError, unknown_name
+from agenttrace.base.keywords import checked
 from agenttrace.base.options import listed
 from agenttrace.hardware.specs import find_model
 from agenttrace.store.reading import Snapshot
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
     import duckdb
 
 SQL_FOLDER = Path(__file__).parent / "sql"
-Moment = str | float | datetime.date | datetime.datetime
-Names = str | Sequence[str]
 
 # The column that each option filters. In every command, ``model`` is the one that is served.
 _NAME_FILTERS = {"logged_model": "model", "agent": "agent", "tenant": "tenant", "format": "format"}
@@ -40,21 +39,6 @@ _GROUPS = {**{name: name for name in _NAME_FILTERS.values()}, "day": "start_time
 _MEMORY_BYTES = 2_400_000_000
 _MEMORY_BYTES_PER_REQUEST = 200
 _NAMES_SUGGESTED = 20
-
-
-class Options(TypedDict, total=False):
-    """What ``analyze`` and each single analysis take."""
-
-    since: Moment | None
-    until: Moment | None
-    logged_model: Names | None
-    agent: Names | None
-    tenant: Names | None
-    format: Names | None
-    by: str | None
-    model: str | None
-    price: PriceSpecs
-    ttl_s: float | None
 
 
 @dataclass(frozen=True)
@@ -67,22 +51,20 @@ class Settings:
     filters: dict[str, object]
 
     @classmethod
-    def from_options(cls, options: Options) -> "Settings":
-        for name in options.keys() - Options.__annotations__.keys():
-            raise unknown_name("option", name, Options.__annotations__)
-        by, ttl_s = options.get("by"), options.get("ttl_s")
-        if by is not None and by not in _GROUPS:
+    def from_options(cls, given: AnalysisOptions) -> "Settings":
+        for name in given.keys() - AnalysisOptions.__annotations__.keys():
+            raise unknown_name("option", name, AnalysisOptions.__annotations__)
+        options = checked(AnalysisOptions, given)
+        if (by := options["by"]) is not None and by not in _GROUPS:
             raise unknown_name("grouping", by, _GROUPS)
-        if ttl_s is not None and not 0 < ttl_s < math.inf:
-            raise InputError(f"the TTL must be a positive number of seconds, not {ttl_s}")
-        served = find_model(options.get("model") or "deepseek-v3")
+        served = find_model(options["model"])
         filters = {
             _NAME_FILTERS.get(name, name): value
             for name, value in options.items()
             if name in ("since", "until", *_NAME_FILTERS) and value not in (None, [], ())
         }
-        prices = Prices(options.get("price"))
-        return cls(served.name, served.kv_bytes_per_token, prices, ttl_s or 300, by, filters)
+        prices = Prices(options["price"])
+        return cls(served.name, served.kv_bytes_per_token, prices, options["ttl_s"], by, filters)
 
 
 class Scope:

@@ -1,4 +1,4 @@
-"""Tells one state of agenttrace's code from another, which its version cannot in a checkout."""
+"""A hash of agenttrace's code. In a checkout the code changes while the version does not."""
 
 import functools
 import hashlib
@@ -9,7 +9,7 @@ import agenttrace_predictors
 
 @functools.cache
 def code_digest() -> str:
-    """The same for a wheel and for the checkout that it was built from, so it leaves out C."""
+    """Leaves out C files, which a wheel lacks, so that a wheel matches its checkout."""
     digest = hashlib.sha256()
     for package in (Path(__file__).parents[1], Path(agenttrace_predictors.__file__).parent):
         for path in sorted(package.rglob("*")):

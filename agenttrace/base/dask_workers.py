@@ -35,7 +35,7 @@ class Task(Protocol):
 
 
 def _on_worker(digest: str, function: Callable[[Any], Answer], task: Task) -> Answer:
-    """Checked for each task, since a worker can join at any time."""
+    """Checks the worker's code and files before every task, since one can join at any time."""
     worker = f"the Dask worker on {socket.gethostname()}"
     if digest != code_digest():
         raise InputError(f"{worker} runs other agenttrace code. Install this one, and restart it.")
@@ -50,13 +50,13 @@ def _on_worker(digest: str, function: Callable[[Any], Answer], task: Task) -> An
 
 
 class Workers(Executor):
-    """Dask gives the tasks of a worker that dies to the others."""
+    """An executor on a Dask cluster. If a worker dies, Dask gives its tasks to the others."""
 
     def __init__(self, address: str, client: Any) -> None:
         self._address, self._client = address, client
 
     def count(self) -> int:
-        """Waits until there is at least one."""
+        """The number of workers. Waits until there is at least one."""
         deadline = time.monotonic() + _PATIENCE_WITHOUT_WORKERS_S
         if not self._client.nthreads():
             announce(f"Waiting for a worker to join {self._address}")

@@ -19,7 +19,7 @@ def require_extra(extra: str, *modules: str, subject: str = "it") -> None:
 
 
 def _install_command(extra: str) -> str:
-    """By path, since a package index may hold a stranger's project under a like name."""
+    """Installs by path where it can, since an index may hold another project of a like name."""
     checkout = Path(__file__).parents[2]
     if (checkout / "pyproject.toml").is_file():
         return f"pip install -e {shlex.quote(f'{checkout}[{extra}]')}"

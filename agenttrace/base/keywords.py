@@ -7,13 +7,16 @@ import inspect
 import math
 import textwrap
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.options import listed, listed_specs
 
+Names = str | Sequence[str] | None
+_HEADING = "Parameters\n----------\n"
+_SOURCE = "source : Store, str or path\n    A store, or logs."
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -87,7 +90,9 @@ def with_keywords(function: Function) -> Function:
     signature = inspect.signature(function)
     *parameters, rest = signature.parameters.values()
     (options,) = typing.get_args(rest.annotation)
-    entries = ["Parameters\n----------\nsource : Store, str or path\n    A store, or logs."]
+    own = inspect.getdoc(function) or ""
+    # A function that takes only a source besides need not describe it.
+    entries = [own if _HEADING in own else f"{own}\n\n{_HEADING}{_SOURCE}"]
     for name, option in declared(options).items():
         hint = options.__annotations__[name].__origin__
         parameters.append(
@@ -96,5 +101,5 @@ def with_keywords(function: Function) -> Function:
         kind = option.metavar.lower() or "bool"
         entries.append(f"{name} : {kind}, optional\n{textwrap.indent(option.text, '    ')}")
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    function.__doc__ = "\n".join([f"{inspect.getdoc(function)}\n", *entries])
+    function.__doc__ = "\n".join(entries)
     return function

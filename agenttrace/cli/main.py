@@ -10,18 +10,7 @@ import typer
 from agenttrace.base import progress
 from agenttrace.base.errors import AgenttraceWarning, InputError
 from agenttrace.base.version import __version__
-from agenttrace.cli import (
-    analyze,
-    catalog,
-    compare,
-    export,
-    fetch,
-    fit,
-    ingest,
-    run,
-    sql,
-    studies,
-)
+from agenttrace.cli import analyze, export, fetch, fit, ingest, run, sql, studies
 from agenttrace.cli.shared import tell
 
 BAD_INPUT = 2
@@ -34,7 +23,7 @@ for command in (
     export.export,
     sql.sql,
     analyze.analyze,
-    compare.compare,
+    studies.compare,
     fit.fit,
     fit.evaluate,
     studies.replay,
@@ -44,7 +33,7 @@ for command in (
     run.run,
 ):
     app.command()(command)
-app.command("list")(catalog.catalog)
+app.command("list")(studies.catalog)
 
 
 def _print_version(wanted: bool) -> None:

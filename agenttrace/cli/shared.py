@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+import agenttrace
 from agenttrace.base.wording import printable
 
 if TYPE_CHECKING:
@@ -21,13 +22,10 @@ SourceArgument = Annotated[
     Path, typer.Argument(metavar="SOURCE", help="A store, or a file or folder of logs.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
+HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with charts.")]
 ClusterOption = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, as tcp://HOST:8786."),
-]
-PriceOption = Annotated[
-    list[str] | None,
-    typer.Option(help="Dollars a million tokens, as input=3:output=15 or '*haiku*:input=1'."),
 ]
 
 _NO_WIDTH_LIMIT = 10_000
@@ -57,7 +55,15 @@ def print_table(shown: "pl.DataFrame", is_numeric: list[bool]) -> None:
     Console(width=_NO_WIDTH_LIMIT).print(table)
 
 
-def show(result: "Result", as_json: bool) -> None:
+def show(
+    result: "Result", as_json: bool, html: Path | None = None, title: str = "agenttrace report"
+) -> None:
+    _print_result(result, as_json)
+    if html:
+        tell(f"Report: {agenttrace.write_report(html, result, title=title)}")
+
+
+def _print_result(result: "Result", as_json: bool) -> None:
     from agenttrace.base.results import sections_of
     from agenttrace.base.sections import readable
 

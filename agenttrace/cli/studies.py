@@ -1,54 +1,65 @@
-"""The commands that put a question to an experiment. Their flags derive from their options."""
+"""The commands of the studies. Their flags derive from their options."""
 
-import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import agenttrace
-from agenttrace.base.keywords import Option, declared
-from agenttrace.cli.shared import JsonOption, SourceArgument, show, tell
-from agenttrace.studies.options import PlanOptions, ReplayOptions, SimulateOptions, TuneOptions
+from agenttrace.cli.flags import with_flags
+from agenttrace.cli.shared import HtmlOption, JsonOption, SourceArgument, page_title, show, tell
+from agenttrace.studies.options import (
+    CompareOptions,
+    PlanOptions,
+    ReplayOptions,
+    SimulateOptions,
+    TuneOptions,
+)
 
-_Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with the charts.")]
+_WhatIfs = Annotated[
+    list[str] | None,
+    typer.Option(help="Such as compact:threshold=80k,share-kv; a+b is both. Default: all."),
+]
 
 
-def flag(option: Option) -> Any:
-    """Values stay text, since the Python API checks them for every caller."""
-    kind = list[str] if option.several else str if option.metavar else bool
-    about = typer.Option(metavar=option.metavar or None, help=option.text, show_default=False)
-    return Annotated[kind | None, about]
+@with_flags(CompareOptions)
+def compare(
+    source: SourceArgument,
+    what_if: _WhatIfs = None,
+    *,
+    html: HtmlOption = None,
+    as_json: JsonOption = False,
+    **given: Any,
+) -> None:
+    """Set what-ifs, such as compaction or shared KV, beside the workload as it was."""
+    comparison = agenttrace.compare(source, what_if, **given)
+    show(comparison, as_json, html, page_title("What-ifs", source))
+
+
+def catalog(
+    kind: Annotated[str | None, typer.Argument(help="Only this kind, such as policies.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Describe the readers, predictors and policies, with their parameters."""
+    show(agenttrace.catalog(kind), as_json)
 
 
 def _command(name: str, options: Any, summary: str) -> Callable[..., None]:
-    def command(source: Path, html: Path | None, as_json: bool, **given: Any) -> None:
+    @with_flags(options)
+    def command(
+        source: SourceArgument,
+        *,
+        html: HtmlOption = None,
+        as_json: JsonOption = False,
+        **given: Any,
+    ) -> None:
         from agenttrace.base.sections import not_run_notes
 
         result = getattr(agenttrace, name)(source, **given)
         for note in not_run_notes(result.unsupported) if as_json else ():
             tell(note)
-        show(result, as_json)
-        if html is not None:
-            tell(f"Report: {agenttrace.write_report(html, result)}")
+        show(result, as_json, html)
 
-    hints = {key: flag(option) for key, option in declared(options).items()}
-    command.__annotations__ = {
-        "source": SourceArgument,
-        **hints,
-        "html": _Html,
-        "as_json": JsonOption,
-    }
-    defaults = {"source": inspect.Parameter.empty, "as_json": False}
-    command.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            inspect.Parameter(
-                key, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(key), annotation=hint
-            )
-            for key, hint in command.__annotations__.items()
-        ]
-    )
     command.__name__, command.__doc__ = name, summary
     return command
 

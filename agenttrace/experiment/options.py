@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
+from agenttrace.base.keywords import Names as Names
 from agenttrace.base.keywords import Option, stand_ins
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ else:
 
 RouterFunction = Callable[..., Any]
 File = str | os.PathLike[str] | None
-Names = str | Sequence[str] | None
 Number = float | None
 Numbers = float | str | Sequence[float | str] | None
 Size = int | str | None

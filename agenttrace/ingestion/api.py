@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
 from agenttrace.base.dask_workers import connect
 from agenttrace.base.errors import InputError, unknown_name, warn
+from agenttrace.base.keywords import checked, with_keywords
 from agenttrace.base.results import Result, Section
 from agenttrace.ingestion.discovery import find_files, tenant_root
-from agenttrace.ingestion.options import MAX_BLOCK_SIZE, ReadOptions
+from agenttrace.ingestion.options import IngestOptions, ReadOptions
 from agenttrace.ingestion.readers.registry import READERS
 from agenttrace.ingestion.readers.table_columns import check_column_map
 from agenttrace.ingestion.readings import changed_files, superseded_readings
@@ -58,19 +59,13 @@ class IngestSummary(Result):
         return [Section("Ingest", table, notes)]
 
 
+@with_keywords
 def ingest(
     paths: Paths,
     store: str | os.PathLike[str],
     *,
-    format: str | None = None,
-    strict: bool = False,
-    block_size: int | None = None,
-    tokenizer: str | None = None,
     map: Mapping[str, str] | None = None,
-    redact: bool = False,
-    tenant_from_path: bool = False,
-    jobs: int | None = None,
-    cluster: str | None = None,
+    **options: Unpack[IngestOptions],
 ) -> IngestSummary:
     """Read logs into a store. On any error the store stays as it was.
 
@@ -78,39 +73,30 @@ def ingest(
     ----------
     paths, store
         Log files, folders or archives, and the store to create or add to.
-    format : str, optional
-        Read every file as this format; by default each is detected from its content.
-    strict : bool
-        Fail on a damaged record, which is otherwise skipped and counted.
-    block_size : int, default 64
-        Tokens a block, where a log sets none.
-    tokenizer : str, optional
-        A Hugging Face model or tokenizer.json, for logs of prompt text.
     map : dict, optional
         The field that each column of a table holds.
-    redact : bool
-        Keep arguments and paths out of the store, now and later.
-    tenant_from_path : bool
-        Take each log's tenant from its first folder below ``paths``.
-    jobs, cluster
-        How many processes read (by default as many as pay off), or a Dask scheduler's address.
     """
+    chosen = checked(IngestOptions, options)
+    format, redact, jobs = chosen["format"], bool(chosen["redact"]), chosen["jobs"]
     if format is not None and format not in READERS:
         raise unknown_name("format", format, READERS)
-    if block_size is not None and not 1 <= block_size <= MAX_BLOCK_SIZE:
-        raise InputError(f"the block size must be 1 to {MAX_BLOCK_SIZE:,} tokens, not {block_size}")
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs must be at least 1, not {jobs}")
     check_column_map(map or {})
     given = as_paths(paths)
-    root = tenant_root(given) if tenant_from_path else None
-    options = ReadOptions(format, strict, block_size, tokenizer, dict(map or {}), root)
+    root = tenant_root(given) if chosen["tenant_from_path"] else None
+    reading = ReadOptions(
+        format,
+        bool(chosen["strict"]),
+        chosen["block_size"],
+        chosen["tokenizer"],
+        dict(map or {}),
+        root,
+    )
     folder = Path(store).expanduser()
-    if cluster is None:
-        return ingest_with(given, folder, options, redact=redact, jobs=jobs)
-    with connect(cluster) as workers:
+    if chosen["cluster"] is None:
+        return ingest_with(given, folder, reading, redact=redact, jobs=jobs)
+    with connect(chosen["cluster"]) as workers:
         jobs = jobs or workers.count()
-        return ingest_with(given, folder, options, redact=redact, jobs=jobs, executor=workers)
+        return ingest_with(given, folder, reading, redact=redact, jobs=jobs, executor=workers)
 
 
 def as_paths(paths: Paths) -> list[Path]:

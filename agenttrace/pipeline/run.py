@@ -87,7 +87,7 @@ def run(
 
 @contextlib.contextmanager
 def _sole_run(folder: Path) -> Iterator[None]:
-    """A second run in the folder would replace the models under the first."""
+    """Locks the folder, since a second run would replace the models that the first is using."""
     (folder / _STEPS).mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:

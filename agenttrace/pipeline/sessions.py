@@ -45,7 +45,7 @@ class Holdout:
 
 @dataclass(frozen=True)
 class Sessions:
-    """A recipe, small enough to send to a worker and to key a step with."""
+    """Says which sessions to load. It is small enough to send to a worker and to key a step."""
 
     store: StoreState
     # With neither of these, no predictor was trained and every session is scored.

@@ -126,7 +126,7 @@ class Runner:
         return self.finished[step.key]
 
     def run(self, steps: Sequence[Step]) -> None:
-        """They must not depend on one another."""
+        """Runs or reuses the steps, which must not depend on one another."""
         self.folder.mkdir(parents=True, exist_ok=True)
         waiting = []
         for step in {step.key: step for step in steps if step.key not in self.finished}.values():

@@ -114,7 +114,7 @@ class Study:
         return found
 
     def _recorded_time_steps(self) -> list[Step]:
-        """Their results decide whether a re-timed run is added."""
+        """The replays at recorded times. If eviction does not matter there, they are re-timed."""
         tables = [] if self.survey.why_no_cache else self._pipeline.replay
         return [self._replay_step(t.options) for t in tables if "concurrency" not in t.options]
 
@@ -145,7 +145,7 @@ class Study:
         return slots if slots > 1 else None
 
     def _loaded(self, options: Options) -> Options:
-        """With ``auto`` settled. Sessions that were only recovered keep their recorded times."""
+        """Replaces ``concurrency = "auto"`` by a number, or drops it if logs name no sessions."""
         if options.get("concurrency") != AUTO:
             return options
         others = {key: value for key, value in options.items() if key != "concurrency"}
@@ -196,7 +196,7 @@ class Study:
         return found
 
     def scope_notes(self) -> list[str]:
-        """What was scored on what."""
+        """Says which sessions trained the predictors and which were scored."""
         notes, sessions = (
             list(self.survey.synthetic_notes),
             counted(self.survey.sessions, "session"),

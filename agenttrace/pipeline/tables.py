@@ -80,7 +80,7 @@ class Table:
 
     @property
     def labels(self) -> dict[str, str]:
-        """What tells this point from the others."""
+        """The values of the axes, which tell this point of a grid from the others."""
         values = {key: self.options[key] for key in self.axes}
         return {key: v.name if isinstance(v, Path) else str(v) for key, v in values.items()}
 
@@ -88,7 +88,7 @@ class Table:
 def checked_table(
     table: object, keys: Mapping[str, Any], folder: Path, *, is_grid: bool = False
 ) -> Table:
-    """Names of files become absolute paths, from ``folder``."""
+    """Checks keys and types, and makes the names of files absolute paths below ``folder``."""
     if not isinstance(table, dict):
         raise InputError(f"expected a table, not {table!r}")
     options, axes = {}, []

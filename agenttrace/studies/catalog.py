@@ -1,15 +1,23 @@
 """``catalog``: what this installation can read, predict and replay."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import polars as pl
 
+from agenttrace.analysis.questions import QUESTIONS
 from agenttrace.base.errors import unknown_name
 from agenttrace.base.options import Parameter
 from agenttrace.base.results import Result, Section
+from agenttrace.experiment.cache.policies import POLICIES
+from agenttrace.experiment.cluster.scenario import PARTS, RULES
+from agenttrace.experiment.cluster.systems import SYSTEMS
+from agenttrace.hardware.specs import GIB, GPUS, MODELS
+from agenttrace.ingestion.readers.registry import READERS
+from agenttrace.studies.plan.designs import deployability
+from agenttrace.workload.what_if.registry import WHAT_IFS
 
 Entry = dict[str, Any]
 
@@ -26,75 +34,44 @@ def _described(parameters: Iterable[Parameter]) -> list[Entry]:
     ]
 
 
-def _readers() -> list[Entry]:
-    from agenttrace.ingestion.readers.registry import READERS
-
-    return [{"name": name, "summary": reader.summary} for name, reader in READERS.items()]
+def _named(summaries: Mapping[str, str]) -> list[Entry]:
+    return [{"name": name, "summary": summary} for name, summary in summaries.items()]
 
 
 def _predictors() -> list[Entry]:
+    # Only this kind is slow to import.
     from agenttrace.training.registry import TRAINERS
 
-    return [{"name": name, "summary": trainer.summary} for name, trainer in TRAINERS.items()]
+    return _named({name: trainer.summary for name, trainer in TRAINERS.items()})
 
 
-def _policies() -> list[Entry]:
-    from agenttrace.experiment.cache.policies import POLICIES
-
-    return [
-        {
-            "name": name,
-            "summary": policy.summary,
-            "oracle": policy.oracle,
-            "predictors": list(policy.predictors),
-            "parameters": _described(policy.parameters),
-        }
-        for name, policy in POLICIES.items()
-    ]
-
-
-def _rules(kind: str) -> list[Entry]:
-    from agenttrace.experiment.cluster.scenario import RULES
-
+def _rules(registry: Mapping[str, Any]) -> list[Entry]:
     return [
         {
             "name": name,
             "summary": rule.summary,
             "oracle": rule.oracle,
-            "predictors": rule.predictors,
+            "predictors": list(rule.predictors),
             "parameters": _described(rule.parameters),
         }
-        for name, rule in RULES[kind].items()
+        for name, rule in registry.items()
     ]
 
 
 def _systems() -> list[Entry]:
-    from agenttrace.experiment.cluster.scenario import PARTS
-    from agenttrace.experiment.cluster.systems import SYSTEMS
-
     return [
         {"name": name, "summary": system.summary, **{part: getattr(system, part) for part in PARTS}}
         for name, system in SYSTEMS.items()
     ]
 
 
-def _deployability() -> list[Entry]:
-    from agenttrace.studies.plan.designs import deployability
-
-    return deployability()
-
-
 def _gpus() -> list[Entry]:
-    from agenttrace.hardware.specs import GIB, GPUS
-
     return [
         {"name": name, "summary": f"{gpu.memory_bytes // GIB} GiB"} for name, gpu in GPUS.items()
     ]
 
 
 def _what_ifs() -> list[Entry]:
-    from agenttrace.workload.what_if.registry import WHAT_IFS
-
     return [
         {
             "name": name,
@@ -105,34 +82,26 @@ def _what_ifs() -> list[Entry]:
     ]
 
 
-def _analyses() -> list[Entry]:
-    from agenttrace.analysis.questions import QUESTIONS
-
-    return [{"name": name, "summary": question.title} for name, question in QUESTIONS.items()]
-
-
 def _served_models() -> list[Entry]:
-    from agenttrace.hardware.specs import MODELS
-
     return [
         {"name": name, "summary": f"{model.kv_bytes_per_token:,} bytes of KV a token"}
         for name, model in MODELS.items()
     ]
 
 
-# An entry has a name and a summary, and may have more. Each kind imports only what it lists.
+# An entry has a name and a summary, and may have more.
 _KINDS: dict[str, Callable[[], list[Entry]]] = {
-    "readers": _readers,
+    "readers": lambda: _named({name: reader.summary for name, reader in READERS.items()}),
     "predictors": _predictors,
-    "policies": _policies,
-    "routers": partial(_rules, "router"),
-    "queues": partial(_rules, "queue"),
-    "admission": partial(_rules, "admission"),
-    "prefetch": partial(_rules, "prefetch"),
+    "policies": partial(_rules, POLICIES),
+    "routers": partial(_rules, RULES["router"]),
+    "queues": partial(_rules, RULES["queue"]),
+    "admission": partial(_rules, RULES["admission"]),
+    "prefetch": partial(_rules, RULES["prefetch"]),
     "systems": _systems,
-    "analyses": _analyses,
+    "analyses": lambda: _named({name: question.title for name, question in QUESTIONS.items()}),
     "what-ifs": _what_ifs,
-    "deployability": _deployability,
+    "deployability": deployability,
     "served-models": _served_models,
     "gpus": _gpus,
 }

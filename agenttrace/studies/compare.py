@@ -1,19 +1,20 @@
 """``compare``: what-ifs beside the workload as it was."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from agenttrace.analysis.prices import Prices, PriceSpecs
+from agenttrace.analysis.prices import Prices
 from agenttrace.base.errors import UnsupportedError
+from agenttrace.base.keywords import Names, checked, with_keywords
 from agenttrace.base.options import listed_specs, token_count
 from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.studies.compare_charts import charts, findings
+from agenttrace.studies.options import CompareOptions
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import CAVEAT, WHAT_IFS, apply_what_ifs, parse_what_ifs
@@ -46,13 +47,9 @@ class Comparison(Result):
         return findings(self.table)
 
 
+@with_keywords
 def compare(
-    source: Source | Workload,
-    what_if: str | Sequence[str] | None = None,
-    *,
-    capacity: int | str | None = None,
-    concurrency: int | None = None,
-    price: PriceSpecs = None,
+    source: Source | Workload, what_if: Names = None, **options: Unpack[CompareOptions]
 ) -> Comparison:
     """Set the prefill, cost and session time of each what-if beside the original's.
 
@@ -62,17 +59,12 @@ def compare(
         A store, or logs.
     what_if : str or list of str, optional
         ``a+b`` applies two together. By default, all that need no setting and that the logs allow.
-    capacity : int or str, optional
-        Prefill is what an LRU cache of this many tokens misses.
-    concurrency : int, optional
-        Re-time sessions onto this many slots first.
-    price : str or list of str, optional
-        As in ``analyze``. Cost is with a provider's 5-minute cache.
     """
     named = [str(text) for text in listed_specs(what_if)]
     for text in named:
         parse_what_ifs(text)
-    prices = Prices(price)
+    given = checked(CompareOptions, options)
+    prices, capacity, concurrency = Prices(given["price"]), given["capacity"], given["concurrency"]
     capacity_tokens = None if capacity is None else token_count(capacity)
     original = load_workload(source).retime(concurrency)
     capacity_tokens = capacity_tokens or compile_workload(original).default_capacities()[-1]

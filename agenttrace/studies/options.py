@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
+from agenttrace.analysis.options import Price
 from agenttrace.base.keywords import Option, stand_ins
 from agenttrace.experiment.options import (
     Config,
@@ -26,6 +27,15 @@ else:
 
 DEFAULT_SLO_SHARE = 0.9
 _SHARE = (0.001, 1.0)
+_Slots = Annotated[
+    int | None, Option("COUNT", "Re-time sessions onto this many slots.", None, (1, 10**9))
+]
+
+
+class CompareOptions(TypedDict, total=False):
+    capacity: Annotated[Size, Option("TOKENS", "Prefill is what an LRU cache of so many misses.")]
+    concurrency: _Slots
+    price: Price
 
 
 class ReplayOptions(TypedDict, total=False):
@@ -40,9 +50,7 @@ class ReplayOptions(TypedDict, total=False):
     host_capacity: Annotated[Size, Option("SIZE", "Add a host-memory tier under the cache.")]
     host_mode: HostMode
     model: Annotated[str | None, Option("NAME", "The served model, or its config.json.")]
-    concurrency: Annotated[
-        int | None, Option("COUNT", "Re-time sessions onto this many slots.", None, (1, 10**9))
-    ]
+    concurrency: _Slots
     orders: Annotated[int, Option("COUNT", "Orders of sessions, for intervals.", 1, (1, 10**9))]
     warm_up: Annotated[Number | str, Option("SPAN", "Leave the start unscored: 20% or 10min.")]
     shared_prefix: Annotated[Size, Option("TOKENS", "Make a model's prompts share their start.")]

@@ -1,4 +1,4 @@
-"""A store's requests in memory and in the order of serving: what fit and replay work on."""
+"""One version of a store's requests, in memory and in the order of serving."""
 
 import heapq
 from dataclasses import dataclass, replace
@@ -131,7 +131,7 @@ class Workload:
         return int(sizes[0])
 
     def tokens_held(self, capacity_tokens: int) -> int:
-        """How many of this workload's tokens fit where so many usual ones do."""
+        """The tokens that a cache of this capacity holds, after a what-if has resized KV."""
         return int(capacity_tokens / self.kv_scale)
 
     def capacity_blocks(self, capacity_tokens: int, block_size: int) -> int:

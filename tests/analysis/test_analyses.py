@@ -454,7 +454,7 @@ def test_findings_are_computed_from_the_data(analysis):
         ({"by": "tool"}, "unknown grouping 'tool'"),
         ({"only": "resue"}, "Did you mean 'reuse'"),
         ({"price": "inptu=3"}, "Did you mean 'input'"),
-        ({"ttl_s": 0}, "positive"),
+        ({"ttl_s": 0}, "ttl_s must be a number"),
         ({"modle": "m"}, "Did you mean 'model'"),
     ],
 )

@@ -2,14 +2,13 @@
 
 import inspect
 import re
-import typing
 
 import pytest
 
 import agenttrace
 
 # Their options are being documented from one declaration.
-_LATER = ("simulate", "tune", "plan", "fit", "evaluate")
+_LATER = ("fit", "evaluate")
 
 
 def public_functions():
@@ -23,17 +22,9 @@ def public_functions():
                     yield pytest.param(function, id=f"{name}.{method}")
 
 
-def parameter_names(function):
-    for name, parameter in inspect.signature(function).parameters.items():
-        if typing.get_origin(parameter.annotation) is typing.Unpack:
-            yield from typing.get_args(parameter.annotation)[0].__annotations__
-        elif name != "self":
-            yield name
-
-
 @pytest.mark.parametrize("function", list(public_functions()))
 def test_each_parameter_is_documented(function):
     section = inspect.getdoc(function).partition("Parameters\n----------\n")[2].partition("\n\n")[0]
     headings = re.findall(r"^(\S[^:\n]*).*\n    \S", section, re.MULTILINE)
     documented = [name.strip(" *") for heading in headings for name in heading.split(",")]
-    assert sorted(documented) == sorted(parameter_names(function))
+    assert sorted(documented) == sorted(inspect.signature(function).parameters.keys() - {"self"})
