@@ -207,6 +207,14 @@ def test_learned_pins_what_is_predicted_to_return_soon():
     assert hit("learned:patience_s=0.01", 9) < 20
 
 
+def test_pin_keeps_a_context_for_a_fixed_time():
+    def hit(pin_s):
+        return served("hit_blocks", contested(9), TIGHT, queue=f"pin:pin_s={pin_s}")[1]
+
+    assert hit(9.5) == 20
+    assert hit(1) < 20
+
+
 def test_learned_serves_the_least_prefill_first_and_ages():
     calls = [BLOCKER, Call(1, blocks(0, 9)), Call(2, blocks(20, 5))]
     assert order("learned", calls, CHUNKED) == [0, 2, 1]

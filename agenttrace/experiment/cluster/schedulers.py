@@ -1,11 +1,14 @@
 """Every queue order, admission rule and prefetch rule. Each is the file of its name in a folder
 of replay/core/cluster."""
 
+from dataclasses import fields
+
 from agenttrace.base.options import Parameter
 from agenttrace.experiment.cluster.rules import (
     Rule,
     deadlines,
     expected_output,
+    expected_returns,
     lower_tier,
     output_p90,
     predicted_output,
@@ -13,6 +16,7 @@ from agenttrace.experiment.cluster.rules import (
     remaining_output,
     return_curves,
 )
+from agenttrace_predictors.gateway.rule import RuleSettings
 
 _WINDOW = Parameter("window", 128, "how many of the oldest requests are compared", 1, 1e6)
 _WHOLE_WORKFLOW = (predicted_output, remaining_output)
@@ -88,6 +92,14 @@ QUEUES = registry(
         needs=(deadlines, *_WHOLE_WORKFLOW),
     ),
     Rule(
+        "pin",
+        "pins every idle context for the same time, and serves the least prefill first",
+        (
+            Parameter("pin_s", 150.0, "how long an idle context is pinned", 0, 86_400),
+            Parameter("aging", 0.001, "seconds of prefill that a second's wait offsets", 0, 100),
+        ),
+    ),
+    Rule(
         "learned",
         "ours: pins by predicted return time, and serves the least prefill first",
         (
@@ -153,6 +165,18 @@ ADMISSIONS = registry(
             Parameter("aging", 0.001, "seconds of prefill that a second's wait offsets", 0, 100),
             _tick(1.0),
         ),
+    ),
+    Rule(
+        "gateway",
+        "ours, as a proxy: routes, and holds a cold request that would evict a pinned context",
+        (
+            *(
+                Parameter(f.name, getattr(RuleSettings, f.name), **f.metadata)
+                for f in fields(RuleSettings)
+            ),
+            Parameter("use_models", True, "pin by predicted return time, where there are models"),
+        ),
+        (expected_returns,),
     ),
     Rule(
         "fan-out",

@@ -70,6 +70,16 @@ SYSTEMS = {
         System("ppd", "prefills appends on the decoder", "ppd"),
         System("conserve", "splits first turns only", "conserve"),
         System(
+            "pin",
+            "ours, with no model: the baseline that learned must beat",
+            "added-delay",
+            queue="pin",
+            admission="late-binding",
+        ),
+        System(
+            "gateway", "ours: agenttrace-gateway in front of stock engines", admission="gateway"
+        ),
+        System(
             "learned",
             "ours: one predicted return time drives eviction, pins, offload, prefetch and order",
             "added-delay",

@@ -6,8 +6,8 @@
  * A request pins what is left of its context when it arrives. Requests are served by the seconds of
  * prefill that they need, and waiting both moves a request up and raises the price that it can pay.
  */
+#include "cluster/pinning.h"
 #include "cluster/returns.h"
-#include "cluster/routing.h"
 
 struct Self {
     double price, patience_s, aging;
@@ -31,12 +31,6 @@ static void on_end(Cluster *cluster, Self *self, Job *job) {
     if (pin_s > 0) hold_begin(cluster, QUEUE, job->replica, job->request, cluster->now_s + pin_s);
 }
 
-static void on_dispatch(Cluster *cluster, Self *self, Job *job) {
-    if (job->replica->role == ROLE_PREFILL) return;
-    if (2 * cached_tokens(cluster, job, job->replica) > job->input_tokens)
-        hold_begin(cluster, QUEUE, job->replica, job->request, INFINITY);
-}
-
 static double hold_worth(Cluster *cluster, Self *self, Thread *thread) {
     if (thread->in_flight) return INFINITY;
     return returns_rate(cluster, &self->returns, thread) *
@@ -50,17 +44,13 @@ static bool hold_yields(Cluster *cluster, Self *self, Thread *thread, Job *waiti
 }
 
 static double rank(Cluster *cluster, Self *self, Job *job) {
-    const Thread *thread = job->thread;
-    double work_s = thread->held_on == job->replica || job->lease.replica
-                        ? job->owed_s
-                        : prefill_s(job->replica, 0, job->input_tokens);
-    return work_s + self->aging * job->arrival_s;
+    return certain_prefill_s(job) + self->aging * job->arrival_s;
 }
 
 const Rule queue_learned = {
     STATE_WITH(PARAMETER(price), PARAMETER(patience_s), PARAMETER(aging)),
     .create = create,
-    .on_dispatch = on_dispatch,
+    .on_dispatch = pin_what_is_left,
     .on_end = on_end,
     .rank = rank,
     .reranks = true,

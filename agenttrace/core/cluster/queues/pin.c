@@ -1,0 +1,39 @@
+/* The learned queue without a model: every idle context is pinned for the same time. A cold
+ * request waits rather than evict one, and requests are served by the prefill that they need. */
+#include "cluster/pinning.h"
+
+struct Self {
+    double pin_s, aging;
+};
+
+static void create(Cluster *cluster, Self *self) { cluster->queue_window = 128; }
+
+static void on_end(Cluster *cluster, Self *self, Job *job) {
+    if (was_served(cluster, job) && !job->thread->in_flight && self->pin_s > 0)
+        hold_begin(cluster, QUEUE, job->replica, job->request, cluster->now_s + self->pin_s);
+}
+
+static double hold_worth(Cluster *cluster, Self *self, Thread *thread) {
+    return thread->in_flight ? INFINITY : thread->idle_since_s;
+}
+
+/* A context that has come back is worth more than one that may. */
+static bool hold_yields(Cluster *cluster, Self *self, Thread *thread, Job *waiting) {
+    return waiting->thread->held_on == waiting->replica && !thread->in_flight;
+}
+
+static double rank(Cluster *cluster, Self *self, Job *job) {
+    return certain_prefill_s(job) + self->aging * job->arrival_s;
+}
+
+const Rule queue_pin = {
+    STATE_WITH(PARAMETER(pin_s), PARAMETER(aging)),
+    .create = create,
+    .on_dispatch = pin_what_is_left,
+    .on_end = on_end,
+    .rank = rank,
+    .reranks = true,
+    .hold_worth = hold_worth,
+    .hold_yields = hold_yields,
+    .holds_are_firm = true,
+};

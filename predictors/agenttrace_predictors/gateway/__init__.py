@@ -1,0 +1,1 @@
+"""Admission and routing in front of stock engines."""
