@@ -13,12 +13,12 @@ CAPACITIES = (1, 4, 11, 30, 70)
 PLAIN = {
     "lfu": models.Lfu,
     "slru": models.Slru,
-    "tlru:threshold_tokens=4:next_prompt_tokens=1": models.Tlru,
+    "tlru:threshold_tokens=4:next_prompt_tokens=1:retire_s=20": models.Tlru,
     "ttl:seconds=9": models.Ttl,
     "arc": models.Arc,
     "s3-fifo:small_share=0.25": models.S3Fifo,
     "lhd:refit_requests=5:decay=0.5": models.Lhd,
-    "sutradhara": models.Sutradhara,
+    "sutradhara:retire_s=20": models.Sutradhara,
 }
 
 

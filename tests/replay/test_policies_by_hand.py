@@ -140,6 +140,15 @@ def test_kvflow_keeps_the_agent_that_runs_next():
     assert last_hits(taking_turns(), "kvflow", 2) == (1, 0)
 
 
+def test_kvflow_keeps_a_live_contexts_newest_blocks():
+    # The planner's d has never been hit, but the planner runs next, so the coder's b goes.
+    agents = ["planner", "coder"] * 3 + ["planner"] * 2
+    contexts = [*agents[:6], "other", "planner"]
+    prompts = ["a", "b", "a", "b", "ad", "b", "c", "ad"]
+    workload = workload_of(prompts, [0] * 6 + [1, 0], agent=agents, context_id=contexts)
+    assert last_hits(workload, "kvflow", 3) == (2, 1)
+
+
 def test_pbkv_keeps_the_agent_forecast_next_until_its_workflow_retires():
     to_planner, to_coder = [1, 0, 0], [0, 1, 0]
     rows = {
@@ -177,6 +186,8 @@ def test_mori_evicts_the_context_that_mostly_waits():
     ends_us = [9_000_000, 2_000_000, 11_000_000, 12_000_000]
     workload = workload_of("abca", [0, 1, 2, 0], [0, 1, 10, 11], end_us=ends_us)
     assert last_hits(workload, "mori", 2) == (1, 0)
+    # a was last used 10 s ago and b 9.
+    assert last_hits(workload, "mori:retire_s=10", 2) == (0, 0)
 
 
 def test_mori_remembers_earlier_cycles():
@@ -192,6 +203,7 @@ def test_unison_evicts_the_context_with_long_gaps():
     # a scores 1.3 / 0.35 + 0.65 x 2,120 = 1,380, and b 100 / 0.5 + 0.5 x 3,360 = 1,880.
     workload = workload_of("bbaabca", [1, 1, 0, 0, 1, 2, 0], [0, 100, 198, 199, 200, 201, 202])
     assert last_hits(workload, "unison:max_turn=0", 2) == (1, 0)
+    assert last_hits(workload, "unison:max_turn=0:retire_s=2", 2) == (0, 0)
 
 
 def test_bailian_evicts_the_first_turn_that_seldom_returns():
@@ -201,10 +213,24 @@ def test_bailian_evicts_the_first_turn_that_seldom_returns():
     assert last_hits(workload, "bailian:turns=1", 2) == (0, 0)
 
 
+def test_bailian_looks_equally_far_ahead_for_every_class():
+    # a's tool calls came back after 1 s and b's replies after 100 s. With the mean of all as one
+    # more sample, their mean gaps are 14.2 and 80.2 s, and equal shares return. At c, a is 21 s old
+    # and b 1 s. Within 1 s a has 0.228 x 0.068 and b 0.988 x 0.012; within 20 s, 0.228 x 0.755 and
+    # 0.988 x 0.221.
+    times_s = [0, 100, 178, 179, 180, 200, 201, 202]
+    calls_tool = [False, False, True, True, True, False, False, True]
+    workload = workload_of("bbaaabca", [1, 1, 0, 0, 0, 1, 2, 0], times_s, calls_tool=calls_tool)
+    assert last_hits(workload, "bailian:turns=1:life_s=1:window_s=1e7", 2) == (1, 0)
+    assert last_hits(workload, "bailian:turns=1:life_s=20:window_s=1e7", 2) == (0, 0)
+
+
 def test_sutradhara_evicts_tool_output_before_a_system_prompt():
     triggers = ["user", "user", "tool", "user", "user"]
     workload = workload_of(["c", "a", "ab", "d", "c"], [1, 0, 0, 2, 1], trigger=triggers)
     assert last_hits(workload, "sutradhara", 3) == (1, 0)
+    # The system prompt c has been unused for 3 s.
+    assert last_hits(workload, "sutradhara:retire_s=3", 3) == (0, 0)
 
 
 def test_laru_evicts_the_latest_median_return():

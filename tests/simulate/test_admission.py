@@ -38,6 +38,13 @@ def test_thunderagent_holds_a_new_program_until_the_active_ones_leave_room():
     assert admitted(f"{THUNDER}:silence_s=20", calls) == [0, 25, 5]
 
 
+def test_thunderagent_resumes_by_force_after_a_long_wait():
+    # The first program keeps 150 of 200 tokens for an hour. 1,805 s is the first tick 1,800 s on.
+    calls = [Call(0, blocks(0, 150)), Call(2, blocks(200, 60))]
+    assert admitted(f"{THUNDER}:silence_s=3600", calls) == [0, 1805]
+    assert admitted(f"{THUNDER}:silence_s=3600:max_wait_s=1e6", calls) == [0, 3605]
+
+
 def test_thunderagent_pauses_the_smallest_acting_program():
     calls = [
         Call(0, blocks(0, 50), session="small"),

@@ -168,10 +168,16 @@ def test_continuum_pins_for_the_log_of_the_reload_time_until_it_has_data():
         rows = run(calls, TIGHT, queue=queue).requests()
         return rows["hit_blocks"][1], rows["admitted_s"][3]
 
-    assert hit_and_stranger("continuum", contested(3, calls_tool=True))[0] == 20
-    assert hit_and_stranger("continuum", contested(9, calls_tool=True)) == (9, 25)
-    assert hit_and_stranger("continuum", contested(9, calls_tool=False))[1] == 23
-    assert hit_and_stranger("continuum:max_ttl_s=0", contested(9, calls_tool=True))[1] == 23
+    firm = "continuum:firm_pins=true"
+    assert hit_and_stranger(firm, contested(3, calls_tool=True))[0] == 20
+    assert hit_and_stranger(firm, contested(9, calls_tool=True)) == (9, 25)
+    assert hit_and_stranger(firm, contested(9, calls_tool=False))[1] == 23
+    assert hit_and_stranger(f"{firm}:max_ttl_s=0", contested(9, calls_tool=True))[1] == 23
+
+
+def test_continuum_unpins_when_the_head_does_not_fit():
+    # The pin would last until 24.04 s, and another request is running.
+    assert served("admitted_s", contested(9, calls_tool=True), TIGHT, queue="continuum")[3] == 23
 
 
 @pytest.mark.parametrize(("tool", "pin_s"), [("quick", 6), ("slow", 0)])
@@ -187,7 +193,8 @@ def test_continuum_takes_the_best_ttl_of_its_tools_gaps(tool, pin_s):
     calls += [Call(1000, blocks(0, 20), tool=tool, calls_tool=True), Call(1001, "z", 30)]
     calls += [Call(1002, blocks(100, 45))]
     cluster = cluster_of(group(capacity=60, step_tokens=2, step_s=2))
-    admitted_s = served("admitted_s", calls, cluster, queue="continuum:min_samples=2")[-1]
+    queue = "continuum:min_samples=2:firm_pins=true"
+    admitted_s = served("admitted_s", calls, cluster, queue=queue)[-1]
     assert admitted_s == 1020 + pin_s
 
 

@@ -41,9 +41,9 @@ def probe(shared, at_s=3.5):
         ("llm-d", 2),
         ("cache-aware", 7),
         ("gorgo", 1),
-        # 3 - k / 10, and what has not faded of the first request's 3 s, against 3.
+        # 20 - k tokens, and what has not faded of the first request's 20, against 20.
         ("lbgr", 1),
-        ("lbgr:half_life_s=3.7", 16),
+        ("lbgr:half_life_s=3.7", 11),
         # (3 - k / 10) x 2 against 3.
         ("added-delay:stall_weight=1:memory_weight=0:decode_weight=0", 16),
     ],
@@ -155,6 +155,25 @@ def test_dualmap_keeps_a_prefix_on_two_replicas_until_it_is_hot():
     assert len(set(placed(router, calls, eight, slo=Slo(ttft_s=1)))) > 2
 
 
+@pytest.mark.parametrize(
+    ("shared", "ttft_s", "stays"),
+    [
+        # The cached replica owes 2 s of prefill. With 10 tokens shared the request adds 1 + 4 s,
+        # against 1 + 5 s in all on the idle one: it stays only if half the target covers 7 s.
+        (10, 14.1, True),
+        (10, 13.9, False),
+        # With 30 shared, 2 + 3 s is too late as well, but sooner than 6 s.
+        (30, 1, True),
+    ],
+)
+def test_dualmap_counts_the_requests_own_prefill(shared, ttft_s, stays):
+    calls = [Call(0, blocks(0, 40)), Call(10, blocks(0, 50))]
+    calls += [Call(10.1, blocks(0, shared) + blocks(100, 50 - shared))]
+    first, second, last = placed("dualmap", calls, slo=Slo(ttft_s=ttft_s))
+    assert first == second
+    assert (last == first) == stays
+
+
 def test_packserve_packs_while_the_tpot_and_the_cache_allow():
     # Two decodes take 1.2 s a step, and the prefill of 3 s is spread over 30 tokens.
     calls = [BUSY, Call(3.5, blocks(100, 20), 30)]
@@ -182,9 +201,20 @@ def test_sal_goes_where_there_is_memory_whatever_the_count():
 
 
 def test_lbgr_learns_that_a_replica_was_slow():
+    # The first request takes 3 + 49 x 1.1 = 56.9 s, which leaves 56.9 - 20 x token_s as the bias.
+    # The second would cost 20 x token_s elsewhere, so they tie at 1.42 s a token.
     calls = [BUSY, probe(20, at_s=100)]
+    assert placed("lbgr:token_s=1.43", calls) == [0, 0]
+    assert placed("lbgr:token_s=1.41", calls) == [0, 1]
     assert placed("lbgr:learning_rate=0", calls) == [0, 0]
-    assert placed("lbgr:learning_rate=1", calls) == [0, 1]
+
+
+def test_lbgr_trusts_its_own_record_and_not_the_cache():
+    # At 0.1 s nothing is cached yet. The record has 3 tokens, which outweigh a load of 2.6; a record
+    # of one token does not.
+    calls = [Call(0, "abc"), Call(0.1, "abc")]
+    assert placed("lbgr:token_s=1", calls) == [0, 0]
+    assert placed("lbgr:token_s=1:tree_tokens=1", calls) == [0, 1]
 
 
 def test_hexagent_takes_the_pair_that_finishes_first():

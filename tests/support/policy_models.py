@@ -69,7 +69,7 @@ class Slru(Lfu):
 
 
 class Tlru(Stepwise):
-    """With a threshold of 4 and a next prompt of 1."""
+    """With a threshold of 4 and a next prompt of 1. Blocks retire after 20 seconds."""
 
     def run(self):
         self.history = {}
@@ -82,7 +82,7 @@ class Tlru(Stepwise):
         self.history |= dict.fromkeys(blocks, len(self.prompts[self.now]))
 
     def rank(self, block):
-        return len(block) <= self.history[block] + 1 - 4
+        return -1 if self.age_s(block) >= 20 else len(block) <= self.history[block] + 1 - 4
 
 
 class Ttl(Stepwise):
@@ -277,7 +277,7 @@ class Curves(ByContext):
 
 
 class Sutradhara(ByContext):
-    """Odd requests follow a tool, and every reply is two blocks long."""
+    """Odd requests follow a tool, and every reply is two blocks long. Blocks retire after 20 s."""
 
     def run(self):
         self.kinds = {}
@@ -297,7 +297,7 @@ class Sutradhara(ByContext):
         self.kinds |= {block: self.kind(block, self.now) for block in blocks}
 
     def rank(self, block):
-        return self.kinds[block]
+        return -1 if self.age_s(block) >= 20 else self.kinds[block]
 
 
 class LfuOverHost(Lfu):

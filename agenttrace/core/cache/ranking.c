@@ -11,9 +11,22 @@ void *ranking_create(Cache *cache, size_t state_bytes, RankFunction rank) {
     return self;
 }
 
+void ranking_retire_silent(Ranking *self) {
+    self->retire_us = (int64_t)(policy_parameter(self->cache, "retire_s", 0, 1e9) * 1e6);
+}
+
+static Rank rank_unless_retired(Ranking *self, Run *run) {
+    if (!self->retire_us) return self->rank(self, run);
+    int64_t retires_us = run->last_use_us + self->retire_us;
+    if (self->cache->now_us >= retires_us) return (Rank){.key = -INFINITY};
+    Rank rank = self->rank(self, run);
+    rank.until_us = rank.until_us ? MIN(rank.until_us, retires_us) : retires_us;
+    return rank;
+}
+
 /* Returns the key of a leaf that is not in `expiring`. */
 static double rank_and_schedule(Ranking *self, Run *run) {
-    Rank rank = self->rank(self, run);
+    Rank rank = rank_unless_retired(self, run);
     state_of(run)->from_depth = rank.from_depth;
     state_of(run)->expires = rank.until_us != 0;
     if (rank.until_us) {

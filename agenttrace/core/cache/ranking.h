@@ -23,6 +23,7 @@ typedef struct {
     RunHeap leaves, expiring;
     Cache *cache;
     RankFunction rank;
+    int64_t retire_us; /* 0 for never */
 } Ranking;
 
 typedef struct {
@@ -32,6 +33,10 @@ typedef struct {
 
 /* Returns the policy's zeroed state of `state_bytes`. */
 void *ranking_create(Cache *cache, size_t state_bytes, RankFunction rank);
+
+/* For a rule whose source is told when a session ends, which logs do not say: a leaf that has been
+ * unused for the parameter "retire_s" goes before all others. */
+void ranking_retire_silent(Ranking *self);
 
 /* For when something that ranks depend on has changed. */
 void ranking_update(Ranking *self, Run *leaf);

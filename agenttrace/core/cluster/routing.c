@@ -69,6 +69,15 @@ Replica *if_in(Pool pool, Replica *replica) {
     return NULL;
 }
 
+Cache **prompt_records(Cluster *cluster, double tokens) {
+    int64_t blocks = (int64_t)fmin(fmax(tokens / cluster->block_size, 0), MAX_CAPACITY_BLOCKS);
+    Cache **records;
+    ALLOCATE(cluster, records, cluster->replica_count);
+    for (int32_t i = 0; i < cluster->replica_count; i++)
+        records[i] = cache_create(cluster->call, &cluster->prompts, &policy_lru, blocks);
+    return records;
+}
+
 double mean_requests(Pool pool) {
     double total = 0;
     for (int32_t i = 0; i < pool.count; i++) total += pool.replicas[i]->requests;

@@ -22,6 +22,10 @@ Replica *hashed(Pool pool, uint64_t key, const Replica *except);
 Replica *if_in(Pool pool, Replica *replica);
 double mean_requests(Pool pool);
 
+/* An empty LRU tree of `tokens` for each replica, in which a router notes what it has sent there.
+ * It never learns of the replica's evictions. */
+Cache **prompt_records(Cluster *cluster, double tokens);
+
 /* The job's prefix on the replica's GPU. Only for the job that is being routed. */
 int32_t cached_tokens(Cluster *cluster, const Job *job, Replica *replica);
 int32_t tier_tokens(const Cluster *cluster, const Job *job, const Tier *tier);

@@ -1,10 +1,7 @@
 /* Workload-aware eviction (arXiv 2506.02634): each class of request has an exponential
- * distribution of reuse times, and the leaf least likely to be reused within its class's lifetime
+ * distribution of reuse times, and the leaf least likely to be reused within the next `life_s`
  * goes; the deeper one on ties. That chance falls with age, so only each class's oldest leaf is
- * compared.
- *
- * The lifetime is a fixed quantile of the distribution, which makes the chance proportional to
- * (share ever reused) x exp(-age / mean). */
+ * compared. */
 #include "cache/returns.h"
 
 /* The past fades in steps, this many to a window. */
@@ -15,6 +12,7 @@ typedef struct {
     Returns returns;
     RunHeap leaves[MAX_RETURN_CLASSES];
     int64_t fade_every_us, fades;
+    double life_s;
 } Bailian;
 
 static void *create(Cache *cache) {
@@ -22,6 +20,7 @@ static void *create(Cache *cache) {
     returns_init(&self->returns, cache);
     for (int class = 0; class < MAX_RETURN_CLASSES; class++)
         self->leaves[class] = run_heap_create(cache->call, 0);
+    self->life_s = policy_parameter(cache, "life_s", 0.001, 1e9);
     double window_s = policy_parameter(cache, "window_s", 1, 1e9);
     self->fade_every_us = (int64_t)(window_s * 1e6) / FADES_PER_WINDOW;
     return self;
@@ -54,8 +53,9 @@ static Victim choose_victim(void *bailian, int64_t needed_blocks) {
         if (!self->leaves[class].count) continue;
         Run *run = run_heap_top(&self->leaves[class]);
         double age_s = (double)(self->contexts.ranking.cache->now_us - run->last_use_us) / 1e6;
-        double log_chance = log(returns_share(&self->returns, class)) -
-                            age_s / returns_mean_gap_s(&self->returns, class);
+        double mean_s = returns_mean_gap_s(&self->returns, class);
+        double new_chance = returns_share(&self->returns, class) * -expm1(-self->life_s / mean_s);
+        double log_chance = log(new_chance) - age_s / mean_s;
         if (victim && log_chance > lowest) continue;
         is_tied = victim && log_chance == lowest;
         if (!is_tied || run->end > victim->end) victim = run;

@@ -1,5 +1,5 @@
 /* KVFlow (arXiv 2507.07400): evicts the agent that is the most steps from running again in its
- * session. Blocks that no request has reused, the varying ends of prompts, go before any.
+ * session. Blocks that their context has moved past, the varying ends of prompts, go before any.
  *
  * Logs declare no graph, so steps are expected ones, up to a horizon, in a Markov chain of the
  * hand-overs between agents seen so far. Reads "agent", a request's agent. */
@@ -15,16 +15,9 @@ typedef struct {
     double transitions[MAX_AGENTS][MAX_AGENTS], steps[MAX_AGENTS][MAX_AGENTS]; /* [from][to] */
 } Kvflow;
 
-typedef struct {
-    RankedRun ranked;
-    bool was_reused;
-} KvflowRun;
-
-static bool *was_reused(Run *run) { return &((KvflowRun *)run->state)->was_reused; }
-
 static Rank rank(void *kvflow, Run *run) {
     Kvflow *self = kvflow;
-    if (!*was_reused(run) || !owner_of(&self->contexts, run)) return RANK_ABANDONED;
+    if (!owner_of(&self->contexts, run)) return RANK_ABANDONED;
     int32_t running = self->agent[session_of(&self->contexts, run->last_request)->latest];
     return (Rank){.key = -self->steps[running][self->agent[run->last_request]]};
 }
@@ -72,23 +65,9 @@ static void on_finish(void *kvflow, int32_t request, Run *tip) {
     }
 }
 
-static void on_hit(void *self, Run *run, int32_t request) {
-    (void)self, (void)request;
-    *was_reused(run) = true;
-}
-
-static bool merge(void *self, Run *upper, Run *lower) {
-    (void)self;
-    return *was_reused(upper) == *was_reused(lower);
-}
-
 const Policy policy_kvflow = {
-    CONTEXT_LEAF_HOOKS,
-    .run_state_bytes = sizeof(KvflowRun),
+    CONTEXT_HOOKS,
     .create = create,
-    .choose_victim = ranking_choose_victim,
     .on_request = contexts_on_request,
     .on_finish = on_finish,
-    .on_hit = on_hit,
-    .merge = merge,
 };

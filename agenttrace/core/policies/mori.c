@@ -28,6 +28,7 @@ static Rank rank(void *mori, Run *run) {
 
 static void *create(Cache *cache) {
     Mori *self = contexts_create(cache, sizeof(Mori), rank);
+    ranking_retire_silent(&self->contexts.ranking);
     self->past_waiting_s = call_f32(cache->call, "past_waiting_s", cache->prompts->count);
     self->past_model_s = call_f32(cache->call, "past_model_s", cache->prompts->count);
     self->tick_us = (int64_t)(policy_parameter(cache, "tick_s", 0.001, 1e9) * 1e6);

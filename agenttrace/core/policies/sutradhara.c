@@ -29,6 +29,7 @@ static void *create(Cache *cache) {
     Call *call = cache->call;
     int32_t requests = cache->prompts->count;
     Sutradhara *self = ranking_create(cache, sizeof(Sutradhara), rank);
+    ranking_retire_silent(&self->ranking);
     self->previous = call_i32(call, "previous", requests, -1, requests - 1);
     self->response_blocks = call_i32(call, "response_blocks", requests, 0, INT32_MAX);
     self->added_kind = call_i32(call, "added_kind", requests, RESPONSE, SYSTEM_PROMPT);

@@ -23,6 +23,7 @@ static Rank rank(void *self, Run *run) {
 
 static void *create(Cache *cache) {
     Tlru *self = ranking_create(cache, sizeof(Tlru), rank);
+    ranking_retire_silent(&self->ranking);
     double spare_tokens = policy_parameter(cache, "threshold_tokens", 0, 1e9) -
                           policy_parameter(cache, "next_prompt_tokens", 0, 1e9);
     int64_t block_tokens = call_integer(cache->call, "block_tokens", 1, INT32_MAX);

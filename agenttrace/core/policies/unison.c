@@ -36,6 +36,7 @@ static Rank rank(void *unison, Run *run) {
 
 static void *create(Cache *cache) {
     Unison *self = contexts_create(cache, sizeof(Unison), rank);
+    ranking_retire_silent(&self->contexts.ranking);
     returns_init(&self->returns, cache);
     self->of_thread = call_alloc(cache->call, self->contexts.thread_count, sizeof(Estimates));
     self->alpha = policy_parameter(cache, "alpha", 0, 1);

@@ -16,6 +16,9 @@ from agenttrace_predictors.hints import RETENTION_THRESHOLD
 PolicyChoice = str | EvictionPolicy | type[EvictionPolicy] | CurvePolicy
 
 _DAY_S = 86_400
+_RETIRE = Parameter(
+    "retire_s", 300.0, "a leaf unused for this long goes first; 0: never", 0, _DAY_S
+)
 
 _CLASSIC = (
     Policy("lru", "evicts the oldest last use"),
@@ -43,6 +46,7 @@ _CLASSIC = (
         parameters=(
             Parameter("threshold_tokens", 8192, "the prefill that a request may need", 0, 10**7),
             Parameter("next_prompt_tokens", 1024, "what a turn is expected to add", 0, 10**7),
+            _RETIRE,
         ),
     ),
     Policy(
@@ -120,6 +124,7 @@ _FOR_AGENTS = (
         parameters=(
             Parameter("cycles", 5, "turns that idleness is measured over", 1, 1000),
             Parameter("tick_s", 5.0, "time between measurements", 0.001, _DAY_S),
+            _RETIRE,
         ),
     ),
     Policy(
@@ -129,12 +134,14 @@ _FOR_AGENTS = (
         parameters=(
             Parameter("alpha", 0.3, "the latest gap's weight in the moving average", 0, 1),
             Parameter("max_turn", 50, "later turns share this one's chance of another", 0, 255),
+            _RETIRE,
         ),
     ),
     Policy(
         "sutradhara",
         "Sutradhara-style: evicts responses, tool outputs, queries, then system prompts",
         logged_inputs.sutradhara_kinds,
+        parameters=(_RETIRE,),
     ),
     Policy(
         "bailian",
@@ -143,6 +150,7 @@ _FOR_AGENTS = (
         parameters=(
             Parameter("window_s", 3600.0, "how long the past counts", 1, 365 * _DAY_S),
             Parameter("turns", 10, "turn numbers that are told apart", 1, 80),
+            Parameter("life_s", 60.0, "how far ahead a reuse counts", 0.001, _DAY_S),
         ),
     ),
     Policy(

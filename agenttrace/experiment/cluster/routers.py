@@ -1,4 +1,4 @@
-"""Every router. Each is the file of its name in replay/core/cluster/routers."""
+"""Every router. Each is the file of its name in core/cluster/routers."""
 
 from agenttrace.base.options import Parameter
 from agenttrace.experiment.cluster.rules import (
@@ -88,6 +88,7 @@ ROUTERS = registry(
             Parameter(
                 "prefix_tokens", 512, "tokens that are hashed, until the prefix is hot", 1, 1e6
             ),
+            Parameter("ttft_share", 0.5, "share of the TTFT target that prefills may take", 0, 100),
         ),
     ),
     Rule(
@@ -109,8 +110,10 @@ ROUTERS = registry(
         "lbgr",
         "the least latency, by a model that learns from what it sees",
         (
-            Parameter("half_life_s", 0.455, "in which assigned work fades by half", 0.001, 3600),
-            Parameter("learning_rate", 0.01, "of the residual", 0, 1),
+            Parameter("half_life_s", 0.437, "in which assigned work fades by half", 0.001, 3600),
+            Parameter("learning_rate", 0.008, "share of the old residuals that one fades", 0, 1),
+            Parameter("token_s", 0.004, "the price of an uncached token", 0, 10),
+            Parameter("tree_tokens", 4_000_000, "size of its record of each replica", 1, 1e10),
         ),
     ),
     Rule(

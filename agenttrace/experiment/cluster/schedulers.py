@@ -1,5 +1,5 @@
 """Every queue order, admission rule and prefetch rule. Each is the file of its name in a folder
-of replay/core/cluster."""
+of core/cluster."""
 
 from dataclasses import fields
 
@@ -45,6 +45,7 @@ QUEUES = registry(
         (
             Parameter("min_samples", 100, "gaps seen before their CDF is trusted", 0, 1e6),
             Parameter("max_ttl_s", 3600.0, "longest pin; 0 is plain program FCFS", 0, 86_400),
+            Parameter("firm_pins", False, "a request that does not fit waits while others run"),
         ),
     ),
     Rule(
@@ -134,6 +135,7 @@ ADMISSIONS = registry(
             _tick(5.0),
             Parameter("buffer_tokens", 100, "room kept for each program's output", 0, 1e6),
             _silence(180.0),
+            Parameter("max_wait_s", 1800.0, "wait after which a program resumes anyway", 0, 1e9),
         ),
     ),
     Rule(

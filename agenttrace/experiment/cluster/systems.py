@@ -29,12 +29,12 @@ SYSTEMS = {
     system.name: system
     for system in (
         System("vllm", "vLLM behind a plain load balancer", "round-robin"),
-        System("sglang", "SGLang's gateway and engine", "cache-aware", queue="longest-prefix"),
+        System("sglang", "SGLang's gateway and engine", "cache-aware"),
         System("dynamo", "NVIDIA Dynamo's KV router", "dynamo"),
         System("llm-d", "llm-d's inference scheduler", "llm-d"),
         System("lmetric", "routes by a product of two loads", "lmetric"),
         System("smetric", "balances first turns, and keeps later ones", "smetric"),
-        System("dualmap", "two hashed candidates", "dualmap"),
+        System("dualmap", "two hashed candidates", "dualmap", queue="longest-prefix"),
         System("packserve", "packs requests onto few replicas", "packserve"),
         System("lbgr", "a learning router over randomized eviction", "lbgr", "rlt"),
         System("fastserve", "preemptive feedback queues", queue="mlfq"),
@@ -48,7 +48,7 @@ SYSTEMS = {
             "cachewise",
             "evicts by tool latency, and serves cached requests first",
             policy="cachewise",
-            queue="fewest-new-blocks",
+            queue="fewest-new-blocks:max_wait_s=1e6",
             policy_is_optional=True,
         ),
         System("kvflow", "follows the agent graph", policy="kvflow", prefetch="kvflow"),

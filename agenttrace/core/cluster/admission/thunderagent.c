@@ -1,13 +1,14 @@
 /* ThunderAgent (arXiv 2602.13692): the contexts of a replica's active programs must fit in its
  * memory. On each tick paused programs resume on the roomiest replica, and then programs are paused
- * until the rest fit: those in a tool call first, smallest first. */
+ * until the rest fit: those in a tool call first, smallest first. A request that has been held for
+ * too long resumes its program whether or not that fits. */
 #include "cluster/programs.h"
 
 /* Above any context, so that a class comes before a size. */
 static const double CLASS = 4.0 * MAX_REQUEST_TOKENS;
 
 struct Self {
-    double tick_s, buffer_tokens, silence_s;
+    double tick_s, buffer_tokens, silence_s, max_wait_s;
     Programs programs;
 };
 
@@ -76,10 +77,17 @@ static void on_tick(Cluster *cluster, Self *self) {
     for (Program *program; (program = programs_next(programs));)
         if (room(cluster, self, program->replica) < 0)
             programs_move(cluster, programs, program, program->replica, PAUSED);
+
+    FOR_EACH_PROGRAM(program, programs) {
+        if (program->held_count &&
+            cluster->now_s - first_job(&program->held)->arrival_s >= self->max_wait_s)
+            programs_move(cluster, programs, program, program->replica, ACTIVE);
+    }
 }
 
 const Rule admission_thunderagent = {
-    STATE_WITH(PARAMETER(tick_s), PARAMETER(buffer_tokens), PARAMETER(silence_s)),
+    STATE_WITH(PARAMETER(tick_s), PARAMETER(buffer_tokens), PARAMETER(silence_s),
+               PARAMETER(max_wait_s)),
     .create = create,
     .admit = admit,
     .on_end = on_end,

@@ -1,6 +1,7 @@
 /* Continuum (arXiv 2511.02230). After a tool call the KV is pinned for the time t that maximizes
  * CDF(t) x benefit - t, where the benefit is the reload and the queueing that a miss would cost.
- * Pinned programs are served first, then programs in order of arrival. */
+ * Pinned programs are served first, then programs in order of arrival. While the request at
+ * the head does not fit, the latest program to arrive loses its pin. */
 #include "cluster/rule.h"
 
 /* Gaps are kept in bins, eight to a doubling from 1 ms. The longest gap of each bin is a candidate
@@ -13,7 +14,7 @@ typedef struct {
 } Gaps;
 
 struct Self {
-    double min_samples, max_ttl_s;
+    double min_samples, max_ttl_s, firm_pins;
     Gaps all, **by_tool;
     double delays_s[DELAY_WINDOW], delay_sum_s; /* of requests that found their KV evicted */
     int64_t delays;
@@ -108,8 +109,12 @@ static double hold_worth(Cluster *cluster, Self *self, Thread *thread) {
     return -cluster->sessions[cluster->trace.session[thread->last_request]].rank;
 }
 
+static bool hold_yields(Cluster *cluster, Self *self, Thread *thread, Job *waiting) {
+    return !self->firm_pins;
+}
+
 const Rule queue_continuum = {
-    STATE_WITH(PARAMETER(min_samples), PARAMETER(max_ttl_s)),
+    STATE_WITH(PARAMETER(min_samples), PARAMETER(max_ttl_s), PARAMETER(firm_pins)),
     .create = create,
     .on_arrival = on_arrival,
     .on_admit = on_admit,
@@ -117,4 +122,5 @@ const Rule queue_continuum = {
     .rank = rank,
     .reranks = true,
     .hold_worth = hold_worth,
+    .hold_yields = hold_yields,
 };

@@ -8,11 +8,7 @@ struct Self {
 };
 
 static void create(Cluster *cluster, Self *self) {
-    double blocks = fmin(fmax(self->tree_tokens / cluster->block_size, 0), MAX_CAPACITY_BLOCKS);
-    ALLOCATE(cluster, self->sent, cluster->replica_count);
-    for (int32_t i = 0; i < cluster->replica_count; i++)
-        self->sent[i] =
-            cache_create(cluster->call, &cluster->prompts, &policy_lru, (int64_t)blocks);
+    self->sent = prompt_records(cluster, self->tree_tokens);
 }
 
 static double cost(Cluster *cluster, Self *self, const Job *job, Replica *replica) {

@@ -1,6 +1,7 @@
 /* DualMap (arXiv 2602.06502): two hashes of a prefix give two candidates. The better cached one is
- * taken unless it would miss the TTFT target, and then the one with less prefill waiting. A prefix
- * with more traffic than a pair can take gets a longer key. */
+ * taken unless the prefill waiting there and the request's own take too much of the TTFT target;
+ * then the one where they take less. A prefix with more traffic than a pair can take gets a longer
+ * key. */
 #include "cluster/prefix_keys.h"
 #include "cluster/routing.h"
 
@@ -8,13 +9,13 @@
 enum { MIN_HOT_USES = 8 };
 
 struct Self {
-    double prefix_tokens;
+    double prefix_tokens, ttft_share;
     PrefixKeys keys;
     int64_t routed;
 };
 
-static double cost(Cluster *cluster, Self *self, const Job *job, Replica *replica) {
-    return replica->prefill_s;
+static double ttft_s(Cluster *cluster, Self *self, const Job *job, Replica *replica) {
+    return replica->prefill_s + own_prefill_s(cluster, job, replica);
 }
 
 static Replica *route(Cluster *cluster, Self *self, Job *job, Pool pool) {
@@ -28,13 +29,16 @@ static Replica *route(Cluster *cluster, Self *self, Job *job, Pool pool) {
         if (!is_hot || prefix.depth == job->prompt_blocks) break;
     }
     uint64_t key = mix_bits(cluster->seed) + (uint64_t)prefix.key;
-    Replica *first = hashed(pool, key, NULL), *pair[] = {first, hashed(pool, key, first)};
-    Replica *lighter = cheapest(cluster, self, job, (Pool){pair, 2}, cost);
-    Replica *other = pair[lighter == first];
-    bool other_is_better =
-        cached_tokens(cluster, job, other) > cached_tokens(cluster, job, lighter);
-    bool is_in_time = other->prefill_s <= cluster->slo_ttft_s;
-    return other_is_better && is_in_time ? other : lighter;
+    Replica *first = hashed(pool, key, NULL), *second = hashed(pool, key, first);
+    Pool pair = {(Replica *[]){first, second}, 2};
+    int32_t lead = reachable_tokens(cluster, job, first) - reachable_tokens(cluster, job, second);
+    Replica *preferred = lead > 0 ? first : lead < 0 ? second : emptiest(cluster, pair);
+    bool is_in_time =
+        ttft_s(cluster, self, job, preferred) <= self->ttft_share * cluster->slo_ttft_s;
+    return is_in_time ? preferred : cheapest(cluster, self, job, pair, ttft_s);
 }
 
-const Rule router_dualmap = {STATE_WITH(PARAMETER(prefix_tokens)), .route = route};
+const Rule router_dualmap = {
+    STATE_WITH(PARAMETER(prefix_tokens), PARAMETER(ttft_share)),
+    .route = route,
+};
