@@ -14,6 +14,7 @@ import polars as pl
 from agenttrace.base.atomic import replacing_file
 from agenttrace.base.errors import InputError, unknown_name, warn
 from agenttrace.base.results import Result, Section
+from agenttrace.base.wording import counted
 from agenttrace.store.forest import Prompts
 from agenttrace.store.layout import is_store
 from agenttrace.workload.snapshot import Workload
@@ -22,6 +23,7 @@ from agenttrace.workload.source import PathLike, Source, load_workload
 FORMATS = ("mooncake",)
 # aiperf's word for rows that hold whole prompts. Without it, it adds up a session's rows.
 _WHOLE_PROMPTS = "message_array_with_responses"
+_HAS_PROMPT = pl.col("input_tokens") > 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,8 +39,8 @@ class ExportSummary(Result):
         size = self.block_size
         notes = [
             f"Wrote {self.requests:,} requests to {self.path}.",
-            f"A block is {size} tokens: give aiperf --isl-block-size {size}, and Dynamo "
-            f"--trace-block-size {size}.",
+            f"A block is {size} tokens: give aiperf --isl-block-size {size}, and Dynamo's "
+            f"replay trace_block_size={size}.",
         ]
         return [Section("Export", None, notes)]
 
@@ -80,7 +82,9 @@ def export(
         for row in _rows(workload, block_size, session_ids):
             file.write(encoder.encode(row) + b"\n")
 
-    requests = workload.requests
+    requests = workload.requests.filter(_HAS_PROMPT)
+    if empty := workload.requests.height - requests.height:
+        warn(f"left out {counted(empty, 'request')} with no input tokens, which Dynamo refuses")
     if inexact := requests.height - int(requests["output_exact"].sum()):
         warn(
             f"{inexact:,} of {requests.height:,} output lengths are lower bounds, or are unknown "
@@ -135,14 +139,14 @@ def _rows(workload: Workload, block_size: int, session_ids: bool) -> Iterator[di
     prompts = workload.prompts
     numbers = _BlockNumbers(prompts)
     columns = workload.requests.select(
-        pl.col("input_tokens").fill_null(0),
+        "input_tokens",
         # aiperf refuses to ask for no tokens.
         pl.col("output_tokens").fill_null(1).clip(1),
         "context_index",
         time_us=workload.time_us,
         chain=prompts.chain,
         blocks=prompts.blocks,
-    )
+    ).filter(_HAS_PROMPT)
     for position, values in enumerate(columns.iter_rows()):
         input_tokens, output_tokens, context, time_us, chain, blocks = values
         row = {

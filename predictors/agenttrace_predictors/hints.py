@@ -2,6 +2,7 @@
 
 import datetime
 import uuid
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -73,12 +74,25 @@ class Hints:
     def sglang(
         self, *, purpose: Literal["scheduling", "eviction"] = "scheduling"
     ) -> dict[str, Any]:
-        """Fields to add to the request body. SGLang has one priority for both purposes."""
+        """Fields to add to the request body.
+
+        Parameters
+        ----------
+        purpose
+            ``"scheduling"`` gives the priority that orders SGLang's queue. ``"eviction"`` gives
+            nothing and warns: a cache node keeps its highest priority for ever, so such hints
+            protect dead contexts and lower the hit rate.
+        """
         if purpose not in ("scheduling", "eviction"):
             raise ValueError(f"purpose must be 'scheduling' or 'eviction', not {purpose!r}")
-        return _known(
-            priority=self.priority if purpose == "scheduling" else self.retention_priority
+        if purpose == "scheduling":
+            return _known(priority=self.priority)
+        warnings.warn(
+            "No eviction hint is sent to SGLang: its priorities never lapse, so they lower the hit "
+            "rate. Run it with --radix-eviction-policy lru.",
+            stacklevel=2,
         )
+        return {}
 
     def tensorrt_llm(self) -> dict[str, Any]:
         """The arguments of ``KvCacheRetentionConfig``, with each token range as a dict."""

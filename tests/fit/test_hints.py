@@ -11,7 +11,6 @@ def test_hints_take_each_engines_form():
     assert hints.dynamo() == {"nvext": {"agent_hints": fields}}
     assert hints.vllm() == {"priority": 2}
     assert hints.sglang() == {"priority": 8}
-    assert hints.sglang(purpose="eviction") == {"priority": 91}
     ttl = datetime.timedelta(seconds=30)
     assert hints.tensorrt_llm() == {
         "token_range_retention_configs": [
@@ -21,6 +20,11 @@ def test_hints_take_each_engines_form():
         "decode_duration_ms": ttl,
     }
     assert Hints().dynamo() == Hints().vllm() == Hints().sglang() == Hints().tensorrt_llm() == {}
+
+
+def test_sglang_is_sent_no_eviction_hint():
+    with pytest.warns(UserWarning, match="never lapse"):
+        assert Hints(priority=8, retention_priority=91, ttl_s=30).sglang(purpose="eviction") == {}
 
 
 def lease_action(hints, **options):

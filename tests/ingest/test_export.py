@@ -40,9 +40,17 @@ def test_a_partial_block_gets_an_id_of_its_own(tmp_path, capsys):
     ]
 
 
+def test_an_empty_prompt_is_left_out_with_a_warning(tmp_path):
+    store = store_of(hashed_request(n, prompt) for n, prompt in enumerate(["", "ab", "", "ac"]))
+    with pytest.warns(agenttrace.AgenttraceWarning, match="left out 2 requests"):
+        assert agenttrace.export(store, tmp_path / "t.jsonl").requests == 2
+    rows = [json.loads(line) for line in (tmp_path / "t.jsonl").read_text().splitlines()]
+    assert [(row["input_length"], row.get("block_size")) for row in rows] == [(2, 1), (2, None)]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_ids_are_equal_exactly_where_prefixes_are(tmp_path, seed):
-    prompts, _, _ = random_trace(seed)
+    prompts = [prompt for prompt in random_trace(seed)[0] if prompt]
     store = store_of(hashed_request(n, prompt) for n, prompt in enumerate(prompts))
     agenttrace.export(store, tmp_path / "t.jsonl")
     lists = [

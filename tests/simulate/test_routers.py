@@ -210,8 +210,8 @@ def test_lbgr_learns_that_a_replica_was_slow():
 
 
 def test_lbgr_trusts_its_own_record_and_not_the_cache():
-    # At 0.1 s nothing is cached yet. The record has 3 tokens, which outweigh a load of 2.6; a record
-    # of one token does not.
+    # At 0.1 s nothing is cached yet. The record has 3 tokens, which outweigh a load of 2.6; a
+    # record of one token does not.
     calls = [Call(0, "abc"), Call(0.1, "abc")]
     assert placed("lbgr:token_s=1", calls) == [0, 0]
     assert placed("lbgr:token_s=1:tree_tokens=1", calls) == [0, 1]
