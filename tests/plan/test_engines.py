@@ -80,7 +80,7 @@ def after(command, flag):
 
 
 def test_sglang_takes_host_memory_in_gigabytes_for_each_gpu():
-    settings = settings_of("sglang", "sticky", "tlru:threshold_tokens=4096")
+    settings = settings_of("sglang", "sticky", "tlru:threshold_tokens=4096:retire_s=0")
     replica = settings["4 replicas"]
     assert after(replica, "--hicache-size") == "82"
     config = json.loads(after(replica, "--radix-eviction-policy-config"))
@@ -117,5 +117,7 @@ def test_a_plan_recommends_only_what_the_engine_offers():
     assert "With a patch, the best design, lfu, reaches 34.4%" in repr(on_vllm)
     on_sglang = agenttrace.plan(store, engine="sglang", **options)
     assert on_sglang.settings == {"eviction": "--radix-eviction-policy lfu"}
+    tail_first = agenttrace.plan(store, engine="sglang", hit_rate=0.3, policy="tlru").table
+    assert tail_first.select("role", "policy").row(0) == ("recommended", "tlru:retire_s=0")
     with pytest.raises(agenttrace.InputError, match="runs on vllm without a patch"):
         agenttrace.plan(store, engine="vllm", hit_rate=0.3, policy="lfu")

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from support import block_model
+from support import block_model, policy_models
 from support.replaying import hits
 from support.stores import random_trace, workload_of
 
@@ -32,7 +32,7 @@ def test_learned_matches_the_block_model(seed):
         "retention": curves.astype(np.float32),
     }
     for capacity in CAPACITIES:
-        model = block_model.Learned(
+        model = policy_models.Learned(
             prompts, capacity, sessions, times_s, edges_s, curves, full_blocks
         )
         assert hits(workload, "learned", capacity, inputs=inputs) == model.run(), capacity

@@ -5,6 +5,7 @@ import pytest
 
 import agenttrace
 from agenttrace.experiment.cache.compile import compile_workload
+from agenttrace.hardware.cost import Cost
 from support import policy_models as models
 from support.replaying import hits
 from support.stores import random_trace, workload_of
@@ -43,6 +44,14 @@ def test_policies_match_their_models(trace):
     for name, kind in PLAIN.items():
         for capacity in CAPACITIES:
             assert hits(workload, name, capacity) == model(kind, capacity), (name, capacity)
+
+
+def test_cost_aware_policies_match_their_models(trace):
+    workload, model = trace
+    for name, kind in (("lru-cost", models.LruCost), ("belady-cost", models.BeladyCost)):
+        for capacity in CAPACITIES:
+            own = hits(workload, name, capacity, cost=Cost(0, token_s=2, attention_s=1))
+            assert own == model(kind, capacity), (name, capacity)
 
 
 def test_laru_matches_its_model(trace):

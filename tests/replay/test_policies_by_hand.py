@@ -4,23 +4,8 @@ import numpy as np
 import pytest
 
 from agenttrace.experiment.cache.predicted_inputs import discounted_visits
-from support.replaying import hits
+from support.replaying import Table, hits
 from support.stores import workload_of
-
-
-class Table:
-    """A predictor that looks its outputs up by one input."""
-
-    def __init__(self, key, rows, **settings):
-        self.input_names, self.rows, self.settings = (key,), rows, settings
-        self.methods = {"per-command": self, "clusters": self}
-
-    def predict_batch(self, inputs, outputs):
-        keys = inputs[self.input_names[0]]
-        return {name: np.array([self.rows[key][name] for key in keys]) for name in outputs}
-
-    def predict(self):
-        return self.rows[""]
 
 
 def last_hits(workload, name, capacity, models=None):

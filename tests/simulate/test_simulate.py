@@ -16,7 +16,6 @@ from agenttrace.experiment.cluster.simulator import Simulator
 from agenttrace.experiment.cluster.systems import SYSTEMS
 from agenttrace.hardware.calibration import calibrate
 from agenttrace.hardware.specs import GPUS, MODELS
-from agenttrace.training.bundles import open_models
 from agenttrace.workload.source import load_workload
 from support.command import run_command
 from support.stores import hashed_request, store_of
@@ -99,17 +98,6 @@ def test_cache_aware_is_explained_where_a_system_prompt_crowds_one_replica():
     assert "crowds one replica" in repr(crowded)
     spread = agenttrace.simulate(store, router="cache-aware:match_threshold=0.6")
     assert "crowds one replica" not in repr(spread)
-
-
-def test_curves_count_from_the_finish(unseen_store, synthetic_models):
-    simulator = Simulator(load_workload(unseen_store))
-    predictions = Predictions(simulator.compiled, open_models(synthetic_models))
-    took_s = simulator.compiled.workload.requests["duration_s"].to_numpy()
-    by_age = {"age_edges_us": np.arange(1, 200) * 10**6}
-    by_age["retention"] = np.tile(np.arange(199, dtype=np.float32), (len(took_s), 1))
-    moved = predictions.counted_from_finish(by_age)["retention"][:, 3]
-    assert np.abs(moved - (3 + took_s))[took_s < 150].max() <= 0.5
-    assert (np.diff(predictions.return_curves["still_away"], axis=1) <= 1e-6).all()
 
 
 def test_larus_gap_counts_from_the_finish(unseen_store):

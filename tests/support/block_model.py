@@ -96,23 +96,6 @@ class Claims(BlockCache):
         return sum(map(self.value, claiming)), self.last_use[block]
 
 
-class Learned(Claims):
-    """Claims, except while a shadow LRU leads a shadow Claims."""
-
-    def __init__(self, prompts, capacity, *predictions):
-        super().__init__(prompts, capacity, *predictions)
-        self.shadows = Claims(prompts, capacity, *predictions), Lru(prompts, capacity)
-        self.lead = 0
-
-    def serve(self, now):
-        self.lead += self.shadows[0].serve(now) - self.shadows[1].serve(now)
-        self.lead = max(-self.capacity, min(self.lead, self.capacity))
-        return super().serve(now)
-
-    def rank(self, block):
-        return super().rank(block) if self.lead >= 0 else (0, self.last_use[block])
-
-
 MODELS = {
     "lru": Lru,
     "fifo": Fifo,

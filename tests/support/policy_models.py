@@ -4,7 +4,7 @@ import bisect
 import math
 from collections import Counter, defaultdict
 
-from support.block_model import BlockCache, blocks_of
+from support.block_model import BlockCache, Claims, Lru, blocks_of
 
 
 class Stepwise(BlockCache):
@@ -94,9 +94,9 @@ class Ttl(Stepwise):
 
 
 class Arc(Stepwise):
-    def run(self):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
         self.t1, self.t2, self.b1, self.b2, self.target = set(), set(), [], [], 0
-        return super().run()
 
     def hit(self, block):
         self.t1.discard(block)
@@ -127,6 +127,38 @@ class Arc(Stepwise):
         cached, ghosts = (self.t1, self.b1) if block in self.t1 else (self.t2, self.b2)
         cached.remove(block)
         ghosts.append(block)
+
+
+class Learned(Claims, Arc):
+    """Evicts as whichever of three shadows is least behind. ARC's lists are kept all along."""
+
+    def __init__(self, prompts, capacity, threads, times_s, *curves):
+        super().__init__(prompts, capacity, threads, times_s, *curves)
+        predicted = Claims(prompts, capacity, threads, times_s, *curves)
+        self.shadows = predicted, Lru(prompts, capacity), Arc(prompts, capacity)
+        self.behind = [0, 0, 0]
+
+    def arrive(self):
+        self.claims.pop(self.threads[self.now], None)
+        behind = [b - s.serve(self.now) for b, s in zip(self.behind, self.shadows, strict=True)]
+        self.behind = [min(each - min(behind), self.capacity) for each in behind]
+
+    def rank(self, block):
+        return (Claims.rank, Lru.rank, Arc.rank)[self.behind.index(0)](self, block)
+
+
+class LruCost(Stepwise):
+    """A block at depth d costs 1 + d / 2."""
+
+    def rank(self, block):
+        return -(self.now - self.last_use[block]) / (1 + len(block) / 2)
+
+
+class BeladyCost(Stepwise):
+    def rank(self, block):
+        later = range(self.now + 1, len(self.prompts))
+        uses = (i for i in later if tuple(self.prompts[i][: len(block)]) == block)
+        return -(next(uses, math.inf) - self.now) / (1 + len(block) / 2)
 
 
 class S3Fifo(Lfu):

@@ -143,12 +143,16 @@ void claims_on_evict(void *self, Run *run, int32_t blocks) {
 }
 
 const Policy claims_policy = {
-    CLAIM_KEEPING_HOOKS,
     .run_state_bytes = sizeof(ClaimedRun),
+    .needs_replies = true,
     .create = claims_create,
     .choose_victim = claims_choose_victim,
     .on_request = claims_on_request,
     .on_finish = claims_on_finish,
+    .on_insert = claims_on_insert,
+    .on_split = claims_on_split,
+    .merge = claims_merge,
     .on_evictable = claims_on_evictable,
     .on_unevictable = run_heap_on_unevictable,
+    .on_evict = claims_on_evict,
 };

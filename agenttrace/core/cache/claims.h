@@ -48,11 +48,6 @@ bool claims_merge(void *self, Run *upper, Run *lower);
 void claims_on_evictable(void *self, Run *run);
 void claims_on_evict(void *self, Run *run, int32_t blocks);
 
-/* The hooks that a policy built on claims has no reason to replace. */
-#define CLAIM_KEEPING_HOOKS                                                                        \
-    .needs_replies = true, .on_insert = claims_on_insert, .on_split = claims_on_split,             \
-    .merge = claims_merge, .on_evict = claims_on_evict
-
 /* Evicts the leaf of least value, and does nothing else. */
 extern const Policy claims_policy;
 

@@ -1,9 +1,15 @@
 #include "cache/farthest.h"
 
+#include <math.h>
+
+#include "cache/per_cost.h"
+
 typedef struct {
     RunHeap leaves;
     const int64_t *first;
     const int32_t *end, *user;
+    double slope;
+    int32_t latest_request;
 } Farthest;
 
 void *farthest_create(Cache *cache) {
@@ -14,6 +20,7 @@ void *farthest_create(Cache *cache) {
     self->first = call_i64(call, "next_first", (int64_t)requests + 1, 0, entries);
     self->end = call_i32(call, "next_end", entries, 1, INT32_MAX);
     self->user = call_i32(call, "next_user", entries, 0, requests - 1);
+    self->slope = cost_slope(call);
     return self;
 }
 
@@ -23,7 +30,7 @@ static double key_of_last_block(Farthest *self, Run *run) {
     int32_t same_from = 0;
     while (entry < stop && self->end[entry] < run->end) same_from = self->end[entry++];
     ((FarthestRun *)run->state)->same_from = same_from;
-    return entry < stop ? -(double)self->user[entry] : -(double)INT32_MAX;
+    return entry < stop ? -(double)self->user[entry] : -INFINITY;
 }
 
 void farthest_on_evictable(void *self, Run *run) {
@@ -35,8 +42,17 @@ void farthest_on_trimmed(void *self, Run *run) {
         run_heap_update(&((Farthest *)self)->leaves, run, key_of_last_block(self, run));
 }
 
-Victim farthest_choose_victim(void *self, int64_t needed_blocks) {
+void farthest_on_request(void *self, int32_t request) {
+    ((Farthest *)self)->latest_request = request;
+}
+
+static double requests_until_use(const void *self, const HeapEntry *entry) {
+    return fmax(1, -entry->key - ((const Farthest *)self)->latest_request);
+}
+
+Victim farthest_choose_victim(void *farthest, int64_t needed_blocks) {
     (void)needed_blocks;
-    Run *run = run_heap_top(&((Farthest *)self)->leaves);
+    Farthest *self = farthest;
+    Run *run = farthest_per_cost(&self->leaves, self->slope, requests_until_use, self);
     return (Victim){run, run->end - MAX(run->start, ((FarthestRun *)run->state)->same_from)};
 }

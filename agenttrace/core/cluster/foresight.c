@@ -4,7 +4,7 @@
  * and before then by the recorded time moved with its session. That request may be served
  * elsewhere, so each leaf is listed under it and keyed again when news of it comes. It does not
  * know where requests will go, so it is a clairvoyant reference and not a bound. */
-#include "cache/run_heap.h"
+#include "cache/per_cost.h"
 #include "cluster/foresight.h"
 #include "cluster/rule.h"
 
@@ -16,6 +16,7 @@ struct Foresight {
     const int32_t *end, *user;
     Link *awaiting; /* by request; zeroed until first used */
     bool *is_past;
+    double slope;
     Policy policy;
 };
 
@@ -82,8 +83,15 @@ static void on_trimmed(void *self, Run *run) {
     if (run->end <= state_of(run)->same_from) key_again(self, run);
 }
 
-static Victim choose_victim(void *self, int64_t needed_blocks) {
-    Run *run = run_heap_top(&((Clairvoyant *)self)->leaves);
+/* A request that is waiting already, or overdue, counts as a millisecond away. */
+static double seconds_until_use(const void *cluster, const HeapEntry *entry) {
+    return fmax(0.001, -entry->key - ((const Cluster *)cluster)->now_s);
+}
+
+static Victim choose_victim(void *clairvoyant, int64_t needed_blocks) {
+    Clairvoyant *self = clairvoyant;
+    double slope = self->cluster->foresight->slope;
+    Run *run = farthest_per_cost(&self->leaves, slope, seconds_until_use, self->cluster);
     return (Victim){run, run->end - MAX(run->start, state_of(run)->same_from)};
 }
 
@@ -106,6 +114,7 @@ static void create_foresight(Cluster *cluster, bool may_decline) {
     self->first = call_i64(call, "next_first", (int64_t)requests + 1, 0, entries);
     self->end = call_i32(call, "next_end", entries, 1, INT32_MAX);
     self->user = call_i32(call, "next_user", entries, 0, requests - 1);
+    self->slope = cost_slope(call);
     ALLOCATE(cluster, self->awaiting, requests);
     ALLOCATE(cluster, self->is_past, requests);
     self->policy = (Policy){

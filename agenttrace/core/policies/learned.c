@@ -1,74 +1,101 @@
-/* Evicts the leaf whose claims have the lowest Gittins index at their present age, with a guard.
- *
- * The guard serves every request to two shadow caches, one by the predictions alone and one by
- * LRU, and evicts by recency while LRU's shadow leads. The lead is capped at one cache's worth
- * either way, so that a long good or bad spell is not held for or against them for ever. */
+/* Evicts the leaf whose claims are worth least at their present age, with a guard: while a shadow
+ * cache run by LRU or by ARC leads one run by the predictions, that rule chooses instead. */
+#include "cache/arc_lists.h"
 #include "cache/claims.h"
+#include "cache/shadows.h"
+
+enum { PREDICTED, LRU, ARC };
 
 typedef struct {
     Claims claims;
     RunHeap by_recency;
-    Cache *predicted_shadow, *lru_shadow;
-    int64_t lead_blocks; /* hits of the predicted shadow less those of LRU's */
+    Arc *arc;
+    Shadows *shadows;
 } Learned;
 
 typedef struct {
     ClaimedRun claimed;
     int32_t recency_slot;
+    ArcRun arc;
 } LearnedRun;
 
+static Arc *arc_of(void *self) { return ((Learned *)self)->arc; }
+
 static void *create(Cache *cache) {
-    Call *call = cache->call;
-    Learned *self = call_alloc(call, 1, sizeof(Learned));
+    const Policy *rules[] = {[PREDICTED] = &claims_policy, [LRU] = &policy_lru, [ARC] = &policy_arc};
+    Learned *self = call_alloc(cache->call, 1, sizeof(Learned));
     claims_init(&self->claims, cache);
-    self->by_recency = run_heap_create(call, offsetof(LearnedRun, recency_slot));
-    int64_t capacity = cache->capacity_blocks;
-    self->predicted_shadow = cache_create(call, cache->prompts, &claims_policy, capacity);
-    self->lru_shadow = cache_create(call, cache->prompts, &policy_lru, capacity);
+    self->by_recency = run_heap_create(cache->call, offsetof(LearnedRun, recency_slot));
+    self->arc = arc_create(cache, offsetof(LearnedRun, arc));
+    self->shadows = shadows_create(cache, rules);
     return self;
 }
 
-static void on_request(void *learned, int32_t request) {
-    Learned *self = learned;
+static void on_request(void *self, int32_t request) {
     claims_on_request(self, request);
-    int64_t lead = self->lead_blocks + cache_match(self->predicted_shadow, request) -
-                   cache_match(self->lru_shadow, request);
-    int64_t limit = self->lru_shadow->capacity_blocks;
-    self->lead_blocks = MAX(-limit, MIN(lead, limit));
+    shadows_on_request(((Learned *)self)->shadows, request);
 }
 
-/* The shadows take a prompt only now, since its curve depends on the reply. */
-static void on_finish(void *learned, int32_t request, Run *tip) {
-    Learned *self = learned;
+static void on_finish(void *self, int32_t request, Run *tip) {
     claims_on_finish(self, request, tip);
-    self->predicted_shadow->now_us = self->lru_shadow->now_us = self->claims.cache->now_us;
-    cache_serve(self->predicted_shadow, request);
-    cache_serve(self->lru_shadow, request);
+    shadows_on_finish(((Learned *)self)->shadows, request);
+}
+
+static void on_hit(void *self, Run *run, int32_t request) {
+    arc_on_hit(arc_of(self), run, request);
+}
+
+static void on_miss(void *self, int32_t request, int32_t start, int32_t end) {
+    arc_on_miss(arc_of(self), request, start, end);
+}
+
+static void on_insert(void *self, Run *run, int32_t request) {
+    claims_on_insert(self, run, request);
+    arc_on_insert(arc_of(self), run, request);
+}
+
+static bool merge(void *self, Run *upper, Run *lower) {
+    return claims_merge(self, upper, lower) && arc_merge(arc_of(self), upper, lower);
 }
 
 static void on_evictable(void *self, Run *run) {
     claims_on_evictable(self, run);
     run_heap_push(&((Learned *)self)->by_recency, run, 0);
+    arc_on_evictable(arc_of(self), run);
 }
 
 static void on_unevictable(void *self, Run *run) {
     run_heap_on_unevictable(self, run);
     run_heap_remove(&((Learned *)self)->by_recency, run);
+    arc_on_unevictable(arc_of(self), run);
+}
+
+static void on_evict(void *self, Run *run, int32_t blocks) {
+    claims_on_evict(self, run, blocks);
+    arc_on_evict(arc_of(self), run, blocks);
 }
 
 static Victim choose_victim(void *learned, int64_t needed_blocks) {
     Learned *self = learned;
-    if (self->lead_blocks < 0) return whole_run(run_heap_top(&self->by_recency));
+    int leader = shadows_leader(self->shadows);
+    if (leader == LRU) return whole_run(run_heap_top(&self->by_recency));
+    if (leader == ARC) return arc_choose_victim(self->arc, needed_blocks);
     return claims_choose_victim(self, needed_blocks);
 }
 
 const Policy policy_learned = {
-    CLAIM_KEEPING_HOOKS,
     .run_state_bytes = sizeof(LearnedRun),
+    .needs_replies = true,
     .create = create,
     .choose_victim = choose_victim,
     .on_request = on_request,
     .on_finish = on_finish,
+    .on_hit = on_hit,
+    .on_miss = on_miss,
+    .on_insert = on_insert,
+    .on_split = claims_on_split,
+    .merge = merge,
     .on_evictable = on_evictable,
     .on_unevictable = on_unevictable,
+    .on_evict = on_evict,
 };

@@ -7,13 +7,13 @@ import numpy as np
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Value
-from agenttrace.core import Arguments, Array, int32s, int64s
+from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.recall import LatestAnswer
+from agenttrace.hardware.cost import Cost
 from agenttrace.workload.history import RequestHistory
 from agenttrace_predictors import Bundle, BundleError, Predictor
-from agenttrace_predictors.hints import retention_hints
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,15 @@ class PolicyContext:
     # Those of the policy being prepared.
     parameters: Mapping[str, Value] = field(default_factory=dict)
     latest: LatestAnswer = field(default_factory=LatestAnswer, kw_only=True)
+    # Of the served model. Without it, all blocks cost the same.
+    cost: Cost | None = field(default=None, kw_only=True)
+
+    @property
+    def cost_slope(self) -> float:
+        """A block at depth d takes 1 + slope x d times as long to prefill as a prompt's first."""
+        if self.cost is None or not self.cost.token_s:
+            return 0.0
+        return self.cost.attention_s * self.compiled.block_size / self.cost.token_s
 
     def predictor(self, name: str, method: str | None = None) -> Predictor:
         if self.models is None:
@@ -57,22 +66,9 @@ def next_uses(context: PolicyContext) -> Arguments:
     return {f"next_{name}": values for name, values in vars(context.compiled.next_uses).items()}
 
 
-def retention_curves(context: PolicyContext) -> Arguments:
-    """See core/claims.h."""
-    workload = context.compiled.workload
-    predictor = context.predictor("return-time")
-    return {
-        "thread": int32s(workload.thread),
-        "full_blocks": int32s(context.compiled.input_tokens // context.compiled.block_size),
-        "age_edges_us": int64s(np.round(np.array(predictor.settings["age_edges_s"]) * 1e6)),
-        "retention": context.predict(predictor, ["retention"])["retention"],
-    }
+def block_costs(context: PolicyContext) -> Arguments:
+    return {"cost_slope": context.cost_slope}
 
 
-def hint_inputs(context: PolicyContext) -> Arguments:
-    """The very hints that ``agenttrace_predictors`` would send, made before each reply."""
-    predictor = context.predictor("return-time", "before-reply")
-    retention = context.predict(predictor, ["retention"])["retention"]
-    threshold = float(context.parameters["threshold"])
-    priority, ttl_s = retention_hints(retention, predictor.settings, threshold)
-    return {"hint_priority": int32s(priority), "hint_ttl_us": int64s(np.round(ttl_s * 1e6))}
+def next_uses_and_costs(context: PolicyContext) -> Arguments:
+    return {**next_uses(context), **block_costs(context)}

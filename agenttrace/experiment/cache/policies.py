@@ -4,9 +4,9 @@ from typing import Any
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.options import Parameter, Spec, listed_specs, parse_spec, parse_specs
-from agenttrace.experiment.cache import logged_inputs, predicted_inputs
+from agenttrace.experiment.cache import learned_inputs, logged_inputs, predicted_inputs
 from agenttrace.experiment.cache.curve_policy import CurvePolicy, curve_policy_entry
-from agenttrace.experiment.cache.inputs import hint_inputs, next_uses, retention_curves
+from agenttrace.experiment.cache.inputs import block_costs, next_uses, next_uses_and_costs
 from agenttrace.experiment.cache.noise import corrupted_share
 from agenttrace.experiment.cache.policy import Policy as Policy
 from agenttrace.experiment.cache.policy import policy_arguments as policy_arguments
@@ -49,6 +49,7 @@ _CLASSIC = (
             _RETIRE,
         ),
     ),
+    Policy("lru-cost", "evicts the leaf idle longest for its prefill cost", block_costs),
     Policy(
         "ttl",
         "LRU that also drops what has been idle for a set time",
@@ -150,7 +151,7 @@ _FOR_AGENTS = (
         parameters=(
             Parameter("window_s", 3600.0, "how long the past counts", 1, 365 * _DAY_S),
             Parameter("turns", 10, "turn numbers that are told apart", 1, 80),
-            Parameter("life_s", 60.0, "how far ahead a reuse counts", 0.001, _DAY_S),
+            Parameter("life_s", 10.0, "how far ahead a reuse counts", 0.001, _DAY_S),
         ),
     ),
     Policy(
@@ -161,14 +162,17 @@ _FOR_AGENTS = (
     ),
     Policy(
         "learned",
-        "evicts by predicted return times, guarded by LRU",
-        retention_curves,
+        "evicts by predicted return times and prefill cost, guarded by LRU and ARC",
+        learned_inputs.retention_curves,
+        parameters=(
+            Parameter("cost_power", 0.3, "0 seeks the most hits, 1 the least prefill time", 0, 1),
+        ),
         predictors=("return-time",),
     ),
     Policy(
         "learned-hints",
         "evicts by a priority and a time to live that a gateway could send with each request",
-        hint_inputs,
+        learned_inputs.hint_inputs,
         parameters=(
             Parameter("threshold", RETENTION_THRESHOLD, "higher holds fewer prompts", 0.01, 10),
         ),
@@ -176,13 +180,23 @@ _FOR_AGENTS = (
     ),
 )
 
-_ORACLES = tuple(
-    Policy(name, summary, next_uses, oracle=True, spans_tiers=True)
-    for name, summary in (
-        ("belady", "evicts the farthest next use"),
-        ("belady-bypass", "Belady that may decline new blocks"),
-        ("infinite", "never evicts: the ceiling"),
-    )
+_ORACLES = (
+    Policy("belady", "evicts the farthest next use", next_uses, oracle=True, spans_tiers=True),
+    Policy(
+        "belady-bypass",
+        "Belady that may decline new blocks",
+        next_uses,
+        oracle=True,
+        spans_tiers=True,
+    ),
+    Policy(
+        "belady-cost",
+        "evicts the farthest next use for its prefill cost",
+        next_uses_and_costs,
+        oracle=True,
+        core_file="belady",
+    ),
+    Policy("infinite", "never evicts: the ceiling", next_uses, oracle=True, spans_tiers=True),
 )
 
 POLICIES = {policy.name: policy for policy in (*_CLASSIC, *_FOR_AGENTS, *_ORACLES)}

@@ -66,12 +66,5 @@ class Predictions(PolicyContext):
 
     def counted_from_finish(self, policy_arguments: Mapping[str, Any]) -> Arguments:
         """Replay ages blocks from a request's start, and a cluster from its finish. So no recorded
-        running time is still to pass, and each retention curve moves left by that much."""
-        policy_arguments = {k: v for k, v in policy_arguments.items() if k != "running_us"}
-        curves, edges_us = policy_arguments.get("retention"), policy_arguments.get("age_edges_us")
-        if curves is None or edges_us is None:
-            return policy_arguments
-        middles_us = edges_us - np.diff(edges_us, prepend=0) / 2
-        took_us = recorded_durations_s(self.compiled.workload)[:, None] * 1e6
-        bins = np.minimum(np.searchsorted(edges_us, took_us + middles_us), len(edges_us) - 1)
-        return {**policy_arguments, "retention": np.take_along_axis(curves, bins, 1)}
+        running time is still to pass."""
+        return {name: value for name, value in policy_arguments.items() if name != "running_us"}

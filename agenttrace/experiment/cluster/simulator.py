@@ -20,6 +20,7 @@ from agenttrace.experiment.cluster.python_router import python_router_arguments
 from agenttrace.experiment.cluster.rules import RuleContext, expected_output
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.trace import build_trace, served_models
+from agenttrace.hardware.cost import Cost
 from agenttrace.hardware.tables import TableSource
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Bundle
@@ -57,7 +58,7 @@ class Simulator:
             **dependency_arguments(workload, subagents, max_gap_s),
         }
         self._predictions: dict[float, Predictions] = {}
-        self._policies: dict[tuple[str, float], Arguments] = {}
+        self._policies: dict[tuple[str, float, Cost], Arguments] = {}
         self._served_models: dict[tuple[str, ...], Array] = {}
         self._alone_s: dict[Cluster, Array] = {}
 
@@ -112,10 +113,11 @@ class Simulator:
         return self._served_models[key]
 
     def _policy_arguments(self, scenario: Scenario, predictions: Predictions) -> Arguments:
-        key = scenario.policy, scenario.noise
+        cost = scenario.cluster.groups[0].cost
+        key = scenario.policy, scenario.noise, cost
         if key not in self._policies:
             try:
-                arguments = policy_arguments(scenario.eviction(), predictions)
+                arguments = policy_arguments(scenario.eviction(), replace(predictions, cost=cost))
             except UnsupportedError as reason:
                 raise UnsupportedPartError("policy", scenario.policy, reason) from None
             self._policies[key] = predictions.counted_from_finish(arguments)

@@ -61,6 +61,8 @@ class Candidates:
         given = {
             kind: [*(parts[kind] if experiment["config"] else []), *given[kind]] for kind in given
         }
+        if engine:
+            given["policy"] = [_as_offered(spec, engine) for spec in listed_specs(given["policy"])]
         labels = {kind: _labels(kind, specs, engine) for kind, specs in given.items()}
         named = (
             spec.label
@@ -72,6 +74,12 @@ class Candidates:
 
     def design(self, router: str, policy: str) -> Design:
         return replace(self.base, router=router, policy=policy)
+
+
+def _as_offered(policy: str, engine: Engine) -> str:
+    """A policy that the engine has is meant in the engine's form."""
+    offer = engine.policies.get(policy.partition(":")[0])
+    return offer.label(policy) if offer else policy
 
 
 def _labels(kind: str, given: Any, engine: Engine | None) -> list[str]:

@@ -138,7 +138,8 @@ ENGINES = {
                 "tlru": Support(
                     "--radix-eviction-policy tlru --radix-eviction-policy-config "
                     """'{"threshold":<threshold_tokens>,"""
-                    """"next_prompt_estimate":<next_prompt_tokens>}'"""
+                    """"next_prompt_estimate":<next_prompt_tokens>}'""",
+                    built_in={"retire_s": 0.0},
                 ),
             },
             {

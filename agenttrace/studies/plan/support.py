@@ -25,8 +25,10 @@ class Support:
     # A program of its own, in place of the engine's router, for pooled replicas only.
     program: str = ""
 
-    def label(self, name: str) -> str:
-        return name + "".join(f":{key}={value_text(v)}" for key, v in self.built_in.items())
+    def label(self, spec: str) -> str:
+        """The spec, with the engine's own value for each parameter that it leaves open."""
+        left_open = {key: value for key, value in self.built_in.items() if f":{key}=" not in spec}
+        return spec + "".join(f":{key}={value_text(value)}" for key, value in left_open.items())
 
     def covers(self, spec: Spec[Any]) -> bool:
         return all(
