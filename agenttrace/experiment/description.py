@@ -81,9 +81,11 @@ class Experiment:
         slots, rates, speedups = self["concurrency"], self["rate"], self["speedup"]
         if sum(map(bool, (slots, rates, speedups))) > 1:
             raise InputError("give one of concurrency, rate and speedup: each sets the load alone")
+        if (steady := bool(self["steady"])) and not (slots or rates):
+            raise InputError("a steady load needs a concurrency or a rate")
         return [
-            *(Load(concurrency=count) for count in slots),
-            *(Load(sessions_per_s=value) for value in rates),
+            *(Load(concurrency=count, steady=steady) for count in slots),
+            *(Load(sessions_per_s=value, steady=steady) for value in rates),
             *(Load(speedup=value) for value in speedups),
         ] or [Load()]
 

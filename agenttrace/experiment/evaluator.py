@@ -1,6 +1,7 @@
 """Measures designs on one workload, on a cluster or on one cache. Every study asks it."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from agenttrace.experiment.cluster.simulator import Simulator, UnsupportedPartEr
 from agenttrace.experiment.cluster.systems import SYSTEMS
 from agenttrace.experiment.description import Experiment
 from agenttrace.training.bundles import open_models, warn_of_overlap
+from agenttrace.workload.copies import copied
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import apply_what_ifs
@@ -35,6 +37,8 @@ class Evaluator:
         self.logged, self.experiment, self._models = logged, experiment, models
         self._caches: dict[int | None, PolicyContext] = {}
         self._contestants: dict[tuple[int | None, str], Contestant] = {}
+        self._copied: dict[int, Simulator] = {}
+        self._lock = threading.Lock()
         # What was left out or stood in for, and why.
         self.unsupported: dict[str, str] = {}
 
@@ -48,14 +52,35 @@ class Evaluator:
 
     @cached_property
     def simulator(self) -> Simulator:
+        """Of the sessions as they were logged."""
+        return self._simulator_of(apply_what_ifs(self.logged, self.experiment["what_if"]))
+
+    def _simulator_of(self, workload: Workload) -> Simulator:
         return Simulator(
-            apply_what_ifs(self.logged, self.experiment["what_if"]),
+            workload,
             models=self._models,
             subagents=self.experiment["subagents"],
             max_gap_s=self.experiment["max_gap_s"],
             as_model=self.experiment.model_mapping(),
             annotations=self.experiment["annotations"],
         )
+
+    def simulator_for(self, scenario: Scenario) -> Simulator:
+        """Ready to run it, and with as many copies of the sessions as its load takes."""
+        load = scenario.load
+        with self._lock:
+            simulator = self.simulator
+            if load.steady:
+                copies = simulator.pace().copies(load.concurrency, load.sessions_per_s)
+                if copies not in self._copied:
+                    workload = copied(simulator.compiled.workload, copies)
+                    self._copied[copies] = self._simulator_of(workload)
+                simulator = self._copied[copies]
+            simulator.arguments(scenario)
+        return simulator
+
+    def run(self, scenario: Scenario) -> ClusterOutcome:
+        return self.simulator_for(scenario).run(scenario)
 
     def one_cache(self, concurrency: int | None) -> Compiled:
         """The workload as one cache sees it, re-timed onto that many slots."""
@@ -82,7 +107,7 @@ class Evaluator:
         if system and not scenario.deadline_scale:
             fitted = replace(fitted, deadline_scale=system.deadline_scale)
         try:
-            self.simulator.arguments(fitted)
+            self.simulator_for(fitted)
         except UnsupportedPartError as refusal:
             is_spare = system and system.policy_is_optional and "policy" not in scenario.named
             if refusal.kind != "policy" or not is_spare:
@@ -118,7 +143,7 @@ class Evaluator:
         """A summary of each run, so that only the runs in progress are held in memory."""
         # A user's router may keep state from call to call, so its runs go one after another.
         each = map if any(callable(one.router) for one in scenarios) else on_all_cores
-        return list(each(lambda scenario: summary(self.simulator.run(scenario)), scenarios))
+        return list(each(lambda scenario: summary(self.run(scenario)), scenarios))
 
     def replay(self, scenario: CacheScenario) -> Outcome:
         compiled = self.one_cache(scenario.concurrency)

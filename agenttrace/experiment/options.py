@@ -147,6 +147,9 @@ class LoadOptions(TypedDict, total=False):
     speedup: Annotated[
         Numbers, Option("NUMBERS", "Speed the recorded times up.", None, (1e-3, 1e6), several=True)
     ]
+    steady: Annotated[
+        bool | None, Option("", "Keep the load up with copies of the sessions, and score that.")
+    ]
     seed: Annotated[
         Numbers, Option("NUMBERS", "Several give a range.", 0, (0, 2**32), several=True)
     ]

@@ -61,6 +61,8 @@ class Workload:
     # From what-ifs: the room that a block takes, as a multiple of the usual, and what was done.
     kv_scale: float = 1.0
     notes: tuple[str, ...] = ()
+    # The workload that this one repeats; see copies.py.
+    copy_of: "Workload | None" = None
 
     @classmethod
     def from_store(cls, store: Store, *, compact: bool = False) -> "Workload":
@@ -137,7 +139,15 @@ class Workload:
     def capacity_blocks(self, capacity_tokens: int, block_size: int) -> int:
         return self.tokens_held(capacity_tokens) // block_size
 
+    @property
+    def copies(self) -> int:
+        return 1 if self.copy_of is None else self.requests.height // self.copy_of.requests.height
+
     def request_ids(self) -> pl.Series:
+        if self.copy_of is not None:
+            row = pl.int_range(self.requests.height, eager=True)
+            logged = self.copy_of.request_ids().gather(row // self.copies)
+            return logged + "#" + (row % self.copies).cast(pl.String)
         ids = self.store.scan("requests").select("request_id").collect().to_series()
         return ids.gather(self.requests["request_index"])
 

@@ -29,9 +29,9 @@ static void read_dependencies(Cluster *cluster, Sessions *self) {
             self->awaited[self->follower[i]]++;
 }
 
-static void offer_slot(Cluster *cluster, Sessions *self) {
+static void offer_slot(Cluster *cluster, Sessions *self, double at_s) {
     if (self->given_slots++ < cluster->trace.sessions)
-        cluster_schedule(cluster, EVENT_SESSION_START, cluster->now_s, NULL);
+        cluster_schedule(cluster, EVENT_SESSION_START, at_s, NULL);
 }
 
 void sessions_create(Cluster *cluster) {
@@ -56,7 +56,10 @@ void sessions_create(Cluster *cluster) {
 
     if (call_has(call, "session_slots")) {
         int64_t slots = call_integer(call, "session_slots", 1, INT32_MAX);
-        for (int64_t slot = 0; slot < MIN(slots, count); slot++) offer_slot(cluster, self);
+        const char *name = "session_slot_start_s";
+        const double *start_s = call_has(call, name) ? call_f64(call, name, slots) : NULL;
+        for (int64_t slot = 0; slot < MIN(slots, count); slot++)
+            offer_slot(cluster, self, start_s ? start_s[slot] : 0);
     } else if (count) {
         self->start_s = call_f64(call, "session_start_s", count);
         cluster_schedule(cluster, EVENT_SESSION_START, self->start_s[0], NULL);
@@ -92,5 +95,5 @@ void sessions_on_end(Cluster *cluster, const Job *job) {
         cluster->outcome.idle_before_s[next] = job->idle_before_s + self->gap_s[next];
         cluster_schedule_arrival(cluster, next, arrival_s);
     }
-    if (--job->session->unfinished == 0 && !self->start_s) offer_slot(cluster, self);
+    if (--job->session->unfinished == 0 && !self->start_s) offer_slot(cluster, self, cluster->now_s);
 }

@@ -48,8 +48,10 @@ class PolicyContext:
         return with_noise(self.latest.in_front_of(predictor), noise)
 
     def predict(self, predictor: Predictor, outputs: list[str] | None = None) -> dict[str, Array]:
-        """A row for each request of the workload."""
-        return RequestHistory(self.compiled.workload).predict(predictor, outputs)
+        """A row for each request of the workload. Copies of a request share its answer."""
+        workload = self.compiled.workload
+        answers = RequestHistory(workload.copy_of or workload).predict(predictor, outputs)
+        return {name: np.repeat(values, workload.copies, 0) for name, values in answers.items()}
 
     def still_away(self) -> tuple[Array, Array]:
         """Idle ages in seconds, and for each request the chance of no return by each of them."""

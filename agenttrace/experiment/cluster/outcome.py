@@ -11,6 +11,7 @@ from agenttrace.core import Array
 from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cluster.causes import Bounds, find_bounds
 from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.steady import Pace
 from agenttrace.experiment.cluster.trace import Trace
 
 # In the order of the core's Fate.
@@ -46,6 +47,8 @@ class ClusterOutcome:
     # The core's Outcome, with NaN and -1 for what did not happen to a request.
     outcome: dict[str, Array]
     seconds: float
+    # Only under a steady load.
+    pace: Pace | None = None
 
     @cached_property
     def is_served(self) -> Array:
@@ -70,14 +73,40 @@ class ClusterOutcome:
         return float(self.outcome["finish_s"].max())
 
     @cached_property
+    def window_s(self) -> tuple[float, float]:
+        """The stretch that rates are taken over. Unless the load is steady, it lasts until most
+        requests have ended: the rest can be a few sessions that idle for hours on an empty cluster.
+        """
+        if self.pace is not None:
+            return self.pace.window_s(self._sessions["start_s"].to_numpy())
+        return 0.0, float(np.quantile(self.outcome["finish_s"], _LOADED_SHARE, method="higher"))
+
+    @property
     def loaded_s(self) -> float:
-        """Until most requests have ended. The rest can be a few sessions that idle for hours on an
-        empty cluster, and a rate over those would measure nothing else."""
-        return float(np.quantile(self.outcome["finish_s"], _LOADED_SHARE, method="higher"))
+        return self.window_s[1] - self.window_s[0]
+
+    @cached_property
+    def is_scored(self) -> Array:
+        """Under a steady load, the requests that were in flight during the window. One that waits
+        right through it counts, so that a design gains nothing by starving it."""
+        start_s, end_s = self.window_s if self.pace else (-np.inf, np.inf)
+        return np.asarray(
+            (self.outcome["finish_s"] > start_s) & (self.outcome["arrival_s"] <= end_s)
+        )
 
     def _per_second(self, amounts: Array) -> float | None:
-        in_time = self.outcome["finish_s"] <= self.loaded_s
-        return _ratio(amounts[in_time].sum(dtype=np.int64), self.loaded_s)
+        (start_s, end_s), finish_s = self.window_s, self.outcome["finish_s"]
+        in_time = (finish_s <= end_s) & self.is_scored
+        return _ratio(amounts[in_time].sum(dtype=np.int64), end_s - start_s)
+
+    def service(self) -> dict[str, Any]:
+        """The measures that say whether the SLO is kept, and at what rate of requests."""
+        return {
+            **_spread("ttft", self.ttft_s[self.is_scored]),
+            **_spread("tpot", self.tpot_s[self.is_scored]),
+            "requests_per_s": self._per_second(self.is_served),
+            "slo_share": _mean(self.meets_slo[self.is_scored]),
+        }
 
     @cached_property
     def _sessions(self) -> pl.DataFrame:
@@ -87,6 +116,7 @@ class ClusterOutcome:
             pl.DataFrame({"session": self.trace.session, **{n: self.outcome[n] for n in names}})
             .group_by("session")
             .agg(
+                start_s=pl.col("arrival_s").min(),
                 total_s=finish_s.max() - pl.col("arrival_s").min(),
                 idle_s=pl.col("idle_before_s").get(finish_s.arg_max()),
                 is_whole=pl.col("fate").max() == 0,
@@ -167,17 +197,14 @@ class ClusterOutcome:
             "hit_rate": _ratio(hit_tokens, input_tokens),
             "offered_hit_rate": self.compiled.hit_rate(self.outcome["hit_blocks"]),
             "tier_hit_tokens": dict(zip(levels, outcome["level_hit_tokens"].tolist(), strict=True)),
-            **_spread("ttft", self.ttft_s),
-            **_spread("tpot", self.tpot_s),
-            **_spread("queue", outcome["admitted_s"] - outcome["arrival_s"]),
+            **self.service(),
+            **_spread("queue", (outcome["admitted_s"] - outcome["arrival_s"])[self.is_scored]),
             **_spread("session", self.session_s),
             "session_serving_mean_s": _mean(serving_s[~np.isnan(serving_s)]),
             "makespan_s": self.makespan_s,
             "loaded_s": self.loaded_s,
-            "requests_per_s": self._per_second(served),
             "output_tokens_per_s": self._per_second(self.trace.output_tokens * served),
             "goodput_per_s": self._per_second(self.meets_slo),
-            "slo_share": _mean(self.meets_slo),
             "deadline_share": _mean((self.session_s <= self.allowed_s)[has_deadline]),
             "preemptions": int(outcome["preemptions"].sum()),
             "recomputed_tokens": int(outcome["recomputed_tokens"][0]),
@@ -240,7 +267,9 @@ class ClusterOutcome:
         shape = self.scenario.cluster.replicas, _TIMELINE_POINTS + 1
         steps, parts = np.zeros(shape), np.zeros(shape)
         for moment_s, change in ((start_s, 1), (end_s, -1)):
-            part, whole = np.modf((moment_s / (self.loaded_s or 1)).clip(0, 1) * _TIMELINE_POINTS)
+            part, whole = np.modf(
+                ((moment_s - self.window_s[0]) / (self.loaded_s or 1)).clip(0, 1) * _TIMELINE_POINTS
+            )
             np.add.at(steps, (replica, whole.astype(np.intp)), change)
             np.add.at(parts, (replica, whole.astype(np.intp)), change * part)
         return np.asarray((steps.cumsum(axis=1) - parts)[:, :-1].clip(0), np.float32)

@@ -1,8 +1,8 @@
 """Compiles a workload once, and runs any number of scenarios on it."""
 
+import functools
 import time
 from dataclasses import replace
-from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.experiment.cluster.python_router import python_router_arguments
 from agenttrace.experiment.cluster.rules import RuleContext, expected_output
 from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.steady import Pace
 from agenttrace.experiment.cluster.trace import build_trace, served_models
 from agenttrace.hardware.cost import Cost
 from agenttrace.hardware.tables import TableSource
@@ -51,6 +52,7 @@ class Simulator:
     ) -> None:
         self.compiled = compile_workload(workload)
         self.trace = build_trace(workload, annotations)
+        self.pace = functools.cache(lambda: Pace.of(workload.copy_of or workload, max_gap_s))
         self._models, self._as_model = models, as_model or {}
         self._arguments = {
             **self.compiled.arguments,
@@ -85,7 +87,9 @@ class Simulator:
             **self._policy_arguments(scenario, context.predictions),
             **self._arguments,
             **scenario.cluster.arguments(self.compiled.block_size),
-            **scenario.load.arguments(time_us, self._first_rows, scenario.seed),
+            **scenario.load.arguments(
+                time_us, self._first_rows, scenario.seed, self._pace(scenario)
+            ),
             **self._rule_arguments(scenario, context),
             "job_model": self._model_of_requests(scenario.cluster),
             "session_allowed_s": context.allowed_s,
@@ -99,9 +103,14 @@ class Simulator:
         outcome = run_routine("simulate", arguments)
         seconds = time.perf_counter() - started
         allowed_s = np.asarray(arguments["session_allowed_s"])
-        return ClusterOutcome(scenario, self.compiled, self.trace, allowed_s, outcome, seconds)
+        return ClusterOutcome(
+            scenario, self.compiled, self.trace, allowed_s, outcome, seconds, self._pace(scenario)
+        )
 
-    @cached_property
+    def _pace(self, scenario: Scenario) -> Pace | None:
+        return self.pace() if scenario.load.steady else None
+
+    @functools.cached_property
     def _first_rows(self) -> Array:
         return np.unique(self.trace.session, return_index=True)[1]
 

@@ -10,7 +10,6 @@ from agenttrace.base.keywords import with_keywords
 from agenttrace.base.wording import counted
 from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cluster.cluster_file import Size
-from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.evaluator import Evaluator
@@ -27,10 +26,17 @@ from agenttrace.studies.plan.questions import BestLayout, LeastSize, Question, r
 from agenttrace.studies.plan.result import Plan, design_name
 from agenttrace.studies.plan.settings import engine_settings
 from agenttrace.studies.plan.support import BASELINE, ORACLE, PATCH, RECOMMENDED, Engine
-from agenttrace.studies.simulate.caveats import cluster_notes
-from agenttrace.workload.snapshot import Workload
+from agenttrace.studies.simulate.caveats import (
+    cluster_notes,
+    outgrows_the_log,
+    steady_notes,
+    warn_of_light_load,
+)
+from agenttrace.workload.snapshot import Workload, warn_of_few_sessions
 from agenttrace.workload.source import Source
 
+# Of the logged sessions. Under a heavier load than this, a plan draws copies of them.
+_MOST_AT_ONCE_SHARE = 0.25
 _ONE_EACH = ("replicas", "prefill_replicas", "capacity", "noise")
 
 
@@ -65,7 +71,7 @@ def plan(source: Source | Workload, **options: Unpack[PlanOptions]) -> Plan:
             layout.applied_to(experiment).cache_scenarios([])
 
     evaluator = Evaluator.open(source, experiment)
-    _warn_of_load(evaluator.logged, load)
+    _settle_load(evaluator, is_cluster)
     points = Points(evaluator, is_cluster, target, server)
     compiled = evaluator.simulator.compiled if is_cluster else evaluator.one_cache(load.concurrency)
     question = _question(asked, points, compiled, layouts, replicas)
@@ -76,6 +82,7 @@ def plan(source: Source | Workload, **options: Unpack[PlanOptions]) -> Plan:
     if is_cluster:
         scenario = points.scenario(chosen.design, chosen.layout)
         cluster, caveats = scenario.cluster, caveats + _cluster_caveats(scenario, chosen, server)
+        caveats += steady_notes(evaluator.logged.sessions.height) * scenario.load.steady
     elif mode := chosen.measures.get("host_mode"):
         caveats.append(f"The host tier is {mode}.")
     comparison, comparison_notes = _comparison(points, chosen, replicas)
@@ -116,15 +123,18 @@ def _layouts(experiment: Experiment) -> list[Layout]:
     ]
 
 
-def _warn_of_load(workload: Workload, load: Load) -> None:
-    sessions = workload.sessions.height
+def _settle_load(evaluator: Evaluator, is_cluster: bool) -> None:
+    """A load that the log cannot hold falls away, and the plan would be too small."""
+    experiment, workload = evaluator.experiment, evaluator.logged
+    (load,) = experiment.loads()
     if load.is_recorded and not workload.has_common_clock:
         warn("the sessions share no clock, so all start at once: give the concurrency to plan for")
-    if (load.concurrency or 0) > sessions / 2:
-        warn(
-            f"concurrency {load.concurrency} is over half of the {sessions:,} sessions, so the "
-            "load soon falls away and the plan will be too small"
-        )
+    if not is_cluster:
+        warn_of_few_sessions(load.concurrency, workload.sessions.height)
+    elif experiment["steady"] is None and outgrows_the_log(evaluator, load, _MOST_AT_ONCE_SHARE):
+        evaluator.experiment = experiment.but(steady=True)
+    else:
+        warn_of_light_load(evaluator)
 
 
 def _question(

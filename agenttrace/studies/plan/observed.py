@@ -35,7 +35,9 @@ def as_logged(evaluator: Evaluator, scenario: Any) -> tuple[Workload, dict[str, 
         compiled = evaluator.one_cache(scenario.concurrency)
         hits: Any = evaluator.replay(scenario).request_hit_blocks
         return compiled.workload, {"cached_tokens": compiled.hit_tokens(hits)}
-    run = evaluator.simulator.run(replace(scenario, load=Load()) if as_recorded else scenario)
+    run = evaluator.run(
+        replace(scenario, load=Load() if as_recorded else replace(scenario.load, steady=False))
+    )
     requests = run.requests()
     took_s = (requests["finish_s"] - requests["arrival_s"]).set(requests["fate"] != "served", None)
     return run.compiled.workload, {

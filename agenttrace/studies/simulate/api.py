@@ -18,9 +18,9 @@ from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.options import SimulateOptions
-from agenttrace.studies.simulate.caveats import caveats, cost_basis
+from agenttrace.studies.simulate.caveats import caveats, cost_basis, warn_of_light_load
 from agenttrace.studies.simulate.simulation import Simulation
-from agenttrace.workload.snapshot import Workload, warn_of_few_sessions
+from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source
 
 DEFAULT_ROUTERS = ("round-robin", "least-loaded", "sticky", "cache-aware", "dynamo", "lmetric")
@@ -57,11 +57,10 @@ def simulate(source: Source | Workload, **options: Unpack[SimulateOptions]) -> S
     )
 
     workload = simulator.compiled.workload
-    warn_of_few_sessions(max(experiment["concurrency"], default=None), workload.sessions.height)
+    warn_of_light_load(evaluator)
     if len(scenarios) * workload.requests.height > _ANNOUNCED_REQUESTS:
         announce(f"Simulating {len(scenarios):,} runs of {workload.requests.height:,} requests")
-    request_ids = None if per_request is None else workload.request_ids()
-    runs = evaluator.simulate(scenarios, partial(_summary, request_ids))
+    runs = evaluator.simulate(scenarios, partial(_summary, per_request is not None))
     if per_request is not None:
         save_parquet(per_request, pl.concat(run.requests for run in runs))
     table = _frame([run.row for run in runs])
@@ -87,10 +86,10 @@ class _Summary:
     scoring_s: float
 
 
-def _summary(request_ids: pl.Series | None, run: ClusterOutcome) -> _Summary:
+def _summary(keeps_requests: bool, run: ClusterOutcome) -> _Summary:
     started_s, requests = time.perf_counter(), pl.DataFrame()
-    if request_ids is not None:
-        own = run.requests().insert_column(0, request_ids)
+    if keeps_requests:
+        own = run.requests().insert_column(0, run.compiled.workload.request_ids())
         requests = _frame([run.scenario.labels()]).join(own, how="cross", maintain_order="right")
     return _Summary(
         {**run.row(), "cost_model": cost_basis(run.scenario.cluster)},

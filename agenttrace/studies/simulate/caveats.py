@@ -2,11 +2,15 @@
 
 import polars as pl
 
+from agenttrace.base.errors import warn
 from agenttrace.base.wording import counted, duration, short_count
 from agenttrace.experiment.cluster.cluster import Cluster, Group, spare_kv_tokens
+from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.rules import expected_output
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.experiment.cluster.steady import FEW_SESSIONS
+from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.store.synthetic import synthetic_notes
 
 # The busiest replica's load over the mean, from which a router's figures are about that replica.
@@ -54,6 +58,37 @@ def cluster_notes(scenarios: list[Scenario]) -> list[str]:
     return notes
 
 
+def outgrows_the_log(evaluator: Evaluator, load: Load, share: float) -> bool:
+    """Whether the load would have over that share of the log's sessions under way at once."""
+    if load.is_recorded:
+        return False
+    session_s = evaluator.simulator.pace().session_s
+    slots = load.concurrency or (load.sessions_per_s or 0) * session_s.mean()
+    return bool(slots > share * len(session_s))
+
+
+def warn_of_light_load(evaluator: Evaluator) -> None:
+    sessions = evaluator.logged.sessions.height
+    for load in evaluator.experiment.loads():
+        if not load.steady and outgrows_the_log(evaluator, load, 0.5):
+            what = (
+                f"concurrency {load.concurrency}" if load.concurrency else "at this rate the load"
+            )
+            warn(
+                f"{what} is over half of the {sessions:,} sessions, so most start together and the "
+                "load falls away as they end. Give --steady to keep it up."
+            )
+
+
+def steady_notes(sessions: int) -> list[str]:
+    notes = [
+        f"The load is kept steady with copies of the {counted(sessions, 'session')}; latencies and "
+        "rates leave out its ramp-up and drain."
+    ]
+    few = "That is too few sessions to stand for a team, so these figures are only a rough guide."
+    return notes + [few] * (sessions < FEW_SESSIONS)
+
+
 def caveats(
     simulator: Simulator, scenarios: list[Scenario], table: pl.DataFrame, too_large: int
 ) -> list[str]:
@@ -63,6 +98,8 @@ def caveats(
         *simulator.compiled.workload.notes,
         *cluster_notes(scenarios),
     ]
+    if scenarios[0].load.steady:
+        notes += steady_notes(sessions.height)
     if sessions["recovered"].any():
         notes.append("Requests with no logged session arrive on schedule, whatever came before.")
     if simulator.trace.imputed_share >= _LEAST_IMPUTED_SHARE:

@@ -21,7 +21,7 @@ from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.tuned_config import write_config
 from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.studies.options import TuneOptions
-from agenttrace.studies.simulate.caveats import cluster_notes
+from agenttrace.studies.simulate.caveats import cluster_notes, warn_of_light_load
 from agenttrace.studies.tune.objectives import Objective
 from agenttrace.studies.tune.search import Values, search
 from agenttrace.studies.tune.space import Space, search_space
@@ -63,6 +63,7 @@ def tune(source: Source | Workload, **options: Unpack[TuneOptions]) -> Tuning:
     scoring = Evaluator.open(held_out, experiment.but(models=models))
     if is_cluster:
         caveats += cluster_notes(bases)
+        warn_of_light_load(scoring)
     else:
         first_load = training.one_cache(experiment.loads()[0].concurrency)
         bases = experiment.cache_scenarios(first_load.default_capacities())

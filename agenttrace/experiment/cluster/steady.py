@@ -1,0 +1,78 @@
+"""A steady load from a finite log: how many copies it takes, and which part of the run counts."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from agenttrace.base.errors import InputError
+from agenttrace.core import Array
+from agenttrace.experiment.cluster.dependencies import recorded_durations_s
+from agenttrace.workload.snapshot import Workload
+
+# The load has ramped up once sessions are as old as at this share of their requests.
+_RAMP_SHARE = 0.9
+# A run lasts this many ramp-ups, and each slot serves at least this many sessions.
+_LEAST_TURNS = 4
+# Caches thrash in rare bursts, and a shorter run may see none.
+_LEAST_REQUESTS = 40_000
+# The first sessions meet empty caches, however short the ramp-up.
+_COLD_SHARE = 0.05
+MAX_REQUESTS = 5_000_000
+# With fewer, which sessions the log happens to hold matters more than the design.
+FEW_SESSIONS = 50
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How the logged sessions unfold, with their gaps cut as the simulation cuts them."""
+
+    # For each session, in order of first request.
+    session_s: Array
+    ramp_s: float
+    requests: int
+
+    @classmethod
+    def of(cls, workload: Workload, max_gap_s: float | None) -> "Pace":
+        table = workload.requests.select(
+            "session_index",
+            time_s=pl.Series(workload.time_us / 1e6),
+            took_s=pl.Series(recorded_durations_s(workload)),
+        )
+        longest_s = pl.col("took_s").shift() + (math.inf if max_gap_s is None else max_gap_s)
+        step_s = pl.min_horizontal(pl.col("time_s").diff(), longest_s).fill_null(0)
+        ages = table.with_columns(age_s=step_s.cum_sum().over("session_index"))
+        ends = ages.group_by("session_index", maintain_order=True).agg(
+            (pl.col("age_s") + pl.col("took_s")).max()
+        )
+        ramp_s = float(np.quantile(ages["age_s"], _RAMP_SHARE))
+        return cls(ends["age_s"].to_numpy(), ramp_s, table.height)
+
+    def copies(self, concurrency: int | None, sessions_per_s: float | None) -> int:
+        """Of the whole log. Sizes grow by powers of two, so that like loads share one draw."""
+        mean_s = float(self.session_s.mean())
+        slots = concurrency or (sessions_per_s or 0) * mean_s
+        turns = _LEAST_TURNS * max(1, self.ramp_s / mean_s if mean_s else 0)
+        least = math.ceil(_LEAST_REQUESTS / self.requests)
+        doublings = math.ceil(math.log2(max(1, slots * turns / len(self.session_s) / least)))
+        if (copies := least << doublings) * self.requests > max(MAX_REQUESTS, self.requests):
+            raise InputError(
+                f"a steady load of {slots:,.0f} sessions takes over {MAX_REQUESTS:,} requests. "
+                "Simulate a part of the cluster under a part of the load."
+            )
+        return copies
+
+    def slot_starts_s(self, slots: int, random: np.random.Generator) -> Array:
+        """Each slot waits out what would be left of a session under way, so sessions start at an
+        even rate from the first moment, and the load rises to its level with no burst."""
+        total_s = self.session_s.sum()
+        weights = self.session_s / total_s if total_s else None
+        starts_s = np.sort(random.choice(self.session_s, slots, p=weights) * random.random(slots))
+        return np.asarray(starts_s - starts_s[0])
+
+    def window_s(self, session_starts_s: Array) -> tuple[float, float]:
+        """From the end of the ramp-up to the last session's start, when the load begins to drain."""
+        last_s = float(session_starts_s.max())
+        warm_s = float(np.quantile(session_starts_s, _COLD_SHARE))
+        return min(max(self.ramp_s, warm_s), last_s / 2), last_s
