@@ -18,6 +18,8 @@ from .pipeline.result import PipelineResult as PipelineResult
 from .pipeline.run import run as run
 from .report.page import write_report as write_report
 from .store.reading import Store as Store
+from .studies.capacity.api import capacity as capacity
+from .studies.capacity.result import Capacity as Capacity
 from .studies.catalog import Catalog as Catalog
 from .studies.catalog import catalog as catalog
 from .studies.compare import Comparison as Comparison

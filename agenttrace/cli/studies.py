@@ -9,6 +9,7 @@ import agenttrace
 from agenttrace.cli.flags import with_flags
 from agenttrace.cli.shared import HtmlOption, JsonOption, SourceArgument, page_title, show, tell
 from agenttrace.studies.options import (
+    CapacityOptions,
     CompareOptions,
     PlanOptions,
     ReplayOptions,
@@ -71,6 +72,12 @@ simulate = _command(
     "Serve the logs on a simulated cluster, and say why blocks were missed.\n\n"
     "Options in the plural take comma-separated lists, and every combination is run. With no part "
     "of a design named, six routers are compared.",
+)
+capacity = _command(
+    "capacity",
+    CapacityOptions,
+    "Find how many requests an hour a cluster carries within the SLO, and what limits it.\n\n"
+    "It takes simulate's options, and sets the load itself. Every combination gets a row.",
 )
 tune = _command(
     "tune",

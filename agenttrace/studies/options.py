@@ -81,6 +81,15 @@ class TuneOptions(ExperimentOptions, total=False):
     out: Annotated[File, Option("FILE", "Write the result here, for config.")]
 
 
+class CapacityOptions(ExperimentOptions, total=False):
+    slo_share: Annotated[
+        float, Option("SHARE", "Of requests, in the SLO.", DEFAULT_SLO_SHARE, _SHARE)
+    ]
+    seed: Annotated[
+        Numbers, Option("NUMBERS", "They give the range.", "0,1,2", (0, 2**32), several=True)
+    ]
+
+
 class PlanOptions(ExperimentOptions, total=False):
     slo_share: Annotated[
         Number,

@@ -26,7 +26,7 @@ class Load:
     def arguments(
         self, time_us: Array, first_rows: Array, seed: int, pace: Pace | None
     ) -> Arguments:
-        """``first_rows`` has each session's first request, in order. A steady load needs the pace."""
+        """``first_rows`` has each session's first request. Only a steady load has a ``pace``."""
         random, count = np.random.default_rng(seed), len(first_rows)
         time_s = (time_us - time_us[0]) / 1e6 / self.speedup
         shuffles = self.steady or (seed and not self.is_recorded)

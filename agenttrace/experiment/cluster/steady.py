@@ -72,7 +72,7 @@ class Pace:
         return np.asarray(starts_s - starts_s[0])
 
     def window_s(self, session_starts_s: Array) -> tuple[float, float]:
-        """From the end of the ramp-up to the last session's start, when the load begins to drain."""
+        """From the end of the ramp-up to the last session's start, when the drain begins."""
         last_s = float(session_starts_s.max())
         warm_s = float(np.quantile(session_starts_s, _COLD_SHARE))
         return min(max(self.ramp_s, warm_s), last_s / 2), last_s

@@ -89,9 +89,8 @@ def steady_notes(sessions: int) -> list[str]:
     return notes + [few] * (sessions < FEW_SESSIONS)
 
 
-def caveats(
-    simulator: Simulator, scenarios: list[Scenario], table: pl.DataFrame, too_large: int
-) -> list[str]:
+def setup_notes(simulator: Simulator, scenarios: list[Scenario]) -> list[str]:
+    """What is known before any run."""
     sessions = simulator.compiled.workload.sessions
     notes = [
         *synthetic_notes(sessions),
@@ -104,6 +103,21 @@ def caveats(
         notes.append("Requests with no logged session arrive on schedule, whatever came before.")
     if simulator.trace.imputed_share >= _LEAST_IMPUTED_SHARE:
         notes.append(f"{simulator.trace.imputed_share:.1%} of output lengths are imputed.")
+    rules = {spec.entry for scenario in scenarios for spec in scenario.rules().values()}
+    guessing = sorted({rule.name for rule in rules if expected_output in rule.needs})
+    if guessing and not simulator.predicts_output:
+        notes.append(
+            f"With no output-length model, the mean so far is used by {', '.join(guessing)}."
+        )
+    if not simulator.trace.has_tenants and any(rule.by_tenant for rule in rules):
+        notes.append("The logs name no tenants, so each session is its own.")
+    return notes
+
+
+def caveats(
+    simulator: Simulator, scenarios: list[Scenario], table: pl.DataFrame, too_large: int
+) -> list[str]:
+    notes = setup_notes(simulator, scenarios)
     if too_large:
         notes.append(f"Up to {counted(too_large, 'request')} fit no replica, and were rejected.")
     if table["rejected"].sum():
@@ -114,12 +128,4 @@ def caveats(
             "cache-aware crowds one replica: like SGLang's gateway, it follows any match above "
             "match_threshold, even a shared system prompt, until loads are balance_requests apart."
         )
-    rules = {spec.entry for scenario in scenarios for spec in scenario.rules().values()}
-    guessing = sorted({rule.name for rule in rules if expected_output in rule.needs})
-    if guessing and not simulator.predicts_output:
-        notes.append(
-            f"With no output-length model, the mean so far is used by {', '.join(guessing)}."
-        )
-    if not simulator.trace.has_tenants and any(rule.by_tenant for rule in rules):
-        notes.append("The logs name no tenants, so each session is its own.")
     return notes

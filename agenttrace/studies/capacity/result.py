@@ -1,0 +1,102 @@
+"""The result of ``capacity``."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from agenttrace.base.charts import Chart
+from agenttrace.base.results import Finding, Result, Section, json_rows
+from agenttrace.base.sections import not_run_notes
+from agenttrace.base.wording import counted, duration
+from agenttrace.experiment.cluster.scenario import PARTS
+from agenttrace.experiment.evaluator import Row
+from agenttrace.studies.capacity.charts import latency_against_load
+
+_HARDWARE = ("replicas", "prefill_replicas", "capacity_tokens", "noise")
+_LIMITS = {
+    "KV memory": "KV memory is the limit: with enough of it, the same GPUs would carry {:,.0f}.",
+    "prefill": "Prefill is the limit, so more memory would add little.",
+    "decode": "The pace of decoding is the limit, so more memory would add little.",
+}
+
+
+def rate_range(row: Row) -> str:
+    return f"{row['requests_per_hour_low']:,.0f} to {row['requests_per_hour_high']:,.0f}"
+
+
+def carried(row: Row) -> str:
+    """What a row means, in plain sentences that follow its subject."""
+    if not row["requests_per_hour"]:
+        return "misses the SLO even with one session at a time: loosen it, or use faster replicas."
+    people = f", or about {counted(round(row['people']), 'person')}" if row["people"] else ""
+    return (
+        f"carries {row['requests_per_hour']:,.0f} requests an hour ({rate_range(row)}): about "
+        f"{counted(round(row['concurrent_sessions']), 'open session')}"
+        f"{people.replace('persons', 'people')}. One request in a hundred then waits "
+        f"{duration(row['ttft_p99_s'])} or more for its first token. "
+        + _LIMITS[row["limit"]].format(row["ceiling_requests_per_hour"])
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Capacity(Result):
+    """``table`` has a row for each design. ``runs`` has every load that was tried, where
+    ``design`` is the row of ``table``. ``unsupported`` says why something that ``all`` stood for
+    has no row."""
+
+    table: pl.DataFrame
+    runs: pl.DataFrame
+    unsupported: dict[str, str]
+    _slo_ttft_s: float
+    _caveats: list[str]
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return json_rows(self.table)
+
+    def _names(self) -> list[str]:
+        """What tells the rows apart: a system, the parts that it does not settle, the hardware."""
+        table, rows = self.table, self.table.iter_rows(named=True)
+        by_system = table.group_by("system").agg(pl.col(PARTS).n_unique())
+        parts = [part for part in PARTS if (by_system[part] > 1).any()]
+        shown = parts or ["router"] if table["system"].has_nulls() else ["system", *parts]
+        sizes = [name for name in _HARDWARE if table[name].n_unique() > 1]
+        return [
+            " + ".join(row[name] for name in shown)
+            + "".join(f", {name} {row[name]:,}" for name in sizes)
+            + " (oracle)" * row["oracle"]
+            for row in rows
+        ]
+
+    def _best(self) -> tuple[str, Row]:
+        rates = self.table.select(pl.col("requests_per_hour") - 1e18 * pl.col("oracle"))
+        best = rates.to_series().arg_max() or 0
+        return self._names()[best], self.table.row(best, named=True)
+
+    def _findings(self) -> list[Finding]:
+        name, row = self._best()
+        text = f"requests an hour within the SLO, with {name} on {counted(row['gpus'], 'GPU')}."
+        return [Finding(f"{row['requests_per_hour']:,.0f}", text)]
+
+    def _sections(self) -> list[Section]:
+        names, (best, row) = self._names(), self._best()
+        shown = self.table.select(
+            pl.Series("design", names),
+            "requests_per_hour",
+            pl.Series("range", map(rate_range, self.table.iter_rows(named=True))),
+            pl.col("concurrent_sessions").round().alias("sessions"),
+            *[pl.col("people").round()] * (not self.table["people"].has_nulls()),
+            *("hit_rate", "ttft_p99_s", "limit"),
+            ceiling="ceiling_requests_per_hour",
+        )
+        draw = partial(latency_against_load, self.runs, names, self._slo_ttft_s)
+        return [
+            Section(
+                "Capacity",
+                shown,
+                [*not_run_notes(self.unsupported), f"With {best}, the cluster {carried(row)}"],
+                charts=[Chart("load", "Time to first token against load", draw)],
+                caveats=self._caveats,
+            )
+        ]

@@ -1,0 +1,156 @@
+"""The most requests an hour that a design serves, in a steady state, within its SLO."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from agenttrace.base.cores import on_all_cores
+from agenttrace.base.progress import tracked
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.evaluator import Evaluator, Row
+
+# The search ends when a load that keeps the SLO and one that does not are this close.
+_CLOSE_RATIO = 1.1
+# Away from a good guess the first step is this ratio, and each later one its square, up to 2.
+_FIRST_STEP = 1.2
+_GUESSED_SESSIONS_PER_REPLICA = 12
+
+# A design on its hardware, with the evaluator of its workload.
+Candidate = tuple[Evaluator, Scenario]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One seed's runs, in order of load."""
+
+    runs: list[Row]
+
+    @property
+    def best(self) -> Row | None:
+        kept = [run for run in self.runs if run["margin"] >= 0]
+        return max(kept, key=lambda run: run["requests_per_hour"], default=None)
+
+    @property
+    def failed(self) -> Row:
+        """The lightest load that misses the SLO."""
+        return next(run for run in self.runs if run["margin"] < 0)
+
+    @property
+    def requests_per_hour(self) -> float:
+        """Between the last load that keeps the SLO and the first that misses it, in proportion to
+        their margins. Latency rises ever faster with load, so this errs on the low side."""
+        if self.best is None:
+            return 0.0
+        part = self.best["margin"] / (self.best["margin"] - self.failed["margin"])
+        beyond = max(0, self.failed["requests_per_hour"] - self.best["requests_per_hour"])
+        return float(self.best["requests_per_hour"] + part * beyond)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A design's capacity, from a sweep for each seed."""
+
+    evaluator: Evaluator
+    scenario: Scenario
+    sweeps: list[Sweep]
+
+    @property
+    def rates(self) -> list[float]:
+        return [sweep.requests_per_hour for sweep in self.sweeps]
+
+    @property
+    def sessions(self) -> int:
+        """The concurrent sessions at which to start a like search."""
+        return max(1, round(self._mean("concurrent_sessions") or 1))
+
+    def _mean(self, name: str) -> float | None:
+        values = [sweep.best[name] for sweep in self.sweeps if sweep.best]
+        return None if not values or None in values else fmean(values)
+
+    def row(self) -> Row:
+        trace, loads = self.evaluator.simulator.trace, (*vars(Load()), "seed")
+        cluster, per_session = self.scenario.cluster, len(trace.session) / trace.sessions.height
+        return {
+            **{name: value for name, value in self.scenario.labels().items() if name not in loads},
+            "gpus": int(cluster.by_replica(lambda group: group.gpus).sum()),
+            "oracle": self.scenario.is_oracle,
+            "requests_per_hour": fmean(self.rates),
+            "requests_per_hour_low": min(self.rates),
+            "requests_per_hour_high": max(self.rates),
+            "sessions_per_hour": fmean(self.rates) / per_session,
+            **{name: self._mean(name) for name in _AT_CAPACITY},
+        }
+
+    def misses_pace_first(self) -> bool:
+        """Whether slow tokens, more than slow first tokens, end its capacity."""
+        return sum(s.failed["slow_tokens"] - s.failed["slow_starts"] for s in self.sweeps) > 0
+
+
+_AT_CAPACITY = (
+    *("concurrent_sessions", "slo_share", "hit_rate"),
+    *("ttft_mean_s", "ttft_p99_s", "tpot_p99_s"),
+)
+
+
+def _measure(candidate: Candidate, sessions: int) -> Row:
+    evaluator, scenario = candidate
+    run = evaluator.run(replace(scenario, load=Load(sessions, steady=True)))
+    service, slo, target = run.service(), scenario.slo, evaluator.experiment["slo_share"]
+    # Both as a share of what is allowed. The mean keeps a design from starving a few sessions.
+    share_margin = ((service["slo_share"] or 0) - target) / max(1 - target, 0.01)
+    mean_margin = 1 - (service["ttft_mean_s"] or 0) / slo.ttft_s
+    return {
+        "seed": scenario.seed,
+        "concurrent_sessions": sessions,
+        "requests_per_hour": 3600 * (service["requests_per_s"] or 0),
+        "hit_rate": run.compiled.hit_rate(run.outcome["hit_blocks"]),
+        **service,
+        "slow_starts": int(np.sum(~(run.ttft_s <= slo.ttft_s) & run.is_scored)),
+        "slow_tokens": int(np.sum((run.tpot_s > slo.tpot_s) & run.is_scored)),
+        "margin": min(share_margin, mean_margin),
+    }
+
+
+def _sweep(candidate: Candidate, sessions: int) -> Sweep:
+    """Steps until the SLO is kept at one load and missed at another, and then bisects."""
+    runs, kept, missed, step = {}, 0, math.inf, _FIRST_STEP
+    while missed > max(kept + 1, kept * _CLOSE_RATIO):
+        runs[sessions] = _measure(candidate, sessions)
+        kept, missed = (sessions, missed) if runs[sessions]["margin"] >= 0 else (kept, sessions)
+        if missed == math.inf:
+            sessions = math.ceil(kept * step)
+        else:
+            sessions = (kept + int(missed)) // 2 if kept else max(1, int(missed / step))
+        step = min(step * step, 2)
+    return Sweep([runs[load] for load in sorted(runs)])
+
+
+def find_limits(
+    candidates: Sequence[Candidate], seeds: Sequence[int], sessions: int | None = None
+) -> list[Limit]:
+    """``sessions`` is a guess at the concurrency that they carry. Each later seed starts from
+    what the first found."""
+
+    def sweeps(tasks: list[tuple[Candidate, int, int]], step: str) -> list[Sweep]:
+        # A user's router may keep state from call to call, so its runs go one after another.
+        each = map if any(callable(one.router) for _, one in candidates) else on_all_cores
+        found = each(lambda t: _sweep((t[0][0], replace(t[0][1], seed=t[1])), t[2]), tasks)
+        return list(tracked(found, len(tasks), step))
+
+    guesses = [
+        sessions or one.cluster.replicas * _GUESSED_SESSIONS_PER_REPLICA for _, one in candidates
+    ]
+    firsts = sweeps(
+        [(c, seeds[0], n) for c, n in zip(candidates, guesses, strict=True)], "Searching"
+    )
+    starts = [Limit(*c, [first]).sessions for c, first in zip(candidates, firsts, strict=True)]
+    tasks = [(c, seed, n) for c, n in zip(candidates, starts, strict=True) for seed in seeds[1:]]
+    others = iter(sweeps(tasks, "Trying other seeds"))
+    return [
+        Limit(*candidate, [first, *(next(others) for _ in seeds[1:])])
+        for candidate, first in zip(candidates, firsts, strict=True)
+    ]

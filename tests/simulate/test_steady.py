@@ -1,0 +1,74 @@
+import random
+
+import numpy as np
+import pytest
+
+import agenttrace
+from agenttrace import AgenttraceWarning, InputError
+from agenttrace.workload.copies import copied
+from agenttrace_predictors import Predictor
+from support.stores import workload_of
+
+
+def reusable_blocks(workload):
+    return workload.prompts.previous_uses().deepest()[0].tolist()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_copies_share_only_the_prefixes_that_sessions_share(seed):
+    draw = random.Random(seed)
+    prompts = ["".join(draw.choices("ab", k=draw.randint(1, 7))) for _ in range(14)]
+    sessions = [draw.randrange(4) for _ in prompts]
+    users = {}
+    for prompt, session in zip(prompts, sessions, strict=True):
+        for end in range(len(prompt)):
+            users.setdefault(prompt[: end + 1], set()).add(session)
+
+    seen, expected = set(), []
+    for prompt in prompts:
+        for copy in range(3):
+            prefixes = (prompt[: end + 1] for end in range(len(prompt)))
+            blocks = [(one, None if len(users[one]) > 1 else copy) for one in prefixes]
+            expected.append(sum(block in seen for block in blocks))
+            seen.update(blocks)
+    assert reusable_blocks(copied(workload_of(prompts, sessions), 3)) == expected
+
+
+def test_a_steady_load_keeps_its_sessions_open_through_the_scored_stretch(unseen_store, tmp_path):
+    rows = tmp_path / "rows.parquet"
+    options = {"router": "sticky", "replicas": 16, "concurrency": 100, "max_gap_s": 30}
+    steady = agenttrace.simulate(unseen_store, steady=True, per_request=rows, **options)
+    with pytest.warns(AgenttraceWarning, match="Give --steady"):
+        agenttrace.simulate(unseen_store, **options)
+    row, sessions = steady.table.row(0, named=True), unseen_store.sessions.height
+    # Little's law, with the sessions' own mean length.
+    per_session = unseen_store.requests.height / sessions
+    open_sessions = row["requests_per_s"] / per_session * row["session_mean_s"]
+    assert open_sessions == pytest.approx(100, rel=0.05)
+    assert f"copies of the {sessions} sessions" in repr(steady)
+    assert "too few sessions" in repr(steady)
+    assert (
+        agenttrace.sql(unseen_store, f"select count(distinct request_id) from '{rows}'").item()
+        == row["requests"]
+    )
+
+
+def test_each_logged_request_is_predicted_once(unseen_store, synthetic_models, monkeypatch):
+    rows, predict = [], Predictor.predict_batch
+
+    def counting(predictor, inputs, *others, **options):
+        rows.append(len(next(iter(inputs.values()))))
+        return predict(predictor, inputs, *others, **options)
+
+    monkeypatch.setattr(Predictor, "predict_batch", counting)
+    options = {"queue": "learned", "models": synthetic_models, "concurrency": "8,300"}
+    agenttrace.simulate(unseen_store, steady=True, replicas=16, **options)
+    assert np.sum(rows) == unseen_store.requests.height
+
+
+def test_a_steady_load_needs_a_size_that_fits():
+    loop = workload_of(list("abab"))
+    with pytest.raises(InputError, match="needs a concurrency or a rate"):
+        agenttrace.simulate(loop, steady=True)
+    with pytest.raises(InputError, match="takes over 5,000,000 requests"):
+        agenttrace.simulate(loop, steady=True, concurrency=10**8)
