@@ -12,6 +12,7 @@ from agenttrace.base.errors import UnsupportedError
 from agenttrace.experiment.cache.compile import Compiled, compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policy import policy_arguments
+from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cache.rows import Contestant, Outcome, Setting, run_rows
 from agenttrace.experiment.cluster.outcome import ClusterOutcome
 from agenttrace.experiment.cluster.scenario import CacheScenario, Design, Scenario
@@ -24,6 +25,9 @@ from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import apply_what_ifs
 from agenttrace_predictors import Bundle
+
+# Enough for every predictor of one design, so that a larger draw asks none of them again.
+_ANSWERS_KEPT = 6
 
 Row = dict[str, Any]
 Either = TypeVar("Either", Scenario, CacheScenario)
@@ -38,6 +42,7 @@ class Evaluator:
         self._caches: dict[int | None, PolicyContext] = {}
         self._contestants: dict[tuple[int | None, str], Contestant] = {}
         self._copied: dict[int, Simulator] = {}
+        self._recent = RecentAnswers(_ANSWERS_KEPT)
         self._lock = threading.Lock()
         # What was left out or stood in for, and why.
         self.unsupported: dict[str, str] = {}
@@ -63,6 +68,7 @@ class Evaluator:
             max_gap_s=self.experiment["max_gap_s"],
             as_model=self.experiment.model_mapping(),
             annotations=self.experiment["annotations"],
+            recent=self._recent,
         )
 
     def simulator_for(self, scenario: Scenario) -> Simulator:

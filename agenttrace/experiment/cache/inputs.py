@@ -10,7 +10,7 @@ from agenttrace.base.options import Value
 from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cache.noise import with_noise
-from agenttrace.experiment.cache.recall import LatestAnswer
+from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.hardware.cost import Cost
 from agenttrace.workload.history import RequestHistory
 from agenttrace_predictors import Bundle, BundleError, Predictor
@@ -22,7 +22,7 @@ class PolicyContext:
     models: Bundle | None
     # Those of the policy being prepared.
     parameters: Mapping[str, Value] = field(default_factory=dict)
-    latest: LatestAnswer = field(default_factory=LatestAnswer, kw_only=True)
+    recent: RecentAnswers = field(default_factory=RecentAnswers, kw_only=True)
     # Of the served model. Without it, all blocks cost the same.
     cost: Cost | None = field(default=None, kw_only=True)
 
@@ -45,7 +45,7 @@ class PolicyContext:
                 raise UnsupportedError(f"the {name} predictor has no {method} method: fit it again")
             predictor = predictor.methods[method]
         noise = str(self.parameters.get("noise", "none"))
-        return with_noise(self.latest.in_front_of(predictor), noise)
+        return with_noise(self.recent.in_front_of(predictor), noise)
 
     def predict(self, predictor: Predictor, outputs: list[str] | None = None) -> dict[str, Array]:
         """A row for each request of the workload. Copies of a request share its answer."""

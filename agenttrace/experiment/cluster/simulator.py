@@ -11,6 +11,7 @@ from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Arguments, Array, run_routine
 from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.policies import policy_arguments
+from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.dependencies import Subagents, dependency_arguments
 from agenttrace.experiment.cluster.load import Load
@@ -49,6 +50,7 @@ class Simulator:
         max_gap_s: float | None = None,
         as_model: dict[str, str] | None = None,
         annotations: TableSource | None = None,
+        recent: RecentAnswers | None = None,
     ) -> None:
         self.compiled = compile_workload(workload)
         self.trace = build_trace(workload, annotations)
@@ -59,6 +61,7 @@ class Simulator:
             **self.trace.arguments,
             **dependency_arguments(workload, subagents, max_gap_s),
         }
+        self._recent = recent or RecentAnswers()
         self._predictions: dict[float, Predictions] = {}
         self._policies: dict[tuple[str, float, Cost], Arguments] = {}
         self._served_models: dict[tuple[str, ...], Array] = {}
@@ -74,7 +77,9 @@ class Simulator:
     def arguments(self, scenario: Scenario) -> Arguments:
         """What the core is given. Raises InputError for a scenario that cannot run."""
         if scenario.noise not in self._predictions:
-            noisy = Predictions(self.compiled, self._models, noise=scenario.noise)
+            noisy = Predictions(
+                self.compiled, self._models, noise=scenario.noise, recent=self._recent
+            )
             self._predictions[scenario.noise] = noisy
         context = RuleContext(
             self.trace,
