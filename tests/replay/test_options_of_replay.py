@@ -12,7 +12,7 @@ import agenttrace
 from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.policies import POLICIES
-from agenttrace.experiment.cache.recall import LatestAnswer
+from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cache.variations import in_another_order, with_shared_prefix
 from support import block_model
 from support.replaying import hits
@@ -206,7 +206,7 @@ def test_only_the_same_question_is_answered_from_memory():
             asked.append(inputs["x"][0])
             return {"y": 2 * inputs["x"]}
 
-    predictor = LatestAnswer().in_front_of(Doubling())
+    predictor = RecentAnswers().in_front_of(Doubling())
     answers = [predictor.predict_batch({"x": np.array([x, np.nan])}, ["y"]) for x in (1, 1, 3)]
     assert [answer["y"][0] for answer in answers] == [2, 2, 6]
     assert asked == [1, 3]
