@@ -123,6 +123,25 @@ def test_every_request_ends_once_on_tiny_clusters():
     assert {(kind, name) for kind, names in RULES.items() for name in names} <= set(used)
 
 
+@pytest.mark.parametrize(
+    "queue",
+    ["continuum", "mlfq:starve_s=9", "least-attained", "srpt", "vtc", "afs", "most-stretched"],
+)
+def test_ranks_that_change_serve_as_if_everyone_were_ranked_for_each_choice(queue):
+    for seed in range(4):
+        simulator = simulator_of(random_calls(seed))
+        replicas = group(1 + seed % 2, step_s=0.7071, token_s=0.0314, capacity=45, max_running=2)
+        scenario = Scenario(cluster_of(replicas), Load(12), queue=queue, deadline_scale=9)
+        arguments = simulator.arguments(scenario)
+        quick = run_routine("simulate", arguments)["finish_s"]
+        slow = run_routine("simulate", {**arguments, "ranks_everyone_afresh": 1})["finish_s"]
+        assert quick.tolist() == slow.tolist()
+        assert (
+            quick.tolist()
+            != simulator.run(replace(scenario, queue="fcfs")).outcome["finish_s"].tolist()
+        )
+
+
 @pytest.fixture(scope="module")
 def with_models(unseen_store, synthetic_models):
     return Simulator(load_workload(unseen_store), models=open_models(synthetic_models))

@@ -37,7 +37,7 @@ struct Cluster {
     Thread *threads;
     Tenant *tenants;
     ActiveRule rules[RULE_KINDS];
-    int32_t queue_window; /* a queue that re-ranks looks at this many of the oldest */
+    int32_t queue_window; /* if a queue sets it: each choice ranks this many of the oldest afresh */
     Sessions *schedule;
     Foresight *foresight; /* only under Belady */
 

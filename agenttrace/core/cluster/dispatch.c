@@ -37,6 +37,7 @@ static void count_in_flight(Cluster *cluster, const Job *job, int32_t change) {
     cluster->in_flight += change;
     job->thread->in_flight += change;
     job->tenant->in_flight += change;
+    waiting_rerank(&job->tenant->contenders);
 }
 
 static void end_job(Cluster *cluster, Job *job, Fate fate) {
@@ -45,6 +46,7 @@ static void end_job(Cluster *cluster, Job *job, Fate fate) {
     cluster->ended++;
     count_in_flight(cluster, job, -1);
     NOTIFY_RULES(cluster, on_end, job);
+    waiting_rerank(&job->session->contenders);
     sessions_on_end(cluster, job);
     list_append(&cluster->spare_jobs, &job->link);
 }

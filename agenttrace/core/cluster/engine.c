@@ -96,6 +96,7 @@ static void record_admission(Cluster *cluster, Job *job, int32_t gpu_blocks, int
     outcome->level_hit_tokens[0] += tokens_in(cluster, job, gpu_blocks);
     if (cluster->foresight) foresight_update(cluster, job->request, true);
     NOTIFY_RULES(cluster, on_admit, job);
+    waiting_rerank(&job->tenant->contenders);
 }
 
 /* Returns when the job's cached blocks will be on the GPU. */
@@ -332,6 +333,7 @@ void replica_end_stride(Cluster *cluster, Replica *replica) {
             int32_t generated = job->is_prefilling ? advance_prefill(cluster, job) : steps;
             job->generated_tokens += generated;
             job->tenant->generated_tokens += generated;
+            if (!list_is_empty(&job->tenant->contenders)) waiting_rerank(&job->tenant->contenders);
             replica->context_tokens += generated;
             job->service_s += took_s;
         }

@@ -2,6 +2,8 @@
 #ifndef AGENTTRACE_CLUSTER_JOB_H
 #define AGENTTRACE_CLUSTER_JOB_H
 
+#include "cluster/heap.h"
+#include "cluster/tournament.h"
 #include "cluster/trace.h"
 
 /* A request's memory on one replica. Blocks join the tree once computed; until then, and for
@@ -33,6 +35,8 @@ struct Job {
     int32_t hit_tokens;  /* expected when routed, actual once admitted */
     int32_t owed_tokens; /* its part of the replica's prefill_tokens */
     double owed_s;
+    Contender contender;
+    Heap tenant_line;            /* while it contends for its tenant: itself and those behind it */
     double notes[RULE_KINDS][4]; /* each rule's own, zeroed on arrival */
 };
 

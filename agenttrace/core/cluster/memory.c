@@ -68,6 +68,8 @@ void hold_begin(Cluster *cluster, RuleKind holder, Replica *replica, int32_t req
     if (!matched) return;
     thread->held = tip;
     thread->held_on = replica;
+    thread->held_for = &cluster->sessions[cluster->trace.session[request]];
+    waiting_rerank(&thread->held_for->contenders);
     thread->holder = &cluster->rules[holder];
     list_append(&replica->holds, &thread->among_holds);
     if (until_s < INFINITY)
@@ -79,6 +81,7 @@ void hold_end(Cluster *cluster, Thread *thread) {
     if (!replica) return;
     cache_unhold(cache_at_now(cluster, replica->cache), thread->held);
     list_remove(&thread->among_holds);
+    waiting_rerank(&thread->held_for->contenders);
     thread->held = NULL;
     thread->held_on = NULL;
     thread->hold_end_event = 0;

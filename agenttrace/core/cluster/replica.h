@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "cluster/cost.h"
-#include "cluster/heap.h"
 #include "cluster/tiers.h"
+#include "cluster/tournament.h"
 
 typedef enum { ROLE_BOTH, ROLE_PREFILL, ROLE_DECODE } Role;
 
@@ -38,7 +38,7 @@ struct Replica {
     Job **running; /* in order of admission */
     int32_t running_count, running_room, loading_count, waiting_count;
     Link preempted, waiting;
-    Heap ranked; /* takes the place of `waiting` when ranks never change */
+    Tournament ranked; /* takes the place of `waiting` under a rank with no window */
     Link holds;
     double blocked_until_s; /* the queue's head does not fit, and nothing has changed since */
     Stride stride;

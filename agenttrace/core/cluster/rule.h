@@ -19,6 +19,12 @@
 
 typedef enum { ADMIT, HOLD, REJECT } Verdict;
 
+typedef enum {
+    FOLLOWS_NOTHING,
+    FOLLOWS_SESSION, /* a request of the session ends, or one of its holds begins or ends */
+    FOLLOWS_TENANT,  /* a request of the tenant arrives, is admitted, generates or ends */
+} RankFollows;
+
 typedef struct {
     const char *name;
     size_t offset;
@@ -44,10 +50,16 @@ struct Rule {
     Score *cost;
     Replica *(*route_decode)(Cluster *cluster, Self *self, Job *job, Pool decoders);
 
-    /* A queue serves the lowest rank, oldest first on ties. A rank is taken once, on joining,
-     * unless it `reranks`. If it `displaces`, a running job gives way to one of lower rank. */
+    /* A queue serves the lowest rank, oldest first on ties. If it `displaces`, a running job gives
+     * way to one of lower rank. A waiting job's rank is taken on joining, and again when what it
+     * follows changes or its drift runs out. A rank that hangs on anything else, such as the cache,
+     * needs cluster->queue_window. */
     double (*rank)(Cluster *cluster, Self *self, Job *job);
-    bool reranks, displaces;
+    bool displaces;
+    RankFollows rank_follows;
+    Drift (*drift)(Cluster *cluster, Self *self, Job *job);
+    /* With FOLLOWS_TENANT: the fixed order that `rank` gives one tenant's jobs, if not by age. */
+    double (*rank_in_tenant)(Cluster *cluster, Self *self, Job *job);
 
     /* Asked after routing. Who answers HOLD must call job_dispatch in the end. */
     Verdict (*admit)(Cluster *cluster, Self *self, Job *job);
@@ -81,6 +93,11 @@ static inline void set_timer(Cluster *cluster, RuleKind kind, double at_s, void 
     ((pointer) = call_alloc((cluster)->call, count, sizeof *(pointer)))
 
 static inline Job *first_job(const Link *list) { return LIST_ITEM(list->next, Job, link); }
+
+/* The drift of a rank that changes once, at `change_s`. */
+static inline Drift steady_until(const Cluster *cluster, double change_s) {
+    return (Drift){0, change_s > cluster->now_s ? change_s : INFINITY};
+}
 
 static inline bool was_served(const Cluster *cluster, const Job *job) {
     return cluster->outcome.fate[job->request] == SERVED;

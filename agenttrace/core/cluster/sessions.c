@@ -1,8 +1,8 @@
 /* When requests arrive. A session starts at its given time or when a slot frees. A request that
  * waits for no other keeps its recorded offset from that start; any other comes its recorded gap
  * after the last of those has ended. */
-#include "cluster/rule.h"
 #include "cluster/sessions.h"
+#include "cluster/rule.h"
 
 struct Sessions {
     const int32_t *order;
@@ -44,8 +44,10 @@ void sessions_create(Cluster *cluster) {
 
     ALLOCATE(cluster, cluster->sessions, count);
     ALLOCATE(cluster, self->next_unbound, cluster->prompts.count);
-    for (int32_t i = 0; i < count; i++)
+    for (int32_t i = 0; i < count; i++) {
         cluster->sessions[i] = (Session){.index = i, .first_request = -1, .rank = -1};
+        list_init(&cluster->sessions[i].contenders);
+    }
     for (int32_t request = cluster->prompts.count - 1; request >= 0; request--) {
         Session *session = &cluster->sessions[cluster->trace.session[request]];
         session->unfinished++;

@@ -34,7 +34,10 @@ static void read_trace(Cluster *cluster) {
     for (int32_t i = 0; i < trace->threads; i++)
         cluster->threads[i] = (Thread){.index = i, .last_request = -1};
     ALLOCATE(cluster, cluster->tenants, trace->tenants);
-    for (int32_t i = 0; i < trace->tenants; i++) cluster->tenants[i].index = i;
+    for (int32_t i = 0; i < trace->tenants; i++) {
+        cluster->tenants[i].index = i;
+        list_init(&cluster->tenants[i].contenders);
+    }
 }
 
 static double *unknown_times(Cluster *cluster, const char *name) {
@@ -183,7 +186,6 @@ Cluster *cluster_create(Call *call) {
         .slo_ttft_s = call_number(call, "slo_ttft_s"),
         .slo_tpot_s = call_number(call, "slo_tpot_s"),
         .seed = (uint64_t)call_integer(call, "cluster_seed", 0, INT64_MAX),
-        .queue_window = INT32_MAX,
     };
     if (!cluster->replica_count || cluster->replica_count > MAX_REPLICAS)
         call_fail(call, "a cluster has 1 to %d replicas", MAX_REPLICAS);
@@ -200,5 +202,7 @@ Cluster *cluster_create(Call *call) {
     create_tiers(cluster);
     sessions_create(cluster);
     rules_create(cluster);
+    /* For tests: the slow way to find a queue's head, which the quick one must agree with. */
+    if (call_has(call, "ranks_everyone_afresh")) cluster->queue_window = INT32_MAX;
     return cluster;
 }

@@ -24,11 +24,13 @@ typedef struct {
     double start_s; /* simulated */
     double shift_s; /* simulated less recorded time, at its latest arrival */
     double deadline_s;
+    Link contenders; /* its waiting jobs, if their ranks follow it */
 } Session;
 
 typedef struct {
     int32_t index, in_flight;
     int64_t generated_tokens;
+    Link contenders; /* its first waiting job on each replica, if ranks follow it */
 } Tenant;
 
 /* One context on one model: the unit that comes back for its cached prompt. */
@@ -45,6 +47,7 @@ typedef struct {
     /* A hold keeps its blocks pinned between requests. */
     Run *held;
     Replica *held_on;
+    Session *held_for;
     const ActiveRule *holder;
     Link among_holds;
     uint64_t hold_end_event;

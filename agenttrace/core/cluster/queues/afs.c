@@ -29,11 +29,14 @@ static void on_arrival(Cluster *cluster, Self *self, Job *job) {
         fmax(1, self->remaining_tokens[job->request]) / slack_s;
 }
 
+static double call_s(Cluster *cluster, Self *self, Job *job) {
+    return standalone_s(job, job->replica);
+}
+
 /* Where the tenant's pass would stand once this call is served. */
 static double rank(Cluster *cluster, Self *self, Job *job) {
     const Share *share = &self->shares[job->tenant->index];
-    return share->pass +
-           standalone_s(job, job->replica) / fmax(share->urgency, job->notes[QUEUE][0]);
+    return share->pass + call_s(cluster, self, job) / fmax(share->urgency, job->notes[QUEUE][0]);
 }
 
 static void on_admit(Cluster *cluster, Self *self, Job *job) {
@@ -53,5 +56,6 @@ const Rule queue_afs = {
     .on_admit = on_admit,
     .on_end = on_end,
     .rank = rank,
-    .reranks = true,
+    .rank_follows = FOLLOWS_TENANT,
+    .rank_in_tenant = call_s,
 };

@@ -120,7 +120,7 @@ const Rule queue_continuum = {
     .on_admit = on_admit,
     .on_end = on_end,
     .rank = rank,
-    .reranks = true,
+    .rank_follows = FOLLOWS_SESSION,
     .hold_worth = hold_worth,
     .hold_yields = hold_yields,
 };

@@ -20,5 +20,4 @@ const Rule queue_fewest_new_blocks = {
     STATE_WITH(PARAMETER(max_wait_s), PARAMETER(window)),
     .create = create,
     .rank = rank,
-    .reranks = true,
 };

@@ -28,12 +28,21 @@ static double waited_s(const Cluster *cluster, const Job *job) {
     return fmax(0, cluster->now_s - job->arrival_s - job->service_s);
 }
 
-static double rank(Cluster *cluster, Self *self, Job *job) {
+/* When the waits of a waiting job's program reach the ratio to its service. */
+static double starved_s(const Self *self, const Job *job) {
     const Record *record = &self->records[job->session->index];
+    double allowed_s = self->starve_ratio * (record->served_s + job->service_s) - record->waited_s;
+    return allowed_s > 0 ? job->arrival_s + job->service_s + allowed_s : 0;
+}
+
+static Drift drift(Cluster *cluster, Self *self, Job *job) {
+    return steady_until(cluster, starved_s(self, job));
+}
+
+static double rank(Cluster *cluster, Self *self, Job *job) {
     Standing *standing = (Standing *)job->notes[QUEUE];
     double attained_s = standing->inherited_s + job->service_s;
-    if (!job->lease.replica && record->waited_s + waited_s(cluster, job) >=
-                                   self->starve_ratio * (record->served_s + job->service_s))
+    if (!job->lease.replica && cluster->now_s >= starved_s(self, job))
         standing->forgiven_s = attained_s;
     int bin;
     frexp((attained_s - standing->forgiven_s) / self->first_bin_s, &bin);
@@ -55,6 +64,7 @@ const Rule queue_least_attained = {
     .on_arrival = on_arrival,
     .on_end = on_end,
     .rank = rank,
-    .reranks = true,
+    .rank_follows = FOLLOWS_SESSION,
+    .drift = drift,
     .displaces = true,
 };

@@ -17,5 +17,4 @@ const Rule queue_longest_prefix = {
     STATE_WITH(PARAMETER(window)),
     .create = create,
     .rank = rank,
-    .reranks = true,
 };

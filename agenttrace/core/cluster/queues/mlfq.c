@@ -30,7 +30,7 @@ static void on_dispatch(Cluster *cluster, Self *self, Job *job) {
 
 static double rank(Cluster *cluster, Self *self, Job *job) {
     Standing *standing = (Standing *)job->notes[QUEUE];
-    if (!job->lease.replica && cluster->now_s - job->queued_s >= self->starve_s)
+    if (!job->lease.replica && cluster->now_s >= job->queued_s + self->starve_s)
         *standing = top_level(job);
     while (standing->level < self->levels - 1 &&
            job->service_s - standing->charged_s >= standing->quantum_s) {
@@ -40,10 +40,14 @@ static double rank(Cluster *cluster, Self *self, Job *job) {
     return standing->level;
 }
 
+static Drift drift(Cluster *cluster, Self *self, Job *job) {
+    return steady_until(cluster, job->queued_s + self->starve_s);
+}
+
 const Rule queue_mlfq = {
     STATE_WITH(PARAMETER(levels), PARAMETER(starve_s)),
     .on_dispatch = on_dispatch,
     .rank = rank,
-    .reranks = true,
+    .drift = drift,
     .displaces = true,
 };

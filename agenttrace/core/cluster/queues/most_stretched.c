@@ -17,10 +17,17 @@ static void on_dispatch(Cluster *cluster, Self *self, Job *job) {
     job->notes[QUEUE][0] = standalone_s(&alone, job->replica);
 }
 
+static double horizon_s(const Self *self, const Job *job) {
+    return fmax(self->alone_s[job->session->index] + job->idle_before_s + job->notes[QUEUE][0],
+                1e-9);
+}
+
 static double rank(Cluster *cluster, Self *self, Job *job) {
-    double call_s = job->notes[QUEUE][0];
-    double horizon_s = self->alone_s[job->session->index] + job->idle_before_s + call_s;
-    return -(cluster->now_s - job->session->start_s + call_s) / fmax(horizon_s, 1e-9);
+    return -(cluster->now_s - job->session->start_s + job->notes[QUEUE][0]) / horizon_s(self, job);
+}
+
+static Drift drift(Cluster *cluster, Self *self, Job *job) {
+    return (Drift){-1 / horizon_s(self, job), INFINITY};
 }
 
 static void on_end(Cluster *cluster, Self *self, Job *job) {
@@ -28,6 +35,11 @@ static void on_end(Cluster *cluster, Self *self, Job *job) {
 }
 
 const Rule queue_most_stretched = {
-    STATE,        .create = create, .on_dispatch = on_dispatch, .on_end = on_end,
-    .rank = rank, .reranks = true,
+    STATE,
+    .create = create,
+    .on_dispatch = on_dispatch,
+    .on_end = on_end,
+    .rank = rank,
+    .rank_follows = FOLLOWS_SESSION,
+    .drift = drift,
 };

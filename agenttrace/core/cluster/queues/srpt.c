@@ -9,4 +9,4 @@ static double rank(Cluster *cluster, Self *self, Job *job) {
     return left_s + (is_displaced ? restore_s(cluster, replica, job_tokens(job)) : job->owed_s);
 }
 
-const Rule queue_srpt = {.rank = rank, .reranks = true, .displaces = true};
+const Rule queue_srpt = {.rank = rank, .displaces = true};

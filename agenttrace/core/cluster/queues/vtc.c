@@ -3,21 +3,20 @@
 #include "cluster/rule.h"
 
 typedef struct {
-    Link among_waiting;
     int32_t waiting;
+    bool is_in_heap;
     double charged; /* for input, and by lifts; output is counted by the engine */
 } Account;
 
 struct Self {
     double input_weight, output_weight, uncached_only;
     Account *accounts;
-    Link waiting;
+    Heap by_counter; /* every waiting account, under a counter that it once had */
     const Account *last_to_leave;
 };
 
 static void create(Cluster *cluster, Self *self) {
     ALLOCATE(cluster, self->accounts, cluster->trace.tenants);
-    list_init(&self->waiting);
 }
 
 static double counter(const Cluster *cluster, const Self *self, const Account *account) {
@@ -25,22 +24,33 @@ static double counter(const Cluster *cluster, const Self *self, const Account *a
     return account->charged + self->output_weight * (double)tenant->generated_tokens;
 }
 
+/* Counters only grow, so the heap's first is the lowest once it is up to date. */
+static double lowest_counter(Cluster *cluster, Self *self) {
+    while (self->by_counter.count) {
+        Account *account = self->by_counter.entries[0].item;
+        double now = counter(cluster, self, account);
+        if (account->waiting && now == self->by_counter.entries[0].key) return now;
+        heap_pop(&self->by_counter);
+        account->is_in_heap = account->waiting;
+        if (account->waiting) heap_push(cluster->call, &self->by_counter, (Entry){now, 0, account});
+    }
+    return self->last_to_leave ? counter(cluster, self, self->last_to_leave) : 0;
+}
+
 static void on_arrival(Cluster *cluster, Self *self, Job *job) {
     Account *account = &self->accounts[job->tenant->index];
-    if (account->waiting++) return;
-    double lowest = INFINITY;
-    for (Link *link = self->waiting.next; link != &self->waiting; link = link->next)
-        lowest = fmin(lowest, counter(cluster, self, LIST_ITEM(link, Account, among_waiting)));
-    if (lowest == INFINITY)
-        lowest = self->last_to_leave ? counter(cluster, self, self->last_to_leave) : 0;
-    account->charged += fmax(0, lowest - counter(cluster, self, account));
-    list_append(&self->waiting, &account->among_waiting);
+    if (!account->waiting)
+        account->charged +=
+            fmax(0, lowest_counter(cluster, self) - counter(cluster, self, account));
+    account->waiting++;
+    if (account->is_in_heap) return;
+    account->is_in_heap = true;
+    heap_push(cluster->call, &self->by_counter,
+              (Entry){counter(cluster, self, account), 0, account});
 }
 
 static void stop_waiting(Self *self, Account *account) {
-    if (--account->waiting) return;
-    list_remove(&account->among_waiting);
-    self->last_to_leave = account;
+    if (!--account->waiting) self->last_to_leave = account;
 }
 
 static void on_admit(Cluster *cluster, Self *self, Job *job) {
@@ -65,5 +75,5 @@ const Rule queue_vtc = {
     .on_admit = on_admit,
     .on_end = on_end,
     .rank = rank,
-    .reranks = true,
+    .rank_follows = FOLLOWS_TENANT,
 };
