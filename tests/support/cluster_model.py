@@ -36,7 +36,7 @@ class Replica:
     def __init__(self, settings):
         self.settings = settings
         self.pins = Counter()  # a block is its whole prefix
-        self.loose = []  # cached and unpinned, next victim first
+        self.loose = []  # cached and unpinned, next victim first; a reply's is (request, depth)
         self.host = []
         self.link_free_s = 0
         self.waiting, self.loading, self.running, self.batch = deque(), [], [], []
@@ -73,6 +73,9 @@ class Replica:
         self.pin(request, depth)
 
     def release(self, request):
+        computed = request.computed if request.is_prefilling else self.tokens(request) - 1
+        reply_ends = range(computed // self.settings.block_size, len(request.prompt), -1)
+        self.loose += [(request, end) for end in reply_ends]
         for end in range(request.pinned, 0, -1):
             self.pins[request.prompt[:end]] -= 1
             if not self.pins[request.prompt[:end]]:
@@ -151,12 +154,15 @@ class Replica:
             )
             self.pin(request, hit)
             request.private = self.blocks(request) - hit
+            own_reply = [block for block in self.loose if block[0] is request]
+            self.loose = [block for block in self.loose if block[0] is not request]
+            reply_hit = len(own_reply) if hit == len(request.prompt) else 0
             hit = self.load_from_host(request, hit, now_s)
             (self.loading if request.ready_s > now_s else self.running).append(request)
             self.evict_to_fit()
             if request.admitted_s is None:
                 request.admitted_s, request.hit_blocks = now_s, hit
-            request.computed = size * min(hit, (self.tokens(request) - 1) // size)
+            request.computed = size * min(hit + reply_hit, (self.tokens(request) - 1) // size)
             request.is_prefilling = True
             if request in self.running:
                 budget -= self.take_chunk(request, budget)

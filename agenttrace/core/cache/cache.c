@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cache/extras.h"
 #include "cache/policy.h"
 #include "cache/run_heap.h"
 
@@ -73,10 +74,13 @@ Cache *cache_create(Call *call, const Prompts *prompts, const Policy *policy,
         .policy = policy,
         .capacity_blocks = capacity_blocks,
         .max_idle_us = INT64_MAX,
+        .latest_victim_order = -1,
         .buckets = call_alloc(call, 1 << FIRST_BUCKET_BITS, sizeof(Run *)),
         .bucket_bits = FIRST_BUCKET_BITS,
         .run_bytes = sizeof(Run) + (policy->run_state_bytes + 7) / 8 * 8,
     };
+    list_init(&cache->aging_extras);
+    list_init(&cache->spare_extras);
     cache->root = call_alloc(call, 1, cache->run_bytes);
     if (policy->create) cache->policy_state = policy->create(cache);
     return cache;
@@ -156,9 +160,14 @@ static void remove_leaf(Cache *cache, Run *run) {
     }
 }
 
+static void count_pinned(Cache *cache, const Run *run, int sign) {
+    cache->pinned_blocks += sign * run_blocks(run);
+    extras_follow_pin(cache, run, sign);
+}
+
 static void add_pin(Cache *cache, Run *run) {
     if (run->pins++) return;
-    cache->pinned_blocks += run_blocks(run);
+    count_pinned(cache, run, +1);
     if (!run->children) remove_leaf(cache, run);
     NOTIFY(cache, on_pin, run);
 }
@@ -170,7 +179,7 @@ void cache_hold(Cache *cache, Run *tip) {
 void cache_unhold(Cache *cache, Run *tip) {
     for (Run *run = tip; !run_is_root(run); run = run->parent) {
         if (--run->pins) continue;
-        cache->pinned_blocks -= run_blocks(run);
+        count_pinned(cache, run, -1);
         NOTIFY(cache, on_release, run);
         if (!run->children) add_leaf(cache, run);
     }
@@ -183,6 +192,7 @@ static Run *split_and_pin(Cache *cache, Run *lower, int32_t depth) {
     memcpy(upper, lower, cache->run_bytes);
     upper->end = lower->start = depth;
     upper->children = 1;
+    upper->checkpoint = NULL;
     lower->parent = upper;
     const Chain *chains = cache->prompts->chains;
     lower->first_chain = lower->last_chain;
@@ -193,6 +203,16 @@ static Run *split_and_pin(Cache *cache, Run *lower, int32_t depth) {
     if (upper->pins++ == 0) cache->pinned_blocks += run_blocks(upper);
     NOTIFY(cache, on_split, upper, lower);
     return upper;
+}
+
+Run *cache_hold_prefix(Cache *cache, int32_t request, int32_t blocks) {
+    int32_t matched;
+    Run *found = cache_find(cache, request, &matched);
+    blocks = MIN(blocks, matched);
+    while (!run_is_root(found) && found->start >= blocks) found = found->parent;
+    Run *tip = blocks < found->end ? split_and_pin(cache, found, blocks) : found;
+    cache_hold(cache, tip == found ? tip : tip->parent);
+    return tip;
 }
 
 Run *cache_run_ending_at(Cache *cache, Run *tip, int32_t depth) {
@@ -231,6 +251,7 @@ void cache_drop(Cache *cache, Run *run, int32_t blocks) {
     if (cache->on_evict) cache->on_evict(cache->observer, run, blocks);
     NOTIFY(cache, on_evict, run, blocks);
     cache->cached_blocks -= blocks;
+    if (run->checkpoint) extra_remove(cache, run->checkpoint);
     if (blocks < run_blocks(run)) {
         run->end -= blocks;
         if (!run->awaits_reply) NOTIFY(cache, on_trimmed, run);
@@ -253,21 +274,36 @@ static Victim choose_victim(Cache *cache, int64_t needed_blocks) {
     return victim;
 }
 
-void cache_evict(Cache *cache, int64_t blocks) {
-    if (blocks > cache->cached_blocks - cache->pinned_blocks)
-        call_fail(cache->call, "the cache was asked for more room than it can free");
+static void evict_prompts(Cache *cache, int64_t blocks) {
     while (blocks > 0) {
         Victim victim = choose_victim(cache, blocks);
         int32_t dropped = (int32_t)MIN(blocks, victim.blocks);
+        cache->latest_victim_order = victim.run->last_use_order;
         cache_drop(cache, victim.run, dropped);
         blocks -= dropped;
     }
 }
 
+static int64_t excess_blocks(const Cache *cache, int64_t added) {
+    return cache->cached_blocks + cache->reserved_blocks + cache->extra_blocks + added -
+           cache->capacity_blocks;
+}
+
+/* Extras go before the prompt blocks that were used after them. Asking for a victim can change a
+ * policy's state, so unless it `evicts_oldest`, its latest victim stands in for its next. */
 static void make_room(Cache *cache, int64_t blocks) {
-    int64_t excess =
-        cache->cached_blocks + cache->reserved_blocks + blocks - cache->capacity_blocks;
-    if (excess > 0) cache_evict(cache, excess);
+    for (int64_t excess; (excess = excess_blocks(cache, blocks)) > 0;) {
+        int64_t in_reach = cache->cached_blocks - cache->pinned_blocks;
+        int64_t order = in_reach ? cache->latest_victim_order : INT64_MAX;
+        if (in_reach && cache->extra_blocks && cache->policy->evicts_oldest) {
+            Victim next = choose_victim(cache, excess);
+            order = next.run->last_use_order;
+            in_reach = next.blocks;
+        }
+        if (extras_evict(cache, order, excess)) continue;
+        if (!in_reach) call_fail(cache->call, "the cache was asked for more room than it can free");
+        evict_prompts(cache, MIN(excess, in_reach));
+    }
 }
 
 void cache_reserve(Cache *cache, int64_t blocks) {
@@ -310,7 +346,7 @@ Run *cache_allocate(Cache *cache, int32_t request, Run *tip, int32_t blocks) {
 /* Lets `lower`, just unpinned, absorb the runs above it that only this request holds. */
 static void merge_upward(Cache *cache, Run *lower) {
     Run *upper = lower->parent;
-    while (upper->children == 1 && upper->pins == 1 &&
+    while (upper->children == 1 && upper->pins == 1 && !upper->checkpoint &&
            cache->policy->merge(cache->policy_state, upper, lower)) {
         cache->pinned_blocks -= run_blocks(upper);
         index_remove(cache, upper);
@@ -341,7 +377,7 @@ void cache_release(Cache *cache, int32_t request, Run *tip) {
         run->last_use_us = cache->now_us;
         run->last_use_order = order;
         if (--run->pins) continue;
-        cache->pinned_blocks -= run_blocks(run);
+        count_pinned(cache, run, -1);
         if (cache->policy->merge && !cache->cut_every_blocks) merge_upward(cache, run);
         NOTIFY(cache, on_release, run);
         if (!run->children) add_leaf(cache, run);
@@ -350,11 +386,7 @@ void cache_release(Cache *cache, int32_t request, Run *tip) {
 
 void cache_finish(Cache *cache, int32_t request) {
     if (!cache->has_finished) return;
-    int32_t blocks;
-    Run *found = cache_find(cache, request, &blocks);
-    Run *tip = blocks < found->end ? split_and_pin(cache, found, blocks) : found;
-    cache_hold(cache, tip == found ? tip : tip->parent);
-    cache_release(cache, request, tip);
+    cache_release(cache, request, cache_hold_prefix(cache, request, INT32_MAX));
 }
 
 int32_t cache_serve(Cache *cache, int32_t request) {

@@ -13,12 +13,14 @@
 #ifndef AGENTTRACE_CACHE_H
 #define AGENTTRACE_CACHE_H
 
+#include "cache/list.h"
 #include "prefixes/prompts.h"
 
 /* Far beyond any log, and small enough that sums of times cannot overflow. */
 #define MAX_TIME_US ((int64_t)1 << 60)
 #define MAX_CAPACITY_BLOCKS ((int64_t)1 << 52)
 
+typedef struct Extra Extra;
 typedef struct Policy Policy;
 typedef struct RunHeap RunHeap;
 
@@ -34,9 +36,16 @@ typedef struct Run {
     /* Private to the cache: chains depend on the future. */
     int32_t first_chain, last_chain;
     struct Run *next_in_bucket;
+    Extra *checkpoint; /* at `end`, if a hybrid model has one there */
 
     int64_t state[]; /* the policy's run_state_bytes */
 } Run;
+
+/* What a sequence keeps beside its growing KV, in blocks of that KV. Zeroed, nothing. */
+typedef struct {
+    double recurrent_blocks;
+    double window_blocks, window_ratio; /* the window's length, and the room for each block of it */
+} Hybrid;
 
 typedef struct Cache {
     Call *call;
@@ -53,7 +62,11 @@ typedef struct Cache {
     int64_t cached_blocks;   /* in the tree */
     int64_t pinned_blocks;   /* the part of those that requests hold */
     int64_t reserved_blocks; /* outside the tree: space that nothing can hit */
+    int64_t extra_blocks;    /* outside the tree, and evictable: see extras.h */
+    Link aging_extras, spare_extras;
+    Hybrid hybrid;
     int64_t releases;
+    int64_t latest_victim_order; /* its last_use_order */
     /* Set by a policy that drops runs idle this long when a request comes; cache_match skips them.
      */
     int64_t max_idle_us;
@@ -88,6 +101,8 @@ Run *cache_find(const Cache *cache, int32_t request, int32_t *blocks);
 /* Pins and unpins a run and all above it without using them: to the policy it is not a request. */
 void cache_hold(Cache *cache, Run *tip);
 void cache_unhold(Cache *cache, Run *tip);
+/* Holds exactly the first `blocks` of the request's prompt, or as many as are cached. */
+Run *cache_hold_prefix(Cache *cache, int32_t request, int32_t blocks);
 
 /* Pins the longest cached prefix and returns the tip; tip->end is the hit in blocks. */
 Run *cache_pin(Cache *cache, int32_t request);
@@ -110,9 +125,6 @@ Run *cache_run_ending_at(Cache *cache, Run *tip, int32_t depth);
 
 /* Takes space outside the tree, evicting exactly enough; a negative count gives it back. */
 void cache_reserve(Cache *cache, int64_t blocks);
-
-/* Evicts this many blocks, chosen by the policy. That many must be unpinned. */
-void cache_evict(Cache *cache, int64_t blocks);
 
 /* Evicts the last `blocks` blocks of an unpinned leaf. The run is gone if that is all of it. */
 void cache_drop(Cache *cache, Run *run, int32_t blocks);

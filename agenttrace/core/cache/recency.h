@@ -32,6 +32,6 @@ static inline Victim recency_choose_victim(void *queue, int64_t needed_blocks) {
 #define LRU_HOOKS                                                                                  \
     .run_state_bytes = sizeof(Link), .choose_victim = recency_choose_victim,                       \
     .merge = policy_always_merge, .on_pin = recency_on_pin, .on_release = recency_on_release,      \
-    .on_evict = recency_on_evict
+    .on_evict = recency_on_evict, .evicts_oldest = true
 
 #endif

@@ -58,6 +58,11 @@ static inline int32_t blocks_for(const Cluster *cluster, const Job *job, int32_t
     return MAX(job->prompt_blocks, (tokens + cluster->block_size - 1) / cluster->block_size);
 }
 
+/* Some logs also give an id to the block that a prompt only partly fills. */
+static inline int32_t job_whole_blocks(const Cluster *cluster, const Job *job) {
+    return MIN(job->prompt_blocks, job->input_tokens / cluster->block_size);
+}
+
 static inline int32_t tokens_in(const Cluster *cluster, const Job *job, int32_t blocks) {
     return (int32_t)MIN((int64_t)blocks * cluster->block_size, job->input_tokens);
 }

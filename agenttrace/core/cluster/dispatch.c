@@ -64,10 +64,12 @@ static int32_t final_blocks(const Cluster *cluster, const Job *job) {
 
 static bool fits(const Cluster *cluster, const Replica *replica, const Job *job, int32_t blocks) {
     int32_t model = cluster->trace.model[job->request];
+    int64_t state_blocks = job_state_blocks(job, replica->cache);
     return (model == NO_MODEL || model == replica->model) &&
-           blocks <= replica->longest_request_blocks &&
+           blocks + state_blocks <= replica->longest_request_blocks &&
            (replica->role != ROLE_PREFILL ||
-            blocks_for(cluster, job, job->input_tokens) <= replica->cache->capacity_blocks);
+            blocks_for(cluster, job, job->input_tokens) + state_blocks <=
+                replica->cache->capacity_blocks);
 }
 
 bool replica_can_serve(const Cluster *cluster, const Replica *replica, const Job *job) {
@@ -201,7 +203,7 @@ void job_hand_over(Cluster *cluster, Job *job) {
                       : emptiest(cluster, pool);
     }
     if (job->thread->held_on != decoder) hold_end(cluster, job->thread);
-    tiers_store(cluster, job->replica, job->request);
+    tiers_store(cluster, job->replica, job);
     job->source = job->lease;
     job->lease = (Lease){0};
     leave(cluster, job);
@@ -216,7 +218,7 @@ void job_finish(Cluster *cluster, Job *job) {
     cluster->has_finished[job->request] = true;
     if (first != job->replica) prefiller_on_finish(cluster, first, job);
     lease_close(cluster, job, &job->lease);
-    tiers_store(cluster, job->replica, job->request);
+    tiers_store(cluster, job->replica, job);
     leave(cluster, job);
     move_thread(thread, job->replica);
     thread->finished_on = job->replica;

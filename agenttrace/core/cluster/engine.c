@@ -6,6 +6,7 @@
  * every moment. An arrival cuts the stride short at the end of the step under way. */
 #include <string.h>
 
+#include "cache/checkpoints.h"
 #include "cluster/engine.h"
 #include "cluster/foresight.h"
 #include "cluster/rule.h"
@@ -31,7 +32,7 @@ static Job *stop_running(Cluster *cluster, Replica *replica, int32_t place) {
         lease_publish(cluster, job, &job->lease, job->computed_tokens / cluster->block_size);
     } else {
         job->computed_tokens = job_tokens(job) - 1;
-        tiers_store(cluster, replica, job->request);
+        tiers_store(cluster, replica, job);
     }
     lease_close(cluster, job, &job->lease);
     replica->queued_blocks += blocks_for(cluster, job, job_tokens(job));
@@ -100,12 +101,13 @@ static void record_admission(Cluster *cluster, Job *job, int32_t gpu_blocks, int
 }
 
 /* Returns when the job's cached blocks will be on the GPU. */
-static double begin_prefill(Cluster *cluster, Job *job) {
-    int32_t gpu_blocks = job->lease.tip->end, hit_blocks = gpu_blocks;
+static double begin_prefill(Cluster *cluster, Job *job, int32_t reply_blocks) {
+    int32_t gpu_blocks = job->lease.reused_blocks, hit_blocks = gpu_blocks;
     double ready_s = tiers_load(cluster, job, &hit_blocks);
     /* The last token is always computed, for its logits, and so is the rest of its block. */
     int32_t usable_blocks = MIN(hit_blocks, (job_tokens(job) - 1) / cluster->block_size);
     int32_t reused = tokens_in(cluster, job, usable_blocks);
+    if (reply_blocks) reused = (hit_blocks + reply_blocks) * cluster->block_size;
     if (job->was_admitted)
         *cluster->outcome.recomputed_tokens += MAX(0, job->computed_tokens - reused);
     else
@@ -121,7 +123,9 @@ static double begin_prefill(Cluster *cluster, Job *job) {
 static double begin_transfer(Cluster *cluster, Job *job) {
     Replica *replica = job->replica;
     int32_t tokens = job->input_tokens - tokens_in(cluster, job, job->lease.tip->end);
-    double bytes = tokens * replica->kv_bytes_per_token;
+    double state_tokens =
+        (double)checkpoint_blocks(replica->cache, job->prompt_blocks) * cluster->block_size;
+    double bytes = (tokens + state_tokens) * replica->kv_bytes_per_token;
     *cluster->outcome.transferred_bytes += bytes;
     return channel_send(cluster, &replica->inbound, bytes, cluster->now_s);
 }
@@ -207,9 +211,9 @@ static void admit_waiting(Cluster *cluster, Replica *replica, int32_t budget) {
             return;
         }
         waiting_remove_head(cluster, job);
-        lease_open(cluster, job);
-        double ready_s =
-            job->source.replica ? begin_transfer(cluster, job) : begin_prefill(cluster, job);
+        int32_t reply_blocks = lease_open(cluster, job);
+        double ready_s = job->source.replica ? begin_transfer(cluster, job)
+                                             : begin_prefill(cluster, job, reply_blocks);
         if (job->source.replica || ready_s > cluster->now_s) {
             replica->loading_count++;
             cluster_schedule(cluster, EVENT_KV_READY, ready_s, job);

@@ -12,6 +12,10 @@ typedef struct {
     Replica *replica;
     Run *tip;
     int32_t reserved_blocks;
+    /* Under a hybrid model. */
+    int32_t reused_blocks, matched_blocks; /* of the prompt, when it was admitted */
+    int64_t state_blocks; /* reserved for its window or state, and the checkpoint to come */
+    bool has_saved;
 } Lease;
 
 /* A request in flight. */
@@ -31,6 +35,7 @@ struct Job {
 
     Replica *replica, *decoder;
     Lease lease;
+    Extra *kept_reply;   /* while it is preempted, and its reply's blocks are still cached */
     Lease source;        /* on the prefill replica, until its KV has been transferred */
     int32_t hit_tokens;  /* expected when routed, actual once admitted */
     int32_t owed_tokens; /* its part of the replica's prefill_tokens */

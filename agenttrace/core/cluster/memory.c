@@ -1,9 +1,17 @@
 /* Who has a replica's blocks: running jobs by leases, and idle threads by holds. */
+#include "cache/checkpoints.h"
+#include "cache/extras.h"
 #include "cluster/rule.h"
 
 Cache *cache_at_now(const Cluster *cluster, Cache *cache) {
     cache->now_us = (int64_t)(cluster->now_s * 1e6 + 0.5);
     return cache;
+}
+
+/* A recurrent state is overwritten by each step, so its checkpoint is a copy. A window's checkpoint
+ * is the window itself. */
+int64_t job_state_blocks(const Job *job, const Cache *cache) {
+    return checkpoint_blocks(cache, job->prompt_blocks) + checkpoint_blocks(cache, 0);
 }
 
 /* What the job would take out of the available blocks: all but those that are pinned already. */
@@ -13,35 +21,74 @@ int64_t job_missing_blocks(const Cluster *cluster, const Job *job, const Replica
     while (!run_is_root(run) && !run->pins) run = run->parent;
     /* A job that is being transferred feeds its first token only in a later step. */
     int32_t tokens = job->source.replica ? job->input_tokens : job_tokens(job);
-    return blocks_for(cluster, job, tokens) - MIN(matched, run->end);
+    return blocks_for(cluster, job, tokens) + job_state_blocks(job, replica->cache) -
+           MIN(matched, run->end);
 }
 
-void lease_open(Cluster *cluster, Job *job) {
+int32_t lease_open(Cluster *cluster, Job *job) {
     Replica *replica = job->replica;
     Cache *cache = cache_at_now(cluster, replica->cache);
     Run *tip = cache_pin(cache, job->request);
     job->leased_s = cluster->now_s;
     if (job->thread->held_on == replica) hold_end(cluster, job->thread);
     int32_t tokens = job->source.replica ? job->input_tokens : job_tokens(job);
-    job->lease = (Lease){replica, tip, blocks_for(cluster, job, tokens) - tip->end};
-    cache_reserve(cache, job->lease.reserved_blocks);
+    Lease *lease = &job->lease;
+    *lease = (Lease){
+        .replica = replica,
+        .tip = tip,
+        .reserved_blocks = blocks_for(cluster, job, tokens) - tip->end,
+        .reused_blocks = checkpoints_resume(cache, tip, job->prompt_blocks),
+        .matched_blocks = tip->end,
+        .state_blocks = job_state_blocks(job, cache),
+    };
+    int32_t reply_blocks = job->kept_reply ? (int32_t)job->kept_reply->blocks : 0;
+    if (job->kept_reply) extra_remove(cache, job->kept_reply);
+    cache_reserve(cache, lease->reserved_blocks + lease->state_blocks);
     replica->queued_blocks -= blocks_for(cluster, job, job_tokens(job));
+    bool can_skip_reply = !lease->state_blocks && tip->end == job->prompt_blocks;
+    return can_skip_reply ? reply_blocks : 0;
 }
 
-/* Makes the prompt hittable up to `blocks`, in room that was reserved, so it evicts nothing. */
+/* The checkpoint at the prompt's end takes the room that was reserved for it. */
+static void save_checkpoints(Cluster *cluster, const Job *job, Lease *lease) {
+    Cache *cache = lease->replica->cache;
+    int64_t blocks = checkpoint_blocks(cache, job->prompt_blocks);
+    cache_reserve(cache, -blocks);
+    lease->state_blocks -= blocks;
+    lease->has_saved = true;
+    checkpoint_save(cache, job->request, job_whole_blocks(cluster, job), true);
+    if (lease->matched_blocks > lease->reused_blocks)
+        checkpoint_save(cache, job->request, lease->matched_blocks, false);
+}
+
+/* Makes the prompt hittable up to `blocks`, in room that was reserved. */
 void lease_publish(Cluster *cluster, const Job *job, Lease *lease, int32_t blocks) {
-    int32_t added = MIN(blocks, job->prompt_blocks) - lease->tip->end;
-    if (added <= 0) return;
     Cache *cache = cache_at_now(cluster, lease->replica->cache);
-    cache_reserve(cache, -added);
-    lease->reserved_blocks -= added;
-    lease->tip = cache_allocate(cache, job->request, lease->tip, blocks);
-    lease->replica->blocked_until_s = 0;
+    int32_t added = MIN(blocks, job->prompt_blocks) - lease->tip->end;
+    if (added > 0) {
+        cache_reserve(cache, -added);
+        lease->reserved_blocks -= added;
+        lease->tip = cache_allocate(cache, job->request, lease->tip, blocks);
+        lease->replica->blocked_until_s = 0;
+    }
+    if (lease->state_blocks && !lease->has_saved && blocks >= job->prompt_blocks)
+        save_checkpoints(cluster, job, lease);
 }
 
-void lease_close(Cluster *cluster, const Job *job, Lease *lease) {
+/* vLLM caches every full block, a reply's too. No logged prompt hits those, so they only take room
+ * until they age out, unless the job itself comes back for them after a preemption. */
+static void keep_reply(Cluster *cluster, Job *job, const Lease *lease) {
+    int32_t computed_tokens = job->is_prefilling ? job->computed_tokens : job_tokens(job) - 1;
+    int32_t blocks =
+        MIN(computed_tokens / cluster->block_size - lease->tip->end, lease->reserved_blocks);
+    bool comes_back = job->generated_tokens < job->output_tokens;
+    if (blocks > 0) extra_add(lease->replica->cache, blocks, comes_back ? &job->kept_reply : NULL);
+}
+
+void lease_close(Cluster *cluster, Job *job, Lease *lease) {
     Cache *cache = cache_at_now(cluster, lease->replica->cache);
-    cache_reserve(cache, -lease->reserved_blocks);
+    cache_reserve(cache, -lease->reserved_blocks - lease->state_blocks);
+    if (lease == &job->lease) keep_reply(cluster, job, lease);
     cache_release(cache, job->request, lease->tip);
     lease->replica->blocked_until_s = 0;
     *lease = (Lease){0};

@@ -6,9 +6,12 @@
 
 Cache *cache_at_now(const Cluster *cluster, Cache *cache);
 int64_t job_missing_blocks(const Cluster *cluster, const Job *job, const Replica *replica);
-void lease_open(Cluster *cluster, Job *job);
+/* What a hybrid model's window or state takes while the job runs. */
+int64_t job_state_blocks(const Job *job, const Cache *cache);
+/* Returns how many blocks of its own reply a preempted job found again. */
+int32_t lease_open(Cluster *cluster, Job *job);
 void lease_publish(Cluster *cluster, const Job *job, Lease *lease, int32_t blocks);
-void lease_close(Cluster *cluster, const Job *job, Lease *lease);
+void lease_close(Cluster *cluster, Job *job, Lease *lease);
 /* Tells the caches of the replica that prefilled a request that it has finished on its decoder. */
 void prefiller_on_finish(Cluster *cluster, Replica *prefiller, const Job *job);
 /* Pins what the replica has of the request's prompt for its thread, until `until_s`, or if the

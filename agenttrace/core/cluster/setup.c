@@ -173,6 +173,25 @@ static void create_tiers(Cluster *cluster) {
             };
 }
 
+/* A tier keeps the same checkpoints as the GPU above it. */
+static void read_hybrid_layers(Cluster *cluster) {
+    Call *call = cluster->call;
+    int32_t count = cluster->replica_count;
+    if (!call_has(call, "replica_recurrent_tokens")) return;
+    const double *recurrent = read_at_least(call, "replica_recurrent_tokens", count, 0);
+    const double *window = read_at_least(call, "replica_window_tokens", count, 0);
+    const double *ratio = read_at_least(call, "replica_window_ratio", count, 0);
+    for (int32_t i = 0; i < count; i++) {
+        if (!(recurrent[i] + window[i] * ratio[i] <= INT32_MAX))
+            call_refuse(call, "one sequence's window or state is too large beside its KV");
+        Replica *replica = &cluster->replicas[i];
+        replica->cache->hybrid = (Hybrid){recurrent[i] / cluster->block_size,
+                                          ceil(window[i] / cluster->block_size), ratio[i]};
+        for (int32_t tier = 0; tier < cluster->tier_count; tier++)
+            replica->tiers[tier].cache->hybrid = replica->cache->hybrid;
+    }
+}
+
 Cluster *cluster_create(Call *call) {
     Cluster *cluster = call_alloc(call, 1, sizeof(Cluster));
     *cluster = (Cluster){
@@ -200,6 +219,7 @@ Cluster *cluster_create(Call *call) {
     create_replicas(cluster);
     find_longest_requests(cluster);
     create_tiers(cluster);
+    read_hybrid_layers(cluster);
     sessions_create(cluster);
     rules_create(cluster);
     /* For tests: the slow way to find a queue's head, which the quick one must agree with. */

@@ -1,0 +1,28 @@
+/* Where a request to a hybrid model can resume.
+ *
+ * Such a model has layers that keep a sliding window or a recurrent state in place of KV for every
+ * token. A cached prefix can be reused only up to a depth at which those were saved: a checkpoint.
+ * vLLM 0.35 saves one at the end of each prompt, and one where a request found more of its prefix
+ * than it could use, so that the next request to branch there can. */
+#ifndef AGENTTRACE_CHECKPOINTS_H
+#define AGENTTRACE_CHECKPOINTS_H
+
+#include "cache/cache.h"
+
+/* 0 for a model whose every layer keeps every token. */
+int64_t checkpoint_blocks(const Cache *cache, int32_t depth);
+
+/* The blocks of the request's cached prefix that it can reuse. Changes nothing. */
+int32_t checkpoints_match(const Cache *cache, int32_t request);
+
+/* The same for a request that has pinned `tip`, and goes on to a prompt of `blocks`. The checkpoint
+ * that it resumes from is used now, and all on its way start to age. */
+int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks);
+
+/* Saves a checkpoint at this depth of the request's prompt, if that is cached and there is room. */
+void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_prompt);
+
+/* cache_serve, which also saves the checkpoints of a prompt that fills `whole_blocks`. */
+int32_t checkpoints_serve(Cache *cache, int32_t request, int32_t whole_blocks);
+
+#endif

@@ -1,0 +1,38 @@
+/* Memory that a cache holds beside its tree of prompts: the blocks of finished replies, and the
+ * checkpoints of a hybrid model.
+ *
+ * An eviction policy never sees these. They age in order of last use, and go before any prompt
+ * block that was used later, as in vLLM's one queue of free blocks. The exception is the checkpoint
+ * at the end of a prompt that nothing has extended: without it the prompt is of no use, so it is
+ * pinned and evicted with the run that it ends. */
+#ifndef AGENTTRACE_EXTRAS_H
+#define AGENTTRACE_EXTRAS_H
+
+#include "cache/cache.h"
+
+struct Extra {
+    Link link;      /* among those that age, or the spare ones */
+    Extra **holder; /* if not NULL, what points here; cleared when this is evicted */
+    int64_t blocks, last_use_order;
+    bool is_checkpoint; /* so it is worth nothing once it has lost a block */
+    bool goes_with_run;
+};
+
+/* The blocks must be free. It starts to age at once. */
+Extra *extra_add(Cache *cache, int64_t blocks, Extra **holder);
+void extra_remove(Cache *cache, Extra *extra);
+/* Makes it the most recently used. */
+void extra_use(Cache *cache, Extra *extra);
+
+/* Frees up to `blocks` of the oldest, if its last use was no later than `order`. A checkpoint goes
+ * whole. Returns whether anything went. */
+bool extras_evict(Cache *cache, int64_t order, int64_t blocks);
+
+/* Call when the run gets its first pin (+1), or loses its last (-1). */
+static inline void extras_follow_pin(Cache *cache, const Run *run, int sign) {
+    if (!run->checkpoint || !run->checkpoint->goes_with_run) return;
+    cache->reserved_blocks += sign * run->checkpoint->blocks;
+    cache->extra_blocks -= sign * run->checkpoint->blocks;
+}
+
+#endif
