@@ -1,0 +1,82 @@
+"""Sessions that send a workload's requests to virtual replicas, each after those it waits for."""
+
+import heapq
+import math
+from collections import Counter, deque
+
+import numpy as np
+
+from agenttrace.core import Arguments
+from virtual_replica import Call, VirtualReplica
+
+
+class Clients:
+    """``arguments`` are ``Simulator.arguments`` for a load with a concurrency, so that both sides
+    get the same prompts, gaps and order of sessions."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._given = given = arguments
+        self.calls = [self._call(number) for number in range(len(given["blocks"]))]
+        self._awaited = np.bincount(given["job_follower"], minlength=len(self.calls))
+        self._unfinished = Counter(given["job_session"].tolist())
+        self._unstarted = deque(given["session_order"])
+        self._coming: list[tuple[float, int]] = []
+        for _ in range(given["session_slots"]):
+            self._start_session(0.0)
+
+    @property
+    def next_arrival_s(self) -> float:
+        return self._coming[0][0] if self._coming else math.inf
+
+    def arrivals(self, now_s: float) -> list[Call]:
+        arrived = []
+        while self.next_arrival_s <= now_s:
+            arrived.append(self.calls[heapq.heappop(self._coming)[1]])
+            arrived[-1].arrival_s = now_s
+        return arrived
+
+    def on_finish(self, call: Call) -> None:
+        first, stop = self._given["job_first_follower"][call.number : call.number + 2]
+        for follower in self._given["job_follower"][first:stop]:
+            self._awaited[follower] -= 1
+            if not self._awaited[follower]:
+                arrival_s = call.finish_s + self._given["job_gap_s"][follower]
+                heapq.heappush(self._coming, (arrival_s, follower))
+        session = self._given["job_session"][call.number]
+        self._unfinished[session] -= 1
+        if not self._unfinished[session]:
+            self._start_session(call.finish_s)
+
+    def _start_session(self, now_s: float) -> None:
+        if not self._unstarted:
+            return
+        in_session = self._given["job_session"] == self._unstarted.popleft()
+        unbound = np.flatnonzero(in_session & (self._awaited == 0))
+        time_s = self._given["job_time_s"]
+        for number in unbound:
+            heapq.heappush(self._coming, (time_s[number] + (now_s - time_s[unbound[0]]), number))
+
+    def _call(self, number: int) -> Call:
+        """A block is named by its chain and depth: see core/prefixes/prompts.h."""
+        given = self._given
+        ids, chain = np.arange(given["blocks"][number]), given["chain"][number]
+        end = len(ids)
+        while chain >= 0:
+            start = given["chain_start"][chain]
+            ids[start:end] += int(chain) << 32
+            end, chain = start, given["chain_parent"][chain]
+        tokens = max(1, int(given["job_input_tokens"][number]))
+        output = int(given["job_output_tokens"][number])
+        return Call(number, ids, given["cluster_block_size"], tokens, output)
+
+
+def serve(clients: Clients, replica: VirtualReplica) -> list[Call]:
+    """Runs every session to its end on one replica."""
+    while (now_s := min(clients.next_arrival_s, replica.step_end_s)) < math.inf:
+        if replica.step_end_s == now_s:
+            for call in replica.end_step():
+                clients.on_finish(call)
+        for call in clients.arrivals(now_s):
+            replica.submit(call, now_s)
+        replica.begin_step(now_s)
+    return clients.calls

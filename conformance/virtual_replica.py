@@ -1,0 +1,134 @@
+"""One vLLM replica on a virtual clock, which a step's cost advances.
+
+A driver repeats three things. At the earliest of its own events and the replicas' ``step_end_s``,
+it calls ``end_step`` on the replicas that are due; then it submits what arrives at that moment;
+then it calls ``begin_step`` on every replica.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vllm.sampling_params import SamplingParams
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.request import Request
+
+from agenttrace.hardware.cost import Cost
+from vllm_scheduler import Layers, create_scheduler
+
+
+@dataclass
+class Call:
+    """A request, and what became of it.
+
+    Each of ``prefix_ids`` covers ``tokens_per_id`` of the prompt, and stands for the whole prefix
+    that ends there. The rest of the prompt, and the reply, are like no other request's.
+    """
+
+    number: int
+    prefix_ids: Sequence[int]
+    tokens_per_id: int
+    input_tokens: int
+    output_tokens: int
+
+    arrival_s: float = math.nan
+    first_token_s: float = math.nan
+    finish_s: float = math.nan
+    hit_tokens: int | None = None
+    preemptions: int = 0
+
+    def block_hash(self, end_tokens: int) -> bytes:
+        place = end_tokens // self.tokens_per_id - 1
+        if end_tokens <= self.input_tokens and place < len(self.prefix_ids):
+            return b"%d" % self.prefix_ids[place]
+        return b"%d:%d" % (self.number, end_tokens)
+
+
+class VirtualReplica:
+    """Steps take the time of ``cost``'s step, token, attention and KV-read terms."""
+
+    def __init__(
+        self,
+        capacity_tokens: int,
+        cost: Cost,
+        layers: Layers = Layers(),  # noqa: B008
+        *,
+        step_tokens: int = 8192,
+        max_running: int = 256,
+    ) -> None:
+        self.scheduler = create_scheduler(capacity_tokens, layers, step_tokens, max_running)
+        self.step_end_s = math.inf
+        self._cost, self._block_size = cost, layers.block_size
+        self._calls: dict[str, Call] = {}
+
+    def submit(self, call: Call, now_s: float) -> None:
+        size = self._block_size
+
+        def new_hashes(request: Request) -> list[bytes]:
+            first_end = (len(request.block_hashes) + 1) * size
+            return [call.block_hash(end) for end in range(first_end, request.num_tokens + 1, size)]
+
+        self._calls[str(call.number)] = call
+        reply = SamplingParams(max_tokens=call.output_tokens, ignore_eos=True)
+        prompt = [0] * call.input_tokens
+        self.scheduler.add_request(
+            Request(str(call.number), prompt, reply, None, block_hasher=new_hashes)
+        )
+        if self.step_end_s < math.inf:
+            self._take(next(n for n in range(1, self._steps + 1) if self._end_s(n) >= now_s))
+
+    def begin_step(self, now_s: float) -> None:
+        """Does nothing while a step is under way, or if there is no work."""
+        if self.step_end_s < math.inf or not self.scheduler.get_num_unfinished_requests():
+            return
+        self._batch = batch = self.scheduler.schedule()
+        for new in batch.scheduled_new_reqs:
+            if self._calls[new.req_id].hit_tokens is None:
+                self._calls[new.req_id].hit_tokens = new.num_computed_tokens
+        cost = self._cost
+        self._start_s, self._first_s, self._growth_s = now_s, cost.step_s, 0.0
+        steps = [1] if batch.preempted_req_ids else []
+        for key, tokens in batch.num_scheduled_tokens.items():
+            request = self.scheduler.requests[key]
+            end = request.num_computed_tokens
+            self._first_s += cost.token_s * tokens
+            if tokens == 1 and end == request.num_tokens and request.num_output_tokens:
+                self._first_s += cost.kv_read_s * end
+                self._growth_s += cost.kv_read_s
+                steps.append(self._steps_alike(request))
+            else:
+                self._first_s += cost.attention_s * tokens * (end - tokens / 2)
+                steps.append(1)
+        self._take(min(steps, default=1))
+
+    def end_step(self) -> list[Call]:
+        """Returns the calls that finished."""
+        now_s, self.step_end_s = self.step_end_s, math.inf
+        requests = [self.scheduler.requests[key] for key in self._batch.num_scheduled_tokens]
+        sampled = []
+        for request in requests:
+            has_caught_up = request.num_computed_tokens == request.num_tokens
+            sampled.append([0] * self._steps * has_caught_up)
+            request.num_computed_tokens += self._steps - 1
+            if has_caught_up and not request.num_output_tokens:
+                self._calls[request.request_id].first_token_s = now_s
+        keys = [request.request_id for request in requests]
+        output = ModelRunnerOutput(req_ids=keys, sampled_token_ids=sampled)
+        self.scheduler.update_from_output(self._batch, output)
+        finished = []
+        for request in filter(Request.is_finished, requests):
+            finished.append(call := self._calls.pop(request.request_id))
+            call.finish_s, call.preemptions = now_s, request.num_preemptions
+        return finished
+
+    def _steps_alike(self, request: Request) -> int:
+        """Decode steps are fed to vLLM several at once, up to the next at which it has work to do:
+        one that fills a block, needs a new one, or ends the reply."""
+        until_full = max(1, -request.num_computed_tokens % self._block_size)
+        return min(until_full, request.max_tokens - request.num_output_tokens)
+
+    def _take(self, steps: int) -> None:
+        self._steps, self.step_end_s = steps, self._end_s(steps)
+
+    def _end_s(self, steps: int) -> float:
+        return self._start_s + steps * (self._first_s + self._growth_s * (steps - 1) / 2)

@@ -1,0 +1,84 @@
+"""vLLM's own scheduler and KV manager, with no model behind them."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from vllm.config import CacheConfig, ModelConfig, SchedulerConfig, VllmConfig
+from vllm.v1 import kv_cache_interface as kv
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.core import single_type_kv_cache_manager as managers
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.structured_output import StructuredOutputManager
+
+_LONGEST_TOKENS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Layers:
+    """A model's layers in groups whose blocks are of one size, as vLLM arranges them.
+
+    One group has full attention. A recurrent group keeps a sequence's state in one block, so vLLM
+    gives such models large blocks.
+    """
+
+    block_size: int = 64
+    windowed_groups: int = 0
+    window_tokens: int = 0
+    recurrent_groups: int = 0
+
+
+@functools.cache
+def _model() -> ModelConfig:
+    folder = str(Path(__file__).parent / "model")
+    return ModelConfig(folder, skip_tokenizer_init=True, max_model_len=_LONGEST_TOKENS)
+
+
+def _groups(layers: Layers) -> list[kv.KVCacheGroup]:
+    size = layers.block_size
+    tokens = kv.AttentionSpec(block_size=size, num_kv_heads=1, head_size=1, dtype=torch.float32)
+    state = kv.MambaSpec(block_size=size, shapes=((1, 1),), dtypes=(torch.float32,))
+    configs = [managers.FullAttentionManager.layer_config(tokens)]
+    for _ in range(layers.windowed_groups):
+        window = {"sliding_window": layers.window_tokens}
+        configs.append(managers.SlidingWindowManager.layer_config(tokens, **window))
+    for _ in range(layers.recurrent_groups):
+        configs.append(managers.MambaManager.layer_config(state, enable_prefix_caching=True))
+    return [kv.KVCacheGroup.from_layers({str(n): config}) for n, config in enumerate(configs)]
+
+
+def create_scheduler(
+    capacity_tokens: int, layers: Layers, step_tokens: int, max_running: int
+) -> Scheduler:
+    """Its memory is what ``capacity_tokens`` take in the full-attention group."""
+    cache = CacheConfig(block_size=layers.block_size, enable_prefix_caching=True)
+    batching = SchedulerConfig(
+        max_num_seqs=max_running,
+        max_num_batched_tokens=step_tokens,
+        max_model_len=_LONGEST_TOKENS,
+        is_encoder_decoder=False,
+        async_scheduling=False,
+    )
+    config = VllmConfig(model_config=_model(), scheduler_config=batching, cache_config=cache)
+    cache.mamba_block_size = layers.block_size if layers.recurrent_groups else None
+    # vLLM sets one block aside as a placeholder.
+    cache.num_gpu_blocks = capacity_tokens // layers.block_size + 1
+    memory = kv.KVCacheConfig(
+        num_blocks=cache.num_gpu_blocks,
+        kv_cache_tensors=[],
+        kv_cache_groups=_groups(layers),
+        prefix_cache_retention_interval=cache.prefix_cache_retention_interval,
+    )
+    sizes = kv_cache_utils.resolve_kv_cache_block_sizes(memory, config)
+    memory.hash_block_size = sizes[1]
+    memory.cache_hit_alignment_tokens = kv_cache_utils.resolve_cache_hit_alignment_tokens(
+        memory, config, *sizes
+    )
+    return Scheduler(
+        vllm_config=config,
+        kv_cache_config=memory,
+        structured_output_manager=StructuredOutputManager(config),
+        block_size=sizes[0],
+        hash_block_size=sizes[1],
+    )
