@@ -32,7 +32,6 @@ const Rule queue_pin = {
     .on_dispatch = pin_what_is_left,
     .on_end = on_end,
     .rank = rank,
-    .reranks = true,
     .hold_worth = hold_worth,
     .hold_yields = hold_yields,
     .holds_are_firm = true,
