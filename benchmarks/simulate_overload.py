@@ -6,6 +6,8 @@ All sessions start at once on one replica. Each figure is the CPU time for ten t
 as a ratio to the time for `--copies` copies of the log. Ten would be linear.
 """
 
+# Smoke run: {store} --models {models} --copies 1
+
 import argparse
 from dataclasses import replace
 
