@@ -10,18 +10,27 @@ from agenttrace.analysis.findings import findings
 from agenttrace.analysis.options import AnalysisOptions
 from agenttrace.analysis.published import published_notes
 from agenttrace.analysis.questions import QUESTIONS
-from agenttrace.analysis.scope import Settings, describe_filters, open_scope
+from agenttrace.analysis.scope import SIDE_BY_SIDE, Settings, open_scope
 from agenttrace.base.errors import UnsupportedError, unknown_name
 from agenttrace.base.keywords import Names, with_keywords
 from agenttrace.base.options import listed
 from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.base.wording import counted
-from agenttrace.store.reading import snapshot_of
+from agenttrace.store.selecting import describe
 from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.workload import source as sources
+from agenttrace.workload.caveats import data_caveats
 
 # What a terminal or a notebook shows of a whole analysis.
-_DIGEST = ("overview", "reuse", "cache_breaks", "prompt_cache_cost", "tool_latency", "wall_time")
+_DIGEST = (
+    "overview",
+    SIDE_BY_SIDE,
+    "reuse",
+    "cache_breaks",
+    "prompt_cache_cost",
+    "tool_latency",
+    "wall_time",
+)
 _DIGEST_ROWS = 10
 _ROWS = 60
 _SUMMARY_FINDINGS = 4
@@ -71,6 +80,9 @@ class Analysis(Result):
         if name == "data_quality" and (clean := table.filter(affected=0)).height:
             table = table.filter(pl.col("affected") > 0)
             notes.append(f"{counted(clean.height, 'other check')} found nothing.")
+        if name == SIDE_BY_SIDE:
+            table = table.drop("control")
+            notes.insert(0, f"The control is {self.tables[name]['control'][0]}.")
         if table.height > rows:
             notes.append(f"The table shows the first {rows} of {table.height:,} rows.")
         drawn = charts(name, question.title, self.tables, self._by)
@@ -92,7 +104,7 @@ class Analysis(Result):
         return [*map(self._section, self.tables), *self._not_shown()]
 
     def _sections(self) -> list[Section]:
-        if len(self.tables) + len(self.unsupported) < len(QUESTIONS):
+        if QUESTIONS.keys() - {*self.tables, *self.unsupported, SIDE_BY_SIDE}:
             return self._page_sections()
         found = [f"{finding.figure} {finding.text}" for finding in self._findings()]
         others = ", ".join(name for name in self.tables if name not in _DIGEST)
@@ -134,19 +146,19 @@ def analyze(
         if name not in QUESTIONS:
             raise unknown_name("analysis", name, QUESTIONS)
     settings = Settings.from_options(options)
-    store = snapshot_of(sources.open(source))
-    with open_scope(store, settings) as scope:
-        answers = {name: scope.table(name) for name in QUESTIONS if name in named or not named}
+    with open_scope(source, settings) as scope:
+        store, has_control = scope.store, scope.control() is not None
+        wanted = named or [name for name in QUESTIONS if name != SIDE_BY_SIDE or has_control]
+        answers = {name: scope.table(name) for name in QUESTIONS if name in wanted}
     tables = {name: table for name, table in answers.items() if table.height}
     unsupported = {name: QUESTIONS[name].why_empty for name in answers if name not in tables}
-    notes = synthetic_notes(store.scan("sessions"))
-    is_synthetic = bool(notes)
+    notes, is_synthetic = data_caveats(store), bool(synthetic_notes(store.scan("sessions")))
     if settings.filters:
-        notes.append(f"Only requests with: {describe_filters(settings.filters)}.")
+        notes.append(f"Only requests with: {describe(settings.filters)}.")
     recovered = store.scan("sessions").select("recovered").collect()["recovered"]
     if recovered.any():
         logs = "The logs" if recovered.all() else "Some logs"
         notes.append(f"{logs} name no sessions, so they are recovered from prefix continuation.")
     readings = {name: QUESTIONS[name].reading.format_map(vars(settings)) for name in tables}
-    found = [] if settings.by else findings(tables, settings)
+    found = findings(tables, settings)
     return Analysis(tables, unsupported, notes, settings.by, readings, found, is_synthetic)

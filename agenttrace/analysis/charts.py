@@ -7,13 +7,15 @@ from functools import partial
 import polars as pl
 
 from agenttrace.analysis import published
-from agenttrace.analysis.drawing import Drawing
+from agenttrace.analysis.drawing import MAX_BARS, Drawing
 from agenttrace.base.charts import (
     COLORS,
+    GREY,
     PALE,
     Axes,
     Chart,
     count_axis,
+    label,
     legend_above,
     percent_axis,
     seconds_axis,
@@ -22,6 +24,32 @@ from agenttrace.base.wording import duration, short_count
 
 # The median of fewer is noise.
 _MIN_CONTEXTS = 5
+
+
+def _latency(column: str, title: str, chart: Drawing) -> None:
+    chart.cdf(column, "requests")
+    chart.axes.set_xlabel(title)
+    seconds_axis(chart.axes.xaxis)
+    chart.legend()
+
+
+def side_by_side(chart: Drawing) -> None:
+    known = chart.table.drop_nulls("relative_change")
+    rows = known.head(MAX_BARS)
+    is_one = known[chart.by or ""].n_unique() < 2
+    names = (
+        m if is_one else f"{label(g, 14)} · {m}" for g, m in rows.select(chart.by, "metric").rows()
+    )
+    ends = rows.select(
+        pl.col("low", "high").fill_null(pl.col("difference")) / pl.col("control_value")
+    )
+    chart.axes.hlines(range(rows.height), ends["low"], ends["high"], PALE, linewidth=4)
+    chart.axes.plot(rows["relative_change"], range(rows.height), "o")
+    chart.axes.axvline(0, color=GREY, linewidth=1)
+    chart.axes.set_yticks(range(rows.height), list(names))
+    chart.axes.invert_yaxis()
+    chart.axes.set_xlabel(f"change from {label(chart.table['control'][0])}, with its 95% interval")
+    percent_axis(chart.axes.xaxis)
 
 
 def reuse(chart: Drawing) -> None:
@@ -242,9 +270,11 @@ _DRAWN: dict[str, Callable[[Drawing], None]] = {
             *(reuse, session_reuse, reuse_time, reuse_skew, cache_breaks, prompt_cache_cost),
             *(tool_latency, command_latency, duplicate_calls, session_length, context_growth),
             *(wall_time, turns, fan_out, arrivals, demand_by_hour, parked_kv, cold_starts),
-            *(idle_windows, critical_path),
+            *(idle_windows, critical_path, side_by_side),
         )
     },
+    "ttft": partial(_latency, "ttft_s", "time to first token"),
+    "tpot": partial(_latency, "tpot_s", "time per output token"),
     "tool_transitions": Drawing.transitions,
     "agent_transitions": Drawing.transitions,
     "demand_by_model": partial(_demand, "model"),

@@ -1,4 +1,4 @@
-"""The few plain sentences that open a report, each computed from an ungrouped table."""
+"""The few plain sentences that open a report."""
 
 from collections.abc import Iterator, Mapping
 
@@ -8,6 +8,7 @@ from agenttrace.analysis.scope import Settings
 from agenttrace.base.results import Finding
 from agenttrace.base.wording import byte_size, counted, duration
 
+_MOST_GROUPS = 3
 Tables = Mapping[str, pl.DataFrame]
 
 
@@ -44,33 +45,57 @@ def _cache_breaks(tables: Tables) -> Iterator[Finding]:
 def _cost(tables: Tables) -> Iterator[Finding]:
     if "prompt_cache_cost" in tables:
         costs = dict(tables["prompt_cache_cost"].select("cache", "total_usd").rows())
-        best, other = sorted(("5-minute TTL", "1-hour TTL"), key=costs.__getitem__)
-        if costs["none"]:
-            saved, beaten = (1 - costs[name] / costs["none"] for name in (best, other))
-            rival = (
-                f"saves {beaten:.1%}" if beaten >= 0 else f"costs {-beaten:.1%} more than no cache"
+        short, long = costs["5-minute TTL"], costs["1-hour TTL"]
+        paid = costs.get("as reported")
+        if not (costs["none"] and short):
+            return
+        if paid:
+            text = (
+                "of the bill was saved by the provider's prompt cache, against none. A 5-minute "
+                f"TTL throughout would cost {_against(short, paid)} than was paid, and a 1-hour "
+                f"TTL {_against(long, paid)}."
             )
-            text = f"of the bill is saved by a prompt cache with a {best}. A {other} {rival}."
-            if saved > 0:
-                yield Finding(f"{saved:.1%}", text)
-            else:
-                yield Finding(
-                    "No saving", "from a prompt cache: its writes cost more than it saves."
-                )
+        else:
+            text = (
+                "of the bill is saved by a prompt cache with a 5-minute TTL, against none. A "
+                f"1-hour TTL would cost {_against(long, short)} than that."
+            )
+        saved = 1 - (paid or short) / costs["none"]
+        if saved > 0:
+            yield Finding(f"{saved:.1%}", text)
+        else:
+            yield Finding("No saving", "from a prompt cache: its writes cost more than it saves.")
+
+
+def _against(cost: float, other: float) -> str:
+    return f"{abs(cost / other - 1):.1%} {'more' if cost >= other else 'less'}"
 
 
 def _tools(tables: Tables) -> Iterator[Finding]:
-    if "tool_latency" in tables and (tools := tables["tool_latency"])["total_s"].sum():
+    if "tool_latency" not in tables:
+        return
+    tools = tables["tool_latency"].filter(kind="machine")
+    if total_s := tools["total_s"].sum():
         worst = tools.sort("total_s", descending=True, maintain_order=True).row(0, named=True)
         text = (
-            f"of tool time is in {worst['tool']}, and {worst['slowest_tenth_share']:.0%} of that "
-            f"in the slowest tenth of its {counted(worst['calls'], 'call')}."
+            f"of the time in tools is in {worst['tool']}, and {worst['slowest_tenth_share']:.0%} "
+            f"of that in the slowest tenth of its {counted(worst['calls'], 'call')}. This leaves "
+            "out questions, subagents and calls that stalled for over an hour."
         )
-        if "tool_waits" in tables:
-            stalled = tables["tool_waits"].filter(kind="stalled")["time_share"].sum()
-            if stalled:
-                text += f" Calls that stalled for over an hour make {stalled:.0%} of tool time."
-        yield Finding(f"{worst['time_share']:.0%}", text)
+        yield Finding(f"{worst['total_s'] / total_s:.0%}", text)
+
+
+def _side_by_side(tables: Tables, by: str) -> Iterator[Finding]:
+    if "side_by_side" in tables:
+        rows = tables["side_by_side"].filter(metric="ttft_mean_s").drop_nulls("relative_change")
+        for row in rows.head(_MOST_GROUPS).iter_rows(named=True):
+            text = f"in mean TTFT for {row[by]}, against {row['control']}"
+            if row["verdict"] is None:
+                text += ", on too few sessions to tell it from chance."
+            else:
+                text += f" (95% interval: {row['low']:+.3g} to {row['high']:+.3g} s)."
+                text += " That may be chance." * (row["verdict"] == "unclear")
+            yield Finding(f"{row['relative_change']:+.0%}", text)
 
 
 def _time(tables: Tables) -> Iterator[Finding]:
@@ -106,6 +131,8 @@ def _sizes(tables: Tables, settings: Settings) -> Iterator[Finding]:
 
 
 def findings(tables: Tables, settings: Settings) -> list[Finding]:
+    if settings.by:
+        return list(_side_by_side(tables, settings.by))
     return [
         *_reuse(tables),
         *_cache_breaks(tables),

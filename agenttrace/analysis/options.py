@@ -1,11 +1,15 @@
 """What ``analyze`` and each single analysis take. ``agenttrace --help`` imports this file."""
 
-import datetime
-from typing import Annotated, TypedDict
+from typing import TYPE_CHECKING, Annotated
 
-from agenttrace.base.keywords import Names, Option
+from agenttrace.base.keywords import Names, Option, stand_ins
+from agenttrace.store.options import Moment, SelectionOptions
 
-Moment = str | float | datetime.date | datetime.datetime | None
+if TYPE_CHECKING:
+    from polars import DataFrame
+else:
+    (DataFrame,) = stand_ins("DataFrame")
+
 Price = Annotated[
     Names,
     Option(
@@ -16,14 +20,16 @@ Price = Annotated[
 ]
 
 
-class AnalysisOptions(TypedDict, total=False):
-    since: Annotated[Moment, Option("TIME", "Keep requests from this date (UTC), or second.")]
-    until: Annotated[Moment, Option("TIME", "Keep requests before this one.")]
+class AnalysisOptions(SelectionOptions, total=False):
     logged_model: Annotated[Names, Option("NAMES", "Keep these; * matches anything.", several=True)]
     agent: Annotated[Names, Option("NAMES", "Keep these agents.", several=True)]
-    tenant: Annotated[Names, Option("NAMES", "Keep these tenants.", several=True)]
     format: Annotated[Names, Option("NAMES", "Keep logs of these formats.", several=True)]
-    by: Annotated[str | None, Option("COLUMN", "Split by model, agent, tenant, format or day.")]
+    by: Annotated[
+        str | DataFrame | None,
+        Option("COLUMN", "Split every table by a column, format, day, or a file of your labels."),
+    ]
+    split_at: Annotated[Moment, Option("TIME", "Split every table into before and after this.")]
+    control: Annotated[str | None, Option("GROUP", "Set each other group beside this one.")]
     model: Annotated[str | None, Option("NAME", "The served model, for KV sizes.", "deepseek-v3")]
     price: Price
     ttl_s: Annotated[

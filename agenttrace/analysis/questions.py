@@ -6,9 +6,10 @@ import polars as pl
 
 from agenttrace.analysis.options import AnalysisOptions
 from agenttrace.analysis.scope import Settings, open_scope
+from agenttrace.analysis.side_by_side import MIN_SESSIONS
 from agenttrace.base.errors import UnsupportedError
-from agenttrace.store.reading import snapshot_of
 from agenttrace.workload import source as sources
+from agenttrace.workload.caveats import data_caveats
 
 _CLOCK = "a clock common to all sessions"
 
@@ -28,7 +29,8 @@ class Question:
 
     def __call__(self, source: sources.Source, **options: Unpack[AnalysisOptions]) -> pl.DataFrame:
         settings = Settings.from_options(options)
-        with open_scope(snapshot_of(sources.open(source)), settings) as scope:
+        with open_scope(source, settings) as scope:
+            data_caveats(scope.store)
             table = scope.table(self._name)
         if table.is_empty():
             raise UnsupportedError(f"no {self._name} analysis: {self.why_empty}")
@@ -42,6 +44,22 @@ class Analyses:
     """Each analysis as a function: ``analyses.tool_latency(store, by="agent")``."""
 
     overview = Question("Workload", "Workload", "requests")
+
+    side_by_side = Question(
+        "Latency",
+        "Side by side",
+        "a control and another group: give by and control, or split_at",
+        "From low to high is a 95% interval of the difference, from resampling sessions. It needs "
+        f"{MIN_SESSIONS} sessions in each group, and does not allow for what else differs between "
+        "them, such as the load in two periods or the prompts (see input_mean_tokens).",
+    )
+    ttft = Question("Latency", "Time to first token", "times of first tokens")
+    tpot = Question(
+        "Latency",
+        "Time per output token",
+        "times of first tokens with exact output counts",
+        "Of each reply, after its first token.",
+    )
 
     reuse = Question(
         "Reuse",
@@ -96,7 +114,7 @@ class Analyses:
         "Tool latency",
         "named tool calls with times",
         "From call to result, so any wait for approval is included. Quantiles allow for unfinished "
-        "calls.",
+        "calls. Totals and shares leave out stalled calls, of over an hour.",
     )
     command_latency = Question("Tools", "Shell command latency", "shell commands with times")
     tool_transitions = Question(

@@ -5,40 +5,40 @@
 table that is built when a query first names it. Users' values are bound, never pasted into SQL.
 """
 
-import datetime
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import polars as pl
 
 from agenttrace.analysis.block_uses import block_uses
+from agenttrace.analysis.groups import Grouping, grouping_of
 from agenttrace.analysis.options import AnalysisOptions
 from agenttrace.analysis.prices import Prices
+from agenttrace.analysis.side_by_side import side_by_side
 from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.keywords import checked
-from agenttrace.base.options import listed
 from agenttrace.hardware.specs import find_model
-from agenttrace.store.reading import Snapshot
+from agenttrace.store.options import SelectionOptions
+from agenttrace.store.queries import LABELLED_REQUESTS, Connection, add_table, name_condition
+from agenttrace.store.reading import Snapshot, snapshot_of
+from agenttrace.store.selecting import describe
+from agenttrace.workload.source import Source
+from agenttrace.workload.source import open as open_source
 from agenttrace.workload.tool_kinds import HUMAN_TOOLS, STALLED_AFTER_S, SUBAGENT_TOOLS
 
-if TYPE_CHECKING:
-    import duckdb
-
+SIDE_BY_SIDE = "side_by_side"
 SQL_FOLDER = Path(__file__).parent / "sql"
 
 # The column that each option filters. In every command, ``model`` is the one that is served.
-_NAME_FILTERS = {"logged_model": "model", "agent": "agent", "tenant": "tenant", "format": "format"}
-_GROUPS = {**{name: name for name in _NAME_FILTERS.values()}, "day": "start_time::DATE::VARCHAR"}
+_NAME_FILTERS = {"logged_model": "model", "agent": "agent", "format": "format"}
 # Beyond this DuckDB spills to disk. Exact quantiles cannot, so very large stores get more.
 _MEMORY_BYTES = 2_400_000_000
 _MEMORY_BYTES_PER_REQUEST = 200
-_NAMES_SUGGESTED = 20
 
 
 @dataclass(frozen=True)
@@ -47,30 +47,35 @@ class Settings:
     kv_bytes_per_token: int
     prices: Prices
     ttl_s: float
-    by: str | None
-    filters: dict[str, object]
+    grouping: Grouping | None
+    control: str | None
+    # The options of ``Store.select``, and the names to keep in other columns.
+    selection: dict[str, Any]
+    filters: dict[str, list[str]]
+
+    @property
+    def by(self) -> str | None:
+        return self.grouping.name if self.grouping else None
 
     @classmethod
     def from_options(cls, given: AnalysisOptions) -> "Settings":
         for name in given.keys() - AnalysisOptions.__annotations__.keys():
             raise unknown_name("option", name, AnalysisOptions.__annotations__)
         options = checked(AnalysisOptions, given)
-        if (by := options["by"]) is not None and by not in _GROUPS:
-            raise unknown_name("grouping", by, _GROUPS)
+        grouping, control = grouping_of(options["by"], options["split_at"]), options["control"]
+        if control is not None and grouping is None:
+            raise InputError("control names one of the groups, so it needs by or split_at")
         served = find_model(options["model"])
-        filters = {
-            _NAME_FILTERS.get(name, name): value
-            for name, value in options.items()
-            if name in ("since", "until", *_NAME_FILTERS) and value not in (None, [], ())
-        }
-        prices = Prices(options["price"])
-        return cls(served.name, served.kv_bytes_per_token, prices, options["ttl_s"], by, filters)
+        return cls(
+            *(served.name, served.kv_bytes_per_token, Prices(options["price"]), options["ttl_s"]),
+            *(grouping, control),
+            {name: options[name] for name in SelectionOptions.__annotations__},
+            {column: options[name] for name, column in _NAME_FILTERS.items() if options[name]},
+        )
 
 
 class Scope:
-    def __init__(
-        self, store: Snapshot, connection: "duckdb.DuckDBPyConnection", settings: Settings
-    ) -> None:
+    def __init__(self, store: Snapshot, connection: Connection, settings: Settings) -> None:
         self.store, self.settings = store, settings
         self._connection = connection
         self._built: set[str] = set()
@@ -88,9 +93,23 @@ class Scope:
         self._set("kv_bytes_per_token", settings.kv_bytes_per_token)
         self._set("ttl_s", settings.ttl_s)
 
+    def control(self) -> str | None:
+        """The group that the others are set beside, if there is one."""
+        grouping, named = self.settings.grouping, self.settings.control
+        if grouping is None or not (named or grouping.usual_control):
+            return None
+        groups = self._column("SELECT DISTINCT grp FROM chosen WHERE grp <> '' ORDER BY grp")
+        if named is not None and str(named) not in groups:
+            raise unknown_name("group", str(named), groups)
+        if named is not None or grouping.usual_control in groups:
+            return str(named or grouping.usual_control)
+        return groups[0] if len(groups) == 2 else None
+
     def table(self, name: str) -> pl.DataFrame:
         """The answer of sql/NAME.sql, with ``grp`` under its own name, or dropped."""
         table = self._frame(self._prepared(SQL_FOLDER / f"{name}.sql"))
+        if name == SIDE_BY_SIDE:
+            table = side_by_side(table, control) if (control := self.control()) else table.clear()
         # DuckDB's sums are 128-bit.
         table = table.with_columns(pl.selectors.decimal().cast(pl.Int64))
         table = table.with_columns(pl.selectors.integer().cast(pl.Int64))
@@ -124,28 +143,27 @@ class Scope:
         elif name == "prices":
             models = self._column("SELECT DISTINCT model FROM chosen")
             self.settings.prices.warn_of_unused(models)
-            self._load(name, self.settings.prices.of(models))
+            add_table(self._connection, name, self.settings.prices.of(models))
         elif name == "block_uses":
             prompts = self._frame("SELECT grp, segment, blocks FROM chosen WHERE blocks > 0")
-            self._load(name, block_uses(prompts, self.store.scan("segments").collect()))
-
-    def _load(self, name: str, table: pl.DataFrame) -> None:
-        """As lists, since DuckDB reads polars frames only through pyarrow."""
-        types = {pl.String: "VARCHAR", pl.Float64: "DOUBLE"}
-        columns = ", ".join(
-            f'unnest(?::{types.get(type(dtype), "BIGINT")}[]) AS "{column}"'
-            for column, dtype in table.schema.items()
-        )
-        values = [column.to_list() for column in table]
-        self._connection.execute(f"CREATE TEMP TABLE {name} AS SELECT {columns}", values)
+            add_table(
+                self._connection, name, block_uses(prompts, self.store.scan("segments").collect())
+            )
 
     def _create_views(self) -> None:
-        by, filters = self.settings.by, self.settings.filters
-        group = "0::TINYINT" if by is None else f"coalesce({_GROUPS[by]}, '')"
-        condition = " AND ".join(self._condition(*item) for item in filters.items()) or "true"
-        requests = "requests"
-        if "format" in (by, *filters):
-            requests += " JOIN (SELECT session_index, format FROM sessions) USING (session_index)"
+        connection, grouping, filters = (
+            self._connection,
+            self.settings.grouping,
+            self.settings.filters,
+        )
+        conditions = []
+        if self.store.selections:
+            conditions.append("request_index IN (SELECT request_index FROM selected_requests)")
+            self._add_what_was_left_out()
+        conditions += [name_condition(connection, *item) for item in filters.items()]
+        group = grouping.sql(connection) if grouping else "0::TINYINT"
+        condition = " AND ".join(conditions) or "true"
+        requests = LABELLED_REQUESTS if grouping or filters else "requests"
         views = {
             "tagged": f"SELECT *, {group} AS grp, coalesce({condition}, false) AS is_chosen "
             f"FROM {requests}",
@@ -159,67 +177,29 @@ class Scope:
         ):
             views[view] = (
                 f"FROM {table} JOIN (SELECT request_index, grp FROM chosen) USING (request_index)"
-                if by or filters
+                if grouping or conditions
                 else f"SELECT *, {group} AS grp FROM {table}"
             )
         for view, query in views.items():
             self._connection.execute(f"CREATE TEMP VIEW {view} AS {query}")
         if filters and not self._column("SELECT 'found' FROM chosen LIMIT 1"):
-            raise InputError(f"no request passes the filters ({describe_filters(filters)})")
+            raise InputError(f"no request passes the filters ({describe(filters)})")
 
-    def _condition(self, name: str, value: object) -> str:
-        if name in _NAME_FILTERS.values():
-            self._set(f"only_{name}", self._matching(name, listed(value)))
-            return f"list_contains(getvariable('only_{name}'), {name})"
-        moment = _moment(name, value)
-        self._set(f"only_{name}", moment)
-        column = "start_time" if isinstance(moment, datetime.datetime) else "time_us / 1e6"
-        if column == "start_time" and not self._column("FROM sessions SELECT 1 WHERE clock='utc'"):
-            raise InputError(f"{name}: these logs have no dates. Give seconds from their start.")
-        return f"{column} {'>=' if name == 'since' else '<'} getvariable('only_{name}')"
-
-    def _matching(self, name: str, patterns: list[str]) -> list[str]:
-        table = "sessions" if name == "format" else "requests"
-        present = self._column(
-            f"SELECT DISTINCT {name} FROM {table} WHERE {name} NOTNULL ORDER BY 1"
-        )
-        if not present:
-            raise InputError(f"cannot filter by {name}: the logs name none")
-        matching = []
-        for pattern in map(str, patterns):
-            found = [value for value in present if value == pattern or fnmatchcase(value, pattern)]
-            if not found:
-                more = ["..."] * (len(present) > _NAMES_SUGGESTED)
-                raise unknown_name(name, pattern, present[:_NAMES_SUGGESTED] + more)
-            matching += found
-        return matching
-
-
-def describe_filters(filters: dict[str, object]) -> str:
-    return "; ".join(
-        f"{key} {', '.join(map(str, listed(value)))}" for key, value in filters.items()
-    )
-
-
-def _moment(name: str, value: object) -> float | datetime.datetime:
-    """Seconds from the start, or a time in UTC without its zone."""
-    try:
-        return float(str(value))
-    except ValueError:
-        pass
-    try:
-        moment = datetime.datetime.fromisoformat(str(value))
-    except ValueError:
-        raise InputError(
-            f"{name}: {value!r} is not a time. Give a date such as 2026-01-31 or "
-            "2026-01-31T09:00, or seconds from the start of the logs."
-        ) from None
-    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    def _add_what_was_left_out(self) -> None:
+        """A request's predecessor stays the real one, even if the selection left it out."""
+        for table in ("requests", "tool_calls"):
+            self.store.relation(self._connection, table).create_view(f"selected_{table}")
+            self.store.whole.relation(self._connection, table).create_view(f"whole_{table}")
+            self._connection.execute(
+                f"CREATE OR REPLACE VIEW {table} AS FROM selected_{table} UNION ALL "
+                f"FROM whole_{table} ANTI JOIN selected_requests USING (request_index)"
+            )
 
 
 @contextmanager
-def open_scope(store: Snapshot, settings: Settings) -> Iterator[Scope]:
-    requests = store.scan("requests").select(pl.len()).collect().item()
+def open_scope(source: Source, settings: Settings) -> Iterator[Scope]:
+    store = snapshot_of(open_source(source).select(**settings.selection))
+    requests = store.whole.scan("requests").select(pl.len()).collect().item()
     memory_bytes = max(_MEMORY_BYTES, requests * _MEMORY_BYTES_PER_REQUEST)
     with tempfile.TemporaryDirectory(prefix="agenttrace-") as spill, store.connect() as connection:
         connection.execute("SET temp_directory = ?", [spill])

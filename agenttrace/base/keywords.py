@@ -15,7 +15,7 @@ from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.options import listed, listed_specs
 
 Names = str | Sequence[str] | None
-_HEADING = "Parameters\n----------\n"
+_HEADING = "Parameters\n----------"
 _SOURCE = "source : Store, str or path\n    A store, or logs."
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -92,7 +92,7 @@ def with_keywords(function: Function) -> Function:
     (options,) = typing.get_args(rest.annotation)
     own = inspect.getdoc(function) or ""
     # A function that takes only a source besides need not describe it.
-    entries = [own if _HEADING in own else f"{own}\n\n{_HEADING}{_SOURCE}"]
+    entries = [own if _HEADING in own else f"{own}\n\n{_HEADING}\n{_SOURCE}"]
     for name, option in declared(options).items():
         hint = options.__annotations__[name].__origin__
         parameters.append(

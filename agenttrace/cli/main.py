@@ -11,6 +11,7 @@ from agenttrace.base import progress
 from agenttrace.base.errors import AgenttraceWarning, InputError
 from agenttrace.base.version import __version__
 from agenttrace.cli import analyze, export, fetch, fit, ingest, run, sql, studies
+from agenttrace.cli.flags import with_selection
 from agenttrace.cli.shared import tell
 
 BAD_INPUT = 2
@@ -33,7 +34,7 @@ for command in (
     studies.plan,
     run.run,
 ):
-    app.command()(command)
+    app.command()(with_selection(command))
 app.command("list")(studies.catalog)
 
 

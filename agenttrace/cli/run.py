@@ -1,11 +1,13 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import agenttrace
 from agenttrace.base.shipped_files import shipped_folder, shipped_pipelines
+from agenttrace.cli.flags import with_flags
 from agenttrace.cli.shared import ClusterOption, JsonOption, show
+from agenttrace.store.options import SelectionOptions
 
 OutOption = Annotated[
     Path | None, typer.Option(help="Where results go. Default: agenttrace-out/PIPELINE.")
@@ -17,6 +19,7 @@ def _pipelines(incomplete: str) -> list[str]:
     return [name for name in shipped_pipelines() if name.startswith(incomplete)]
 
 
+@with_flags(SelectionOptions)
 def run(
     pipeline: Annotated[
         str,
@@ -37,6 +40,7 @@ def run(
         str | None, typer.Option(metavar="URI", help="Where MLflow is. Default: ./mlflow.db.")
     ] = None,
     as_json: JsonOption = False,
+    **selection: Any,
 ) -> None:
     """Run a pipeline, reusing the steps that have finished."""
     result = agenttrace.run(
@@ -47,6 +51,7 @@ def run(
         cluster=cluster,
         mlflow=mlflow,
         tracking_uri=tracking_uri,
+        **selection,
     )
     show(result, as_json)
 

@@ -31,8 +31,10 @@ ClusterOption = Annotated[
 _NO_WIDTH_LIMIT = 10_000
 
 
-def page_title(kind: str, source: Path) -> str:
+def page_title(kind: str, source: object) -> str:
     """With the folder above, since a folder of logs is often called just `test` or `logs`."""
+    if not isinstance(source, Path):
+        return kind
     return f"{kind}: {'/'.join(source.resolve().parts[1:][-2:])}"
 
 

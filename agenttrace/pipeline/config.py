@@ -13,6 +13,8 @@ from agenttrace.base.options import listed_specs
 from agenttrace.base.shipped_files import shipped_folder, shipped_pipelines
 from agenttrace.base.toml_files import read_toml
 from agenttrace.experiment.cache.policies import find_policies
+from agenttrace.experiment.cluster.cluster_file import read_cluster_file
+from agenttrace.experiment.options import DEFAULT_MODEL
 from agenttrace.ingestion.api import ingest
 from agenttrace.ingestion.catalogue import find_dataset
 from agenttrace.pipeline.tables import (
@@ -23,6 +25,7 @@ from agenttrace.pipeline.tables import (
     checked_table,
     keyword_types,
 )
+from agenttrace.store.reading import Store
 from agenttrace.studies.compare import compare
 from agenttrace.studies.replay.api import replay
 from agenttrace.studies.simulate.api import simulate
@@ -35,7 +38,7 @@ AUTO = "auto"
 _Texts = str | Sequence[str]
 _AnyTable = Mapping[str, Any]
 _WORKLOAD_KEYS = {"logs": _Texts, "test_logs": _Texts, "dataset": str, "what_if": _Texts}
-_WORKLOAD_TABLES = ("synthetic", "ingest")
+_WORKLOAD_TABLES = ("synthetic", "ingest", "select")
 _STEP_TABLES = ("analyze", "compare", "fit", "replay", "simulate", "mlflow")
 # The pipeline sets these itself, or they name one file that every point of a grid would write.
 _NOT_IN_GRIDS = ("models", "what_if", "per_request", "evictions", "lru_curve", "cluster")
@@ -53,6 +56,7 @@ class WorkloadPlan:
     dataset: str | None
     synthetic: Options | None
     ingest: Options
+    select: Options
     what_ifs: list[str]
 
 
@@ -111,6 +115,9 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
         _grids("simulate", document, folder),
         options("mlflow", _MLFLOW_KEYS),
     )
+    if pipeline.simulate:
+        # So that the report sizes KV for one served model throughout.
+        pipeline.analyze.setdefault("model", _served_model(pipeline.simulate[0].options))
     with located("[analyze]"):
         check_values(analyze, **pipeline.analyze)
     with located("[compare]"):
@@ -118,6 +125,12 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
     with located("[fit]"):
         _check_fit(pipeline)
     return pipeline
+
+
+def _served_model(simulation: Options) -> str:
+    if file := simulation.get("cluster_file"):
+        return read_cluster_file(file).replicas[0].model or simulation.get("model") or DEFAULT_MODEL
+    return simulation.get("model") or DEFAULT_MODEL
 
 
 def _workloads(document: dict[str, Any], path: Path) -> list[WorkloadPlan]:
@@ -144,6 +157,8 @@ def _workload(name: str, table: dict[str, Any], folder: Path) -> WorkloadPlan:
     with located("[ingest]"):
         reading = checked_table(table.get("ingest", {}), keyword_types(ingest, "cluster"), folder)
         check_values(ingest, Unread(), **reading.options)
+    with located("[select]"):
+        select = checked_table(table.get("select", {}), keyword_types(Store.select), folder).options
     with located("[synthetic]"):
         synthetic = _synthetic(table["synthetic"], folder) if "synthetic" in table else None
     what_ifs = [str(text) for text in listed_specs(given.get("what_if"))]
@@ -166,7 +181,14 @@ def _workload(name: str, table: dict[str, Any], folder: Path) -> WorkloadPlan:
         return [folder / Path(text).expanduser() for text in texts]
 
     return WorkloadPlan(
-        name, paths("logs"), paths("test_logs"), dataset, synthetic, reading.options, what_ifs
+        name,
+        paths("logs"),
+        paths("test_logs"),
+        dataset,
+        synthetic,
+        reading.options,
+        select,
+        what_ifs,
     )
 
 

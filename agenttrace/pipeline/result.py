@@ -93,7 +93,14 @@ class PipelineResult(Result):
         return [*(section for page in pages for section in page.sections), *notes]
 
     def _findings(self) -> list[Finding]:
-        parts = [part for part in self._parts if part.what_if == ORIGINAL]
+        """Where eviction matters under some load, the findings leave out the loads where it does
+        not. Their sections say so."""
+        boards = [(part, board) for part, board in self._of(Scoreboard) if part.what_if == ORIGINAL]
+        pressed = {part.workload for part, board in boards if board.eviction_matters}
+        idle = {
+            id(p) for p, board in boards if p.workload in pressed and not board.eviction_matters
+        }
+        parts = [part for part in self._parts if part.what_if == ORIGINAL and id(part) not in idle]
         return [
             one for part in parts for one in labelled(page_of(part.result), part.label).findings
         ]

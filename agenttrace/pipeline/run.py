@@ -5,11 +5,13 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from filelock import FileLock, Timeout
 
 from agenttrace.base.dask_workers import connect
 from agenttrace.base.errors import InputError
+from agenttrace.base.keywords import with_keywords
 from agenttrace.base.progress import announce
 from agenttrace.base.results import page_of, tables_of
 from agenttrace.base.table_files import save_table
@@ -21,6 +23,8 @@ from agenttrace.pipeline.steps import Runner, file_digest
 from agenttrace.pipeline.study import Study
 from agenttrace.pipeline.tracking import log_pipeline
 from agenttrace.report.page import write_report
+from agenttrace.store.options import SelectionOptions
+from agenttrace.store.selecting import given_filters
 from agenttrace.training.bundle_writer import require_replaceable
 from agenttrace.training.tracking import open_experiment
 from agenttrace.workload.source import PathLike
@@ -29,6 +33,7 @@ _STEPS = ".steps"
 _TABLES = ("replay", "simulate", "compare")
 
 
+@with_keywords
 def run(
     pipeline: PathLike,
     *,
@@ -38,6 +43,7 @@ def run(
     cluster: str | None = None,
     mlflow: bool = False,
     tracking_uri: str | None = None,
+    **selection: Unpack[SelectionOptions],
 ) -> PipelineResult:
     """Run a pipeline, reusing the steps that have finished in ``out`` with the same inputs.
 
@@ -56,7 +62,11 @@ def run(
         Whether to record the results in MLflow, and where; by default ./mlflow.db.
     """
     plan = read_pipeline(find_pipeline(Path(pipeline)))
-    workloads = located_workloads(plan, logs, test_logs)
+    given = given_filters(selection)
+    workloads = [
+        replace(each, select=each.select | given)
+        for each in located_workloads(plan, logs, test_logs)
+    ]
     folder = Path(out or plan.out or Path("agenttrace-out", plan.path.stem)).expanduser().resolve()
     if folder.is_file():
         raise InputError(f"{folder}: results go in a folder, and this is a file")

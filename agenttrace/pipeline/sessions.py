@@ -1,12 +1,16 @@
 """Which sessions train the predictors, and which are scored."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import polars as pl
 
 from agenttrace.base.errors import InputError
+from agenttrace.store.queries import is_frame
 from agenttrace.store.reading import Snapshot, Store, snapshot_of
 from agenttrace.training.split import Split, split
 from agenttrace.workload.snapshot import Workload
@@ -19,16 +23,21 @@ class StoreState:
     path: Path
     # A store that is deleted and built again counts its generations anew, but not its times.
     modified_ns: int
+    # The options of ``Store.select``, as JSON.
+    selection: bytes
 
     @classmethod
-    def of(cls, store: Store) -> "StoreState":
-        snapshot = snapshot_of(store)
-        state = cls(store.path, snapshot.modified_ns)
-        _snapshots[state] = snapshot
+    def of(cls, store: Store, filters: Mapping[str, Any]) -> "StoreState":
+        if is_frame(filters.get("where")):
+            raise InputError("where: a pipeline takes SQL, and no frame")
+        whole = snapshot_of(store)
+        state = cls(store.path, whole.modified_ns, msgspec.json.encode(filters))
+        _snapshots[state] = snapshot_of(whole.select(**filters))
         return state
 
     def open(self) -> Snapshot:
-        if self not in _snapshots and StoreState.of(Store(self.path)) != self:
+        filters = msgspec.json.decode(self.selection)
+        if self not in _snapshots and StoreState.of(Store(self.path), filters) != self:
             raise InputError(f"an ingest changed {self.path} before a worker read it. Run again.")
         return _snapshots[self]
 

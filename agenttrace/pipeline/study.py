@@ -60,7 +60,7 @@ class Study:
     ) -> None:
         self.name, self.store = plan.name, stores[0]
         self._pipeline, self._plan, self._folder, self._runner = pipeline, plan, folder, runner
-        states = [StoreState.of(store) for store in stores]
+        states = [StoreState.of(store, plan.select) for store in stores]
         self._sessions = Sessions(states[0], states[1] if plan.test_logs else None)
         self._models: work.Fitted | None = None
         self._fit: Step | None = None
@@ -198,7 +198,7 @@ class Study:
     def scope_notes(self) -> list[str]:
         """Says which sessions trained the predictors and which were scored."""
         notes, sessions = (
-            list(self.survey.synthetic_notes),
+            list(self.survey.caveats),
             counted(self.survey.sessions, "session"),
         )
         if self._sessions.test_store:

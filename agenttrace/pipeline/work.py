@@ -9,7 +9,6 @@ from agenttrace.base.errors import UnsupportedError, warn
 from agenttrace.base.wording import counted
 from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.pipeline.sessions import Sessions, StoreState
-from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.studies.compare import Comparison, compare
 from agenttrace.studies.replay.api import replay
 from agenttrace.studies.replay.scoreboard import Scoreboard
@@ -17,6 +16,7 @@ from agenttrace.studies.simulate.api import simulate
 from agenttrace.studies.simulate.simulation import Simulation
 from agenttrace.training.api import fit_split, predictor_names
 from agenttrace.training.evaluation import Evaluation
+from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.what_if.registry import apply_what_ifs
 
 
@@ -33,7 +33,7 @@ class Survey:
 
     sessions: int
     logs_name_sessions: bool
-    synthetic_notes: list[str]
+    caveats: list[str]
     why_no_cache: str | None
     # For each what-if that cannot be applied, the reason.
     unsupported_what_ifs: dict[str, str]
@@ -68,7 +68,7 @@ def survey(sessions: Sessions, what_ifs: list[str]) -> Survey:
     return Survey(
         workload.sessions.height,
         not workload.sessions["recovered"].all(),
-        synthetic_notes(workload.sessions),
+        data_caveats(workload.store),
         why_no_cache,
         unsupported,
     )

@@ -20,7 +20,7 @@ _MIN_CHUNK_ROWS = 250_000
 # A chunk may have to read every part, so a bound on their number keeps the work linear.
 _MAX_CHUNKS = 20
 
-_REQUEST_COLUMNS = (
+REQUEST_COLUMNS = (
     *("request_id", "session_id", "context_id", "parent_request_id"),
     *("agent", "model", "tenant", "deployment", "project", "trigger"),
     *("start_time", "end_time", "start_us", "end_us", "time_us", "duration_s", "first_token_s"),
@@ -172,7 +172,7 @@ class _NamedTables:
                 .with_columns(agent=pl.coalesce("role", "agent"))
             )
             yield self._with_ids(requests, np.arange(chunk.start, chunk.stop)).select(
-                _REQUEST_COLUMNS
+                REQUEST_COLUMNS
             )
 
     def tool_calls(self, facts: FactTable) -> Iterator[pl.DataFrame]:

@@ -2,15 +2,21 @@
 
 import contextlib
 import os
+import tempfile
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
 
 import polars as pl
 
 from agenttrace.base.errors import InputError, unknown_name
+from agenttrace.base.keywords import with_keywords
 from agenttrace.store.facts import FACT_TABLES, Fact, Request, SourceFile
 from agenttrace.store.layout import TABLES, is_whole_parquet, open_current, read_manifest
+from agenttrace.store.options import SelectionOptions
+from agenttrace.store.queries import Connection, add_table, as_frame
+from agenttrace.store.selecting import describe, given_filters, selected_tables
 
 if TYPE_CHECKING:
     import duckdb
@@ -48,19 +54,40 @@ class Store:
         """
         return snapshot_of(self).scan(table)
 
-    def sql(self, query: str) -> pl.DataFrame:
+    @with_keywords
+    def select(self, **options: Unpack[SelectionOptions]) -> "Store":
+        """Return part of the store as it is now, which every function takes as a source.
+
+        Tool calls, prompts and subagents are kept whole, but for what was still running at
+        ``until``, which is censored. ``where`` may also be a frame of request or session ids.
+
+        Parameters
+        ----------
+        """
+        given = given_filters(options)
+        return Selection(snapshot_of(self), given) if given else self
+
+    def sql(self, query: str, **frames: pl.DataFrame) -> pl.DataFrame:
         """Run a query and return its rows.
 
         Parameters
         ----------
         query : str
             DuckDB's SQL, in which each table of the store is a view.
+        **frames : DataFrame
+            More tables for the query, each under its keyword.
         """
         import duckdb
 
         snapshot = snapshot_of(self)
         with snapshot.connect() as connection:
             try:
+                for name, frame in frames.items():
+                    if name.lower() in TABLES:
+                        raise InputError(
+                            f"the store has a table {name}: give the frame another name"
+                        )
+                    add_table(connection, name, as_frame(frame, name))
                 relation = connection.sql(query)
                 return pl.DataFrame() if relation is None else pl.DataFrame(relation)
             except (duckdb.Error, pl.exceptions.PolarsError) as error:
@@ -74,6 +101,11 @@ class Store:
 class Snapshot(Store):
     """Holds the files of one version open. A writer replaces files and never edits them, so these
     stay readable, as they were, for as long as the snapshot lives."""
+
+    # In words, what was asked of each ``select`` that led here.
+    selections: tuple[str, ...] = ()
+    # Whether a selection cut the sessions off at some time, so that they may have gone on.
+    ends_early = False
 
     def __init__(self, store: Store) -> None:
         # A temporary store's folder lasts as long as the store does.
@@ -101,13 +133,18 @@ class Snapshot(Store):
             return pl.scan_parquet(file)
 
     @property
+    def whole(self) -> "Snapshot":
+        """The snapshot before any selection."""
+        return self
+
+    @property
     def modified_ns(self) -> int:
         return self._pinned("requests.parquet").stat().st_mtime_ns
 
     def fact_files(self, kind: type[Fact]) -> list[Path]:
         return list(map(self._pinned, self._fact_names(kind)))
 
-    def connect(self) -> "duckdb.DuckDBPyConnection":
+    def connect(self) -> Connection:
         """With a view for each table. The snapshot must outlive the connection."""
         import duckdb
 
@@ -116,8 +153,11 @@ class Snapshot(Store):
         with contextlib.suppress(duckdb.InvalidInputException):
             connection.execute("SET enable_progress_bar = false")
         for table in TABLES:
-            connection.read_parquet(str(self._pinned(f"{table}.parquet"))).create_view(table)
+            self.relation(connection, table).create_view(table)
         return connection
+
+    def relation(self, connection: Connection, table: str) -> "duckdb.DuckDBPyRelation":
+        return connection.read_parquet(str(self._pinned(f"{table}.parquet")))
 
     def _fact_names(self, kind: type[Fact]) -> list[str]:
         return self._manifest.facts.get(FACT_TABLES[kind], [])
@@ -131,6 +171,35 @@ class Snapshot(Store):
                 "its tables."
             )
         return path
+
+
+class Selection(Snapshot):
+    """Part of a snapshot. The tables that differ from the whole's are in temporary files."""
+
+    def __init__(self, source: Snapshot, filters: Mapping[str, Any]) -> None:
+        self.path, self._whole, self._files = source.path, source.whole, {}
+        self.selections = (*source.selections, describe(filters))
+        self.ends_early = source.ends_early or "until" in filters
+        files = contextlib.ExitStack()
+        weakref.finalize(self, files.close)
+        with source.connect() as connection:
+            tables = selected_tables(connection, source.scan, filters)
+        for table, rows in tables.items():
+            file = self._files[f"{table}.parquet"] = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            rows.sink_parquet(file)
+            file.flush()
+
+    @property
+    def whole(self) -> Snapshot:
+        return self._whole
+
+    def fact_files(self, kind: type[Fact]) -> list[Path]:
+        return self._whole.fact_files(kind)
+
+    def _pinned(self, name: str) -> Path:
+        if name in self._files:
+            return Path(f"/dev/fd/{self._files[name].fileno()}")
+        return self._whole._pinned(name)  # noqa: SLF001
 
 
 def snapshot_of(store: Store) -> Snapshot:

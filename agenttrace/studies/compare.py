@@ -12,9 +12,9 @@ from agenttrace.base.keywords import Names, checked, with_keywords
 from agenttrace.base.options import listed_specs, token_count
 from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.experiment.cache.compile import compile_workload
-from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.studies.compare_charts import charts, findings
 from agenttrace.studies.options import CompareOptions
+from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import CAVEAT, WHAT_IFS, apply_what_ifs, parse_what_ifs
@@ -71,7 +71,7 @@ def compare(
 
     rows = [{"what_if": ORIGINAL, **_figures(original, capacity_tokens, prices)}]
     models = set(original.requests["model"].unique())
-    unsupported, notes = {}, synthetic_notes(original.sessions)
+    unsupported, notes = {}, data_caveats(original.store)
     for text in named or [name for name in WHAT_IFS if name != "remap"]:
         try:
             changed = apply_what_ifs(original, text)

@@ -9,7 +9,6 @@ from agenttrace.base.errors import InputError, UnsupportedError, unknown_name
 from agenttrace.base.options import listed
 from agenttrace.base.progress import announce
 from agenttrace.base.wording import counted
-from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.training import tracking
 from agenttrace.training.bundle_writer import fingerprint, require_replaceable, write_bundle
 from agenttrace.training.bundles import Models, open_models, warn_of_overlap
@@ -18,6 +17,7 @@ from agenttrace.training.hashed import with_hashed_words
 from agenttrace.training.registry import TRAINERS
 from agenttrace.training.split import Split, split, unsplit
 from agenttrace.training.trainer import Trained
+from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import PathLike, Source, load_workload
 from agenttrace_predictors import Predictor
@@ -120,7 +120,7 @@ def _score_held_out(trained: Mapping[str, Trained], data: Split, folder: Path) -
     caveats = _caveat_notes({name: result.caveats for name, result in trained.items()})
     if data.held_out.requests.is_empty():
         fitted = f"Fitted {', '.join(trained)} on every session, so nothing was scored."
-        return Evaluation(folder, {}, {}, [*synthetic_notes(data.train.sessions), fitted, *caveats])
+        return Evaluation(folder, {}, {}, [*data_caveats(data.train.store), fitted, *caveats])
     exported = {
         name: Predictor(result.model, result.settings, threads=0, methods=result.methods)
         for name, result in trained.items()
@@ -164,7 +164,7 @@ def _reasons(by_predictor: Mapping[str, str]) -> str:
 
 def _notes(workload: Workload, noun: str, detail: str = "") -> list[str]:
     return [
-        *synthetic_notes(workload.sessions),
+        *data_caveats(workload.store),
         f"Scored on {counted(workload.sessions.height, noun)}{detail}.",
     ]
 

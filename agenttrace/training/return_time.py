@@ -56,11 +56,12 @@ _EARLY_PARAMETERS = {
 
 def return_outcomes(workload: Workload, history: RequestHistory, edges_s: Array) -> Outcomes:
     """On a common clock, a context is watched until the trace ends. A session with its own clock
-    is taken as complete, so its last requests never return."""
+    is taken as complete, so its last requests never return, unless a selection cut it off."""
     if workload.requests["time_us"].has_nulls():
         raise UnsupportedError("some requests have no time")
     time_s = workload.time_us / 1e6
-    watched_until_s = time_s.max(initial=0) if workload.has_common_clock else np.inf
+    is_cut_off = workload.has_common_clock or workload.store.ends_early
+    watched_until_s = time_s.max(initial=0) if is_cut_off else np.inf
     next_s = np.full(len(time_s), np.inf)
     is_return = history.previous_row >= 0
     next_s[history.previous_row[is_return]] = time_s[is_return]

@@ -17,6 +17,7 @@ from agenttrace.base.results import Result, Section
 from agenttrace.base.wording import counted
 from agenttrace.store.forest import Prompts
 from agenttrace.store.layout import is_store
+from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import PathLike, Source, load_workload
 
@@ -85,6 +86,7 @@ def export(
     requests = workload.requests.filter(_HAS_PROMPT)
     if empty := workload.requests.height - requests.height:
         warn(f"left out {counted(empty, 'request')} with no input tokens, which Dynamo refuses")
+    data_caveats(workload.store)
     if inexact := requests.height - int(requests["output_exact"].sum()):
         warn(
             f"{inexact:,} of {requests.height:,} output lengths are lower bounds, or are unknown "

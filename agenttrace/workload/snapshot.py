@@ -10,6 +10,7 @@ import polars as pl
 from agenttrace.base.errors import UnsupportedError, warn
 from agenttrace.base.options import require_count
 from agenttrace.core import Array
+from agenttrace.store.censoring import requests_so_far, tool_calls_so_far
 from agenttrace.store.forest import Forest, Prompts
 from agenttrace.store.prefixes import dense_index
 from agenttrace.store.reading import Snapshot, Store, snapshot_of
@@ -69,6 +70,10 @@ class Workload:
         """With ``compact``, labels such as ``agent`` are Categorical: a quarter of the memory."""
         store = snapshot_of(store)
         requests = store.scan("requests")
+        if store.selections:
+            # The time before a selection is not idle time.
+            first_us = requests.select(pl.col("time_us").min()).collect().item()
+            requests = requests.with_columns(pl.col("time_us") - (first_us or 0))
         starts = requests.select("request_index", request_start_us="start_us")
         tool_calls = (
             store.scan("tool_calls")
@@ -148,7 +153,7 @@ class Workload:
             row = pl.int_range(self.requests.height, eager=True)
             logged = self.copy_of.request_ids().gather(row // self.copies)
             return logged + "#" + (row % self.copies).cast(pl.String)
-        ids = self.store.scan("requests").select("request_id").collect().to_series()
+        ids = self.store.whole.scan("requests").select("request_id").collect().to_series()
         return ids.gather(self.requests["request_index"])
 
     def filter(self, keep: pl.Expr) -> "Workload":
@@ -189,23 +194,14 @@ class Workload:
         result that had not yet come."""
         past = self.filter(pl.col("time_us") <= moment_us)
         waited_s = (moment_us - pl.col("time_us")) / 1e6
-        timers = ("duration_s", "first_token_s")
-        requests = past.requests.with_columns(
-            pl.when(pl.col(timer) <= waited_s).then(timer).alias(timer) for timer in timers
-        )
-        running_s = waited_s - pl.col("offset_s").fill_null(0)
-        is_open = pl.coalesce("elapsed_s", "censored_s") > running_s
+        requests = past.requests.with_columns(requests_so_far(waited_s))
         tool_calls = (
             past.tool_calls.join(
                 requests.select("request_index", "time_us"),
                 on="request_index",
                 maintain_order="left",
             )
-            .with_columns(
-                pl.when(~is_open).then(pl.col("elapsed_s", "run_s")).name.keep(),
-                censored_s=pl.when(is_open).then(running_s.clip(0)).otherwise("censored_s"),
-                status=pl.when(is_open).then(pl.lit("unfinished")).otherwise("status"),
-            )
+            .with_columns(tool_calls_so_far(waited_s - pl.col("offset_s").fill_null(0)))
             .drop("time_us")
         )
         return replace(past, requests=requests, tool_calls=tool_calls)

@@ -9,15 +9,17 @@ from pathlib import Path
 
 import polars as pl
 
+from agenttrace.base.errors import InputError, warn
 from agenttrace.base.progress import announce
 from agenttrace.ingestion.api import as_paths, ingest_with
 from agenttrace.ingestion.options import ReadOptions
 from agenttrace.store.layout import is_store
+from agenttrace.store.queries import as_frame, is_frame
 from agenttrace.store.reading import Store
 from agenttrace.workload.snapshot import Workload
 
 PathLike = str | os.PathLike[str]
-Source = Store | PathLike | Sequence[PathLike]
+Source = Store | pl.DataFrame | pl.LazyFrame | PathLike | Sequence[PathLike]
 
 
 def open(source: Source) -> Store:
@@ -25,11 +27,13 @@ def open(source: Source) -> Store:
 
     Parameters
     ----------
-    source : Store, str, path or list of paths
-        A store, or log files, folders or archives.
+    source : Store, str, path, list of paths or DataFrame
+        A store; log files, folders or archives; or a frame with the columns of a table of calls.
     """
     if isinstance(source, Store):
         return source
+    if isinstance(source, pl.DataFrame | pl.LazyFrame) or is_frame(source):
+        return _from_frame(as_frame(source, "the source"))
     if isinstance(source, str | os.PathLike) and is_store(Path(source).expanduser()):
         return Store(source)
     folder = tempfile.mkdtemp(prefix="agenttrace-")
@@ -45,15 +49,31 @@ def open(source: Source) -> Store:
     return store
 
 
-def sql(source: Source, query: str) -> pl.DataFrame:
+def _from_frame(calls: pl.DataFrame) -> Store:
+    if "segment" in calls.columns:
+        warn(
+            "a frame of a store's requests has neither their prompts' blocks nor their tool calls. "
+            "To keep those, pass store.select(where=frame)."
+        )
+    with tempfile.TemporaryDirectory(prefix="agenttrace-") as folder:
+        calls.write_parquet(path := Path(folder, "frame.parquet"))
+        try:
+            return open(path)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), "the frame")) from None
+
+
+def sql(source: Source, query: str, **frames: pl.DataFrame) -> pl.DataFrame:
     """Run a query and return its rows.
 
     Parameters
     ----------
     source, query
         A store or logs, and DuckDB's SQL in which each table of the store is a view.
+    **frames : DataFrame
+        More tables for the query, each under its keyword.
     """
-    return open(source).sql(query)
+    return open(source).sql(query, **frames)
 
 
 def load_workload(source: Source | Workload, *, compact: bool = False) -> Workload:

@@ -389,6 +389,22 @@ def test_concurrency(analysis):
     assert levels["max"] == (2, 1, 11 * KV_BYTES, 47)
 
 
+def test_ttft(analysis):
+    assert by_name(analysis["ttft"])["p50"] == (0.5, 1)
+
+
+def test_tpot(analysis):
+    # r0 takes 1.5 s from its first token to its second and last.
+    assert by_name(analysis["tpot"])["mean"] == (1.5, 1)
+
+
+def test_side_by_side(store):
+    table = agenttrace.analyses.side_by_side(store, by="tenant", control="t1")
+    # The middle durations are 2 s of 1, 1, 1, 2, 2, 2, 2, 3 and 1 s of 1, 4.
+    durations = table.filter(metric="duration_p50_s").row(0)
+    assert durations == ("t2", "t1", "duration_p50_s", 1, 2, -1, None, None, 1, 1, -0.5, None)
+
+
 def test_data_quality(analysis):
     flagged = analysis["data_quality"].filter(analysis["data_quality"]["affected"] > 0)
     assert flagged.rows() == [
@@ -442,7 +458,7 @@ def test_models_have_their_own_prices(store):
 
 def test_findings_are_computed_from_the_data(analysis):
     assert "64.3% of input tokens are reusable" in repr(analysis)
-    assert "of tool time is in AskUserQuestion" in repr(analysis)
+    assert "100% of the time in tools is in Bash" in repr(analysis)
 
 
 @pytest.mark.parametrize(

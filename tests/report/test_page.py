@@ -48,7 +48,7 @@ def test_the_browser_would_notice_a_fault(browser, tmp_path):
 def test_log_text_is_escaped(awkward_page):
     page = awkward_page.read_text()
     assert "<img" not in page
-    assert "of tool time is in &lt;img src=x" in page
+    assert "of the time in tools is in &lt;img src=x" in page
 
 
 def test_log_text_stays_text_in_a_browser(browser, awkward_page):

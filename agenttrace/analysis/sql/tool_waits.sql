@@ -18,5 +18,5 @@ WITH calls AS NOT MATERIALIZED (
     GROUP BY grp, name
 )
 SELECT latency.* RENAME (name AS kind), coalesce(self_timed, 0) AS self_timed, not_running_share
-FROM latency_of('calls') AS latency LEFT JOIN self_timed USING (grp, name)
+FROM latency_of('calls', with_stalled := true) AS latency LEFT JOIN self_timed USING (grp, name)
 ORDER BY grp, calls DESC, name

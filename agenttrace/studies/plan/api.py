@@ -14,7 +14,6 @@ from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.experiment.options import DEFAULT_REPLICAS, MAX_REPLICAS, STOCK, SloOptions
-from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.studies.options import DEFAULT_SLO_SHARE, PlanOptions
 from agenttrace.studies.plan import observed
 from agenttrace.studies.plan.contest import finalists
@@ -32,6 +31,7 @@ from agenttrace.studies.simulate.caveats import (
     steady_notes,
     warn_of_light_load,
 )
+from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload, warn_of_few_sessions
 from agenttrace.workload.source import Source
 
@@ -78,7 +78,7 @@ def plan(source: Source | Workload, **options: Unpack[PlanOptions]) -> Plan:
     answers = _answers(question, points, candidates, server)
 
     chosen, cluster = answers[RECOMMENDED], None
-    caveats = [*synthetic_notes(evaluator.logged.sessions), *compiled.workload.notes]
+    caveats = [*data_caveats(evaluator.logged.store), *compiled.workload.notes]
     if is_cluster:
         scenario = points.scenario(chosen.design, chosen.layout)
         cluster, caveats = scenario.cluster, caveats + _cluster_caveats(scenario, chosen, server)

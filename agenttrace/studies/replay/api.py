@@ -30,11 +30,11 @@ from agenttrace.experiment.cache.rows import Contestant, Setting, run_rows, scor
 from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.experiment.tuned_config import with_config
 from agenttrace.hardware.specs import find_model
-from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.studies.options import ReplayOptions
 from agenttrace.studies.replay import exports
 from agenttrace.studies.replay.scoreboard import Scoreboard, with_intervals
 from agenttrace.training.bundles import open_models, warn_of_overlap
+from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload, warn_of_few_sessions
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import WhatIfSpecs, apply_what_ifs
@@ -110,7 +110,7 @@ def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Score
     headroom = dict(zip(capacities, rates["belady"] - rates["lru"], strict=True))
     table = with_intervals(tables).filter(pl.col("policy").is_in(shown))
     table = table.with_columns(concurrency=pl.lit(slots, pl.Int64))
-    caveats = [*synthetic_notes(workload.sessions), *compiled.workload.notes]
+    caveats = [*data_caveats(workload.store), *compiled.workload.notes]
     caveats += [f"The host tier is {host_mode}."] * bool(host_tokens)
     if first_scored:
         caveats.append(f"The first {first_scored:,} requests warm the cache and are not scored.")

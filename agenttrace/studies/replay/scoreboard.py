@@ -124,12 +124,10 @@ class Scoreboard(Result):
         load = (
             "at recorded times"
             if self.concurrency is None
-            else f"re-timed to {self.concurrency} concurrent sessions"
+            else f"when re-timed to {self.concurrency} concurrent sessions"
         )
         if not self.eviction_matters:
-            return [
-                Finding("< 1 pt", f"separates LRU from Belady {load}: eviction does not matter.")
-            ]
+            return [Finding("< 1 pt", f"separates LRU from Belady {load}, so no policy can gain.")]
         missed = pl.col("input_tokens") - pl.col("hit_tokens")
         online = self.table.filter(~pl.col("oracle")).with_columns(missed=missed)
         lru = online.filter(policy="lru").select("capacity_tokens", lru_missed="missed")

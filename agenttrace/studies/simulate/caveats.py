@@ -11,7 +11,7 @@ from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.simulator import Simulator
 from agenttrace.experiment.cluster.steady import FEW_SESSIONS
 from agenttrace.experiment.evaluator import Evaluator
-from agenttrace.store.synthetic import synthetic_notes
+from agenttrace.workload.caveats import data_caveats
 
 # The busiest replica's load over the mean, from which a router's figures are about that replica.
 _LOPSIDED = 1.5
@@ -93,7 +93,7 @@ def setup_notes(simulator: Simulator, scenarios: list[Scenario]) -> list[str]:
     """What is known before any run."""
     sessions = simulator.compiled.workload.sessions
     notes = [
-        *synthetic_notes(sessions),
+        *data_caveats(simulator.compiled.workload.store),
         *simulator.compiled.workload.notes,
         *cluster_notes(scenarios),
     ]

@@ -19,7 +19,6 @@ from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.tuned_config import write_config
-from agenttrace.store.synthetic import synthetic_notes
 from agenttrace.studies.options import TuneOptions
 from agenttrace.studies.simulate.caveats import cluster_notes, warn_of_light_load
 from agenttrace.studies.tune.objectives import Objective
@@ -28,6 +27,7 @@ from agenttrace.studies.tune.space import Space, search_space
 from agenttrace.studies.tune.tuning import ORACLE_TAG, OWN, Tuning
 from agenttrace.training.bundles import open_models, session_digests
 from agenttrace.training.split import split
+from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 
@@ -129,7 +129,7 @@ def _rivals(space: Space, against: list[str]) -> dict[str, Specs]:
 def _train_and_held_out(
     train: Workload, experiment: Experiment
 ) -> tuple[Workload, Workload, list[str]]:
-    notes = synthetic_notes(train.sessions)
+    notes = data_caveats(train.store)
     if experiment["test_logs"] is None:
         data = split(train, experiment["holdout"], experiment["seed"][0])
         train, held_out, how = data.train, data.held_out, f"split by {data.method}"

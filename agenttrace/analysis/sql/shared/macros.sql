@@ -16,16 +16,21 @@ CREATE TEMP MACRO statistics(x) AS list_prepend(
 );
 
 CREATE TEMP MACRO ratio(part, whole) AS part / nullif(whole, 0);
+CREATE TEMP MACRO tpot_of(duration_s, first_token_s, tokens, is_exact) AS
+    CASE WHEN is_exact AND tokens > 1 AND duration_s >= first_token_s
+        THEN (duration_s - first_token_s) / (tokens - 1)
+    END;
 CREATE TEMP MACRO end_us(time_us, duration_s) AS time_us + round(duration_s * 1e6)::BIGINT;
 
 -- The latency of the calls in a table (grp, name, elapsed_s, censored_s). Quantiles are Kaplan and
 -- Meier's: an unfinished call counts as running for as long as it was seen to, and a quantile
--- beyond every finished call is null.
-CREATE TEMP MACRO latency_of(calls) AS TABLE
+-- beyond every finished call is null. Totals and shares have stalled calls only if asked to.
+CREATE TEMP MACRO latency_of(calls, with_stalled := false) AS TABLE
 WITH lengths AS (
     SELECT
         grp, name, coalesce(elapsed_s, censored_s) AS seconds,
-        count(elapsed_s) AS finished, count(*) AS seen
+        count(elapsed_s) AS finished, count(*) AS seen,
+        count(elapsed_s) FILTER (with_stalled OR NOT is_stalled(elapsed_s)) AS counted
     FROM query_table(calls)
     WHERE coalesce(elapsed_s, censored_s) IS NOT NULL
     GROUP BY ALL
@@ -33,8 +38,8 @@ WITH lengths AS (
     SELECT
         *,
         sum(seen) OVER slowest_first AS at_risk,
-        sum(finished) OVER slowest_first - finished AS slower,
-        ceil(sum(finished) OVER (PARTITION BY grp, name) / 10) AS tenth
+        sum(counted) OVER slowest_first - counted AS slower,
+        ceil(sum(counted) OVER (PARTITION BY grp, name) / 10) AS tenth
     FROM lengths
     WINDOW slowest_first AS (PARTITION BY grp, name ORDER BY seconds DESC ROWS UNBOUNDED PRECEDING)
 ), survival AS (
@@ -55,9 +60,9 @@ SELECT
     min(seconds) FILTER (running <= 0.1) AS p90_s,
     min(seconds) FILTER (running <= 0.01) AS p99_s,
     max(seconds) FILTER (finished > 0) AS max_s,
-    sum(seconds * finished) AS total_s,
-    ratio(total_s, sum(sum(seconds * finished)) OVER (PARTITION BY grp)) AS time_share,
-    ratio(sum(seconds * greatest(least(tenth - slower, finished), 0)), total_s)
+    sum(seconds * counted) AS total_s,
+    ratio(total_s, sum(sum(seconds * counted)) OVER (PARTITION BY grp)) AS time_share,
+    ratio(sum(seconds * greatest(least(tenth - slower, counted), 0)), total_s)
         AS slowest_tenth_share
 FROM survival
 GROUP BY grp, name;

@@ -1,0 +1,103 @@
+"""How an analysis splits the requests into groups."""
+
+import codecs
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from agenttrace.base.errors import InputError, located, unknown_name, warn
+from agenttrace.store import queries
+from agenttrace.store.derive import REQUEST_COLUMNS
+from agenttrace.store.queries import LABELLED_REQUESTS, Connection, quoted
+
+# A table calls its first column after these. Any other name could be that of one of its figures.
+_OWN_NAMES = (
+    *("model", "agent", "tenant", "format", "day", "deployment", "project", "trigger", "stop"),
+    *("session_id", "context_id"),
+)
+_COLUMNS = ("format", "day", *REQUEST_COLUMNS)
+_OTHER_NAME = "group"
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_LABEL_FILES = (".csv", ".parquet")
+# Without a named control, the groups that are taken for one.
+_USUAL_CONTROLS = {"deployment": "control", "period": "before"}
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """By a column of the requests, by a user's labels, or by which side of a time they start on."""
+
+    # The first column of every table.
+    name: str
+    column: str | None = None
+    # A column of the requests, and a label for each of its values.
+    labels: pl.DataFrame | None = None
+    split_at: object = None
+
+    @property
+    def usual_control(self) -> str | None:
+        return _USUAL_CONTROLS.get(self.name)
+
+    def sql(self, connection: Connection) -> str:
+        """A request's group as text, which is empty where it is unknown."""
+        if self.split_at is not None:
+            before = queries.seconds_before(connection, "split_at", self.split_at)
+            return (
+                f"CASE WHEN {before} > 0 THEN 'before' WHEN {before} <= 0 THEN 'after' ELSE '' END"
+            )
+        if self.labels is None:
+            return f"coalesce({quoted(str(self.column))}::VARCHAR, '')"
+        key, label = sorted(self.labels.columns, key=lambda name: name not in _COLUMNS)
+        if key not in _COLUMNS:
+            raise InputError(
+                f"labels need a column of the requests, such as session_id. "
+                f"These have: {key}, {label}"
+            )
+        pairs = self.labels.select(label_key=key, label=label).cast(pl.String).drop_nulls().unique()
+        if not (twice := pairs.filter(pl.col("label_key").is_duplicated())).is_empty():
+            raise InputError(
+                f"the labels give {key} {twice['label_key'][0]!r} more than one {label}"
+            )
+        queries.add_table(connection, "labels", pairs)
+        value = f"{quoted(key)}::VARCHAR"
+        unused = f"FROM labels ANTI JOIN {LABELLED_REQUESTS} ON label_key = {value}"
+        if count := len(connection.sql(unused)):
+            warn(f"{count:,} of the {pairs.height:,} labels name a {key} that no request has")
+        return f"coalesce((SELECT label FROM labels WHERE label_key = {value}), '')"
+
+
+def grouping_of(by: Any, split_at: object) -> Grouping | None:
+    if split_at is not None:
+        if by is not None:
+            raise InputError("give by or split_at, not both")
+        return Grouping("period", split_at=split_at)
+    if isinstance(by, str) and not by.lower().endswith(_LABEL_FILES):
+        if by not in _COLUMNS:
+            raise unknown_name("grouping", by, _COLUMNS)
+        return Grouping(by if by in _OWN_NAMES else _OTHER_NAME, by)
+    if by is None:
+        return None
+    labels = _read(Path(by)) if isinstance(by, str | os.PathLike) else queries.as_frame(by, "by")
+    if labels.width != 2:
+        raise InputError(
+            "labels have two columns, one of the requests' (such as session_id) and the label. "
+            f"These have: {', '.join(labels.columns)}"
+        )
+    return Grouping(_OTHER_NAME, labels=labels)
+
+
+def _read(path: Path) -> pl.DataFrame:
+    with located(path):
+        content = path.expanduser().read_bytes()
+        try:
+            if path.suffix.lower() == ".parquet":
+                return pl.read_parquet(content)
+            text = content.decode("utf-16" if content[:2] in _UTF_16_MARKS else "utf-8-sig").strip()
+            separator = max(",;\t", key=text.partition("\n")[0].count)
+            cells = pl.read_csv(text.encode(), separator=separator, infer_schema=False)
+        except pl.exceptions.PolarsError as error:
+            raise InputError(str(error).partition("\n")[0]) from None
+    return cells.select(pl.all().str.strip_chars()).rename(lambda name: name.strip().lower())
