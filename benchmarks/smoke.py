@@ -4,9 +4,11 @@
 
 A benchmark gives its arguments in a line `# Smoke run: ARGUMENTS`, where {logs} stands for a folder
 of logs, {store} for their store, {models} for a bundle fitted on it, {trace} for a Mooncake trace,
-{data} for a folder laid out like the public data, and {tmp} for an empty folder.
+{data} for a folder laid out like the public data, and {tmp} for an empty folder. One that needs
+real measurements takes {public}, the folder in AGENTTRACE_TEST_DATA, and is skipped without it.
 """
 
+import os
 import re
 import shlex
 import subprocess
@@ -55,7 +57,12 @@ def main(names: list[str]) -> int:
     failed = 0
     with tempfile.TemporaryDirectory() as folder:
         inputs = make_inputs(Path(folder))
+        if public := os.environ.get("AGENTTRACE_TEST_DATA"):
+            inputs["public"] = Path(public)
         for script in scripts:
+            if not public and "# Smoke run: {public}" in script.read_text():
+                print(f"{script.stem}: skipped, without AGENTTRACE_TEST_DATA")
+                continue
             started = time.perf_counter()
             why = failure(script, inputs)
             failed += why is not None

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 from agenttrace.base.keywords import Names, Option, stand_ins
+from agenttrace.hardware.options import PrecisionOptions
 from agenttrace.store.options import Moment, SelectionOptions
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ Price = Annotated[
 ]
 
 
-class AnalysisOptions(SelectionOptions, total=False):
+class AnalysisOptions(PrecisionOptions, SelectionOptions, total=False):
     logged_model: Annotated[Names, Option("NAMES", "Keep these; * matches anything.", several=True)]
     agent: Annotated[Names, Option("NAMES", "Keep these agents.", several=True)]
     format: Annotated[Names, Option("NAMES", "Keep logs of these formats.", several=True)]

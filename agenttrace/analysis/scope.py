@@ -22,7 +22,7 @@ from agenttrace.analysis.prices import Prices
 from agenttrace.analysis.side_by_side import side_by_side
 from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.keywords import checked
-from agenttrace.hardware.specs import find_model
+from agenttrace.hardware.models import find_model
 from agenttrace.store.options import SelectionOptions
 from agenttrace.store.queries import LABELLED_REQUESTS, Connection, add_table, name_condition
 from agenttrace.store.reading import Snapshot, snapshot_of
@@ -65,9 +65,10 @@ class Settings:
         grouping, control = grouping_of(options["by"], options["split_at"]), options["control"]
         if control is not None and grouping is None:
             raise InputError("control names one of the groups, so it needs by or split_at")
-        served = find_model(options["model"])
+        served = find_model(options["model"], options["weight_dtype"], options["kv_dtype"])
+        label = f"{served.name} {served.kv_dtype}"
         return cls(
-            *(served.name, served.kv_bytes_per_token, Prices(options["price"]), options["ttl_s"]),
+            *(label, served.kv_bytes_per_token, Prices(options["price"]), options["ttl_s"]),
             *(grouping, control),
             {name: options[name] for name in SelectionOptions.__annotations__},
             {column: options[name] for name, column in _NAME_FILTERS.items() if options[name]},

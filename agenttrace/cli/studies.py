@@ -6,8 +6,10 @@ from typing import Annotated, Any
 import typer
 
 import agenttrace
+from agenttrace.base.errors import InputError
 from agenttrace.cli.flags import with_flags
 from agenttrace.cli.shared import HtmlOption, JsonOption, SourceArgument, page_title, show, tell
+from agenttrace.hardware.options import PrecisionOptions
 from agenttrace.studies.options import (
     CapacityOptions,
     CompareOptions,
@@ -37,12 +39,24 @@ def compare(
     show(comparison, as_json, html, page_title("What-ifs", source))
 
 
+@with_flags(PrecisionOptions)
 def catalog(
     kind: Annotated[str | None, typer.Argument(help="Only this kind, such as policies.")] = None,
+    *,
+    model: Annotated[
+        str | None, typer.Option(help="With served-models: size this preset or config.json.")
+    ] = None,
     as_json: JsonOption = False,
+    **dtypes: Any,
 ) -> None:
     """Describe the readers, predictors and policies, with their parameters."""
-    show(agenttrace.catalog(kind), as_json)
+    from agenttrace.hardware.models import optional_model
+    from agenttrace.studies.catalog import ModelSizes
+
+    if model is not None and kind != "served-models":
+        raise InputError("--model goes with `agenttrace list served-models`")
+    served = optional_model(model, **dtypes)
+    show(agenttrace.catalog(kind) if served is None else ModelSizes(served.sizes()), as_json)
 
 
 def _command(name: str, options: Any, summary: str) -> Callable[..., None]:

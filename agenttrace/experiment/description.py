@@ -6,6 +6,7 @@ It is made from options, and refuses bad ones before any log is read.
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -21,6 +22,7 @@ from agenttrace.experiment.cluster.cluster_file import (
     standard_tiers,
     uniform_plan,
 )
+from agenttrace.experiment.cluster.group import deployment_of
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.scenario import PARTS, CacheScenario, Scenario, Slo
 from agenttrace.experiment.options import (
@@ -31,7 +33,7 @@ from agenttrace.experiment.options import (
 )
 from agenttrace.experiment.tuned_config import with_config
 from agenttrace.hardware.calibration import Calibration, calibrate
-from agenttrace.hardware.specs import find_model
+from agenttrace.hardware.models import optional_model
 
 _OPTIONS = declared(ExperimentOptions)
 
@@ -43,8 +45,8 @@ class Experiment:
     options: Mapping[str, Any]
     # Options that a study has varied. Unlike the user's own, they override a cluster file.
     varied: frozenset[str] = frozenset()
-    # By step budget, shared with every variation.
-    _calibrations: dict[int, Calibration] = field(default_factory=dict, compare=False)
+    # What the user described, if this is a variation of it.
+    stated: "Experiment | None" = field(default=None, compare=False)
 
     @classmethod
     def of(cls, declarations: Any, given: Mapping[str, Any]) -> "Experiment":
@@ -61,7 +63,8 @@ class Experiment:
     def but(self, **changes: Any) -> "Experiment":
         values = {name: _OPTIONS[name].checked(name, value) for name, value in changes.items()}
         varied = self.varied | {name for name, value in changes.items() if value is not None}
-        return replace(self, options={**self.options, **values}, varied=varied)
+        options = {**self.options, **values}
+        return replace(self, options=options, varied=varied, stated=self.stated or self)
 
     def cluster_options(self) -> set[str]:
         """Those that were set, and mean nothing to one cache."""
@@ -100,18 +103,19 @@ class Experiment:
         if self["host_mode"] == EXCLUSIVE:
             raise InputError("a cluster's tiers are write-through; only one cache's is exclusive")
         tiers = standard_tiers(self["host_capacity"], self["ssd_capacity"], self["shared_capacity"])
-        settings = {name: self[name] for name in GroupPlan.__struct_fields__ if name in _OPTIONS}
-        settings["model"] = self["model"] or self.model_mapping().get("*")
-        clusters = []
+        settings, fit, clusters = self._group_settings(), (self.stated or self).calibration, []
         for plan, size in itertools.product(self._plans(), self["capacity"] or [None]):
             settings["capacity"] = size
             forced = {name: settings[name] for name in self.varied & settings.keys()}
             groups = tuple(msgspec.structs.replace(group, **forced) for group in plan.replicas)
             kept = tuple(t for t in plan.tiers if f"{t.name}_capacity" not in self.varied)
             plan = msgspec.structs.replace(plan, replicas=groups, tiers=kept + tiers)
-            fit = self._calibration(groups[0].with_defaults(settings).step_tokens)
             clusters.append(build_cluster(plan, calibration=fit, **settings))
         return clusters
+
+    def _group_settings(self) -> dict[str, Any]:
+        settings = {name: self[name] for name in GroupPlan.__struct_fields__ if name in _OPTIONS}
+        return settings | {"model": self["model"] or self.model_mapping().get("*")}
 
     def _plans(self) -> list[ClusterPlan]:
         file, counts, prefills = self["cluster_file"], self["replicas"], self["prefill_replicas"]
@@ -129,10 +133,17 @@ class Experiment:
         groups = (uniform_plan(*shape, like=group).replicas for shape in shapes)
         return [msgspec.structs.replace(plan, replicas=each) for each in groups]
 
-    def _calibration(self, step_tokens: int) -> Calibration | None:
-        if self["calibration"] is not None and step_tokens not in self._calibrations:
-            self._calibrations[step_tokens] = calibrate(self["calibration"], step_tokens)
-        return self._calibrations.get(step_tokens)
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """The measurements are taken to be of the first group, at the first value of any list."""
+        if self["calibration"] is None:
+            return None
+        file = self["cluster_file"]
+        group = GroupPlan() if file is None else read_cluster_file(file).replicas[0]
+        settings = self._group_settings()
+        firsts = {k: next(iter(v), None) for k, v in settings.items() if isinstance(v, list)}
+        group = group.with_defaults(settings | firsts)
+        return calibrate(self["calibration"], deployment_of(group), group.step_tokens)
 
     def scenarios(self) -> list[Scenario]:
         """One for each cluster, load and noise, with the stock design and the first seed."""
@@ -145,7 +156,8 @@ class Experiment:
 
     def kv_bytes_per_token(self) -> int | None:
         """For one cache, whose model may have no name."""
-        return None if self["model"] is None else find_model(self["model"]).kv_bytes_per_token
+        model = optional_model(self["model"], self["weight_dtype"], self["kv_dtype"])
+        return None if model is None else model.kv_bytes_per_token
 
     def cache_scenarios(self, usual_capacities: Sequence[int]) -> list[CacheScenario]:
         host, token_bytes = self["host_capacity"], self.kv_bytes_per_token()

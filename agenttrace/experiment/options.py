@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from agenttrace.base.keywords import Names as Names
 from agenttrace.base.keywords import Option, stand_ins
+from agenttrace.hardware.options import PrecisionOptions
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -28,6 +29,7 @@ DEFAULT_REPLICAS = 4
 DEFAULT_MODEL = "llama-3-70b"
 DEFAULT_GPU = "h100"
 STEP_TOKENS = 8192
+DRAFT_TOKENS, MAX_DRAFTS = 3, 16
 SLO_TTFT_S, SLO_TPOT_S = 5.0, 0.05
 # What each part of a design is when nothing names it.
 STOCK = {
@@ -40,7 +42,8 @@ STOCK = {
 EXCLUSIVE, WRITE_THROUGH = HOST_MODES = "exclusive", "write-through"
 # Any other option of an experiment makes sense only on a cluster.
 OF_ONE_CACHE = (
-    *("what_if", "models", "model", "capacity", "host_capacity", "host_mode"),
+    *("what_if", "models", "capacity", "host_capacity", "host_mode"),
+    *("model", "weight_dtype", "kv_dtype"),
     *("concurrency", "seed", "policy", "config"),
 )
 
@@ -80,7 +83,7 @@ class DesignOptions(TypedDict, total=False):
     ]
 
 
-class HardwareOptions(TypedDict, total=False):
+class HardwareOptions(PrecisionOptions, total=False):
     """An option with the name of a field of ``GroupPlan`` fills that field."""
 
     replicas: Annotated[
@@ -102,10 +105,28 @@ class HardwareOptions(TypedDict, total=False):
     model: Annotated[
         str | None, Option("NAME", f"A preset or a config.json. Default: {DEFAULT_MODEL}.")
     ]
-    gpu: Annotated[str | None, Option("NAME", f"Default: {DEFAULT_GPU}.")]
+    gpu: Annotated[str | None, Option("NAME", f"A preset or a TOML file. Default: {DEFAULT_GPU}.")]
     tensor_parallel: Annotated[
         int | None,
-        Option("COUNT", "GPUs of each replica. Default: what the model needs.", None, (1, 1024)),
+        Option("COUNT", "GPUs of a rank. Default: what the model needs.", None, (1, 1024)),
+    ]
+    data_parallel: Annotated[
+        int | None,
+        Option("COUNT", "Attention ranks. A replica has tensor x data GPUs.", None, (1, 1024)),
+    ]
+    expert_parallel: Annotated[
+        int | None,
+        Option("COUNT", "Groups of a replica's GPUs that hold whole experts.", None, (1, 1024)),
+    ]
+    context_limit: Annotated[
+        Size, Option("TOKENS", "Reject longer prompts: as 128k, or model for the model's own.")
+    ]
+    speculative_acceptance: Annotated[
+        Number, Option("SHARE", "Speculate, with this chance for each draft token.", None, (0, 1.0))
+    ]
+    speculative_tokens: Annotated[
+        int | None,
+        Option("COUNT", f"Draft tokens a step. Default: {DRAFT_TOKENS}.", None, (1, MAX_DRAFTS)),
     ]
     step_tokens: Annotated[
         int | None, Option("COUNT", "Tokens in one step of an engine.", STEP_TOKENS, (1, 2**30))

@@ -1,58 +1,162 @@
-"""Fits the cost model to latencies that the user measured."""
+"""Corrects the estimated costs by latencies that the user measured."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
+import polars as pl
 
-from agenttrace.base.errors import InputError
-from agenttrace.hardware.cost import Cost
-from agenttrace.hardware.tables import TableSource, number_column, read_table
+from agenttrace.base.wording import counted
+from agenttrace.hardware.cost import Cost, Times
+from agenttrace.hardware.deployment import Deployment
+from agenttrace.hardware.estimate import LatencyError, estimate_cost
+from agenttrace.hardware.measurements import read_measurements
+from agenttrace.ingestion.side_tables import TableSource
 
-_MIN_SAMPLES = 4
+Latency = Callable[[Cost, pl.DataFrame], Times]
+
+_TERMS = (
+    *("step_s", "token_s", "attention_s", "kv_read_s"),
+    *("request_s", "prompt_token_s", "decode_s", "expert_s"),
+)
+_FOLDS = 4
+_MAX_ROWS = 5000
+# Errors of a log's rows are far from independent, so it counts as no more measurements than this.
+_MAX_EVIDENCE = 100
+# An estimated term is thought right within a factor of about e.
+_PRIOR_SPREAD = 1.0
+_LEAST_FACTOR = 0.05
+_ROUNDS = 20
+# Of Student's t, and its scale over the median size of its errors.
+_FREEDOM, _NOISE_PER_MEDIAN = 3, 1.3
+_LEAST_NOISE = 1e-6
+# With fewer requests than this decoding together, the costs of a batch hardly show.
+_LOADED_DECODES = 4
 
 
 @dataclass(frozen=True)
 class Calibration:
-    cost: Cost
-    samples: int
-    # The median of |fitted - measured| / measured.
-    error: float
+    """A factor for each term of the estimate, so that it carries over to other layouts."""
+
+    measured_on: Deployment
+    factors: tuple[float, ...]
+    # On rows held out of the fit.
+    error: LatencyError
+    notes: tuple[str, ...]
+
+    def cost(self, deployment: Deployment) -> Cost:
+        return _scaled(estimate_cost(deployment), np.array(self.factors))
 
 
-def calibrate(measurements: TableSource, step_tokens: int) -> Calibration:
-    """Least squares on relative error, with no coefficient below zero.
+def calibrate(source: TableSource, measured_on: Deployment, step_tokens: int) -> Calibration:
+    """A term that the measurements say little about stays near its estimate.
 
-    A row has ``input_tokens`` and a ``ttft_s``, a ``tpot_s`` or both, measured without queueing.
-    It may have ``cached_tokens``, ``output_tokens``, and the ``batch_size`` of like requests that
-    were decoded together.
+    Parameters
+    ----------
+    source
+        A table of latencies, as docs/hardware.md describes.
+    measured_on
+        The model and layout that gave them.
+    step_tokens
+        The budget of that engine's steps.
     """
-    from sklearn.linear_model import LinearRegression
+    measured, estimate = read_measurements(source, step_tokens), estimate_cost(measured_on)
+    shares = [
+        _shares(estimate, rows.gather_every(rows.height // _MAX_ROWS + 1), latency_s)
+        for rows, latency_s in ((measured.ttfts, _ttft_s), (measured.tpots, _tpot_s))
+    ]
+    error = _held_out_error(shares)
 
-    table, place = read_table(measurements, "measured latencies")
+    notes = [
+        f"Latencies are calibrated on {counted(measured.ttfts.height, 'TTFT')} and "
+        f"{counted(measured.tpots.height, 'TPOT')}, taken to be of {measured_on}. On rows held "
+        f"out of the fit, {error}."
+    ]
+    if measured.queued:
+        notes.append(f"The fit leaves out {counted(measured.queued, 'TTFT')} with queueing.")
+    if (decodes := np.quantile(measured.tpots["decodes"].to_numpy(), 0.9)) < _LOADED_DECODES - 0.5:
+        notes.append(
+            f"The calibration lacks loaded points: few measurements had more than {decodes:.0f} "
+            "decoding at once, so its errors say nothing of latencies under load, or of throughput."
+        )
+    if not measured.knows_cached_tokens:
+        notes.append(
+            "The measurements have no cached_tokens, so each prompt was taken to be computed in "
+            "full. If prefix caching was on, prefill is far slower than calibrated."
+        )
+    return Calibration(measured_on, tuple(_fit(shares).tolist()), error, tuple(notes))
 
-    def column(name: str, default: float = np.nan) -> np.ndarray:
-        return number_column(table, name, place).fill_null(default).to_numpy()
 
-    prompt, batch = column("input_tokens"), column("batch_size", 1)
-    cached = np.minimum(column("cached_tokens", 0), prompt - 1)
-    new, context = prompt - cached, prompt + column("output_tokens", 0) / 2
-    zero, one = np.zeros(table.height), np.ones(table.height)
-    # The terms of Cost, in its order.
-    prefills = [np.ceil(new / step_tokens), new, new * (cached + prompt) / 2, zero, one]
-    decodes = [one, batch, zero, batch * context, zero]
-    terms = np.concatenate([np.column_stack(prefills), np.column_stack(decodes)])
-    measured_s = np.concatenate([column("ttft_s"), column("tpot_s")])
-    is_usable = (measured_s > 0) & (np.tile(prompt, 2) > 0)
-    for name, usable in zip(("ttft_s", "tpot_s"), np.split(is_usable, 2), strict=True):
-        if usable.sum() < _MIN_SAMPLES or len(np.unique(prompt[usable])) < 2:
-            raise InputError(
-                f"{place}: a fit needs {_MIN_SAMPLES} rows with input_tokens and {name}, at two "
-                f"prompt lengths or more, and there are {usable.sum()}"
-            )
+def _held_out_error(shares: list[Times]) -> LatencyError:
+    """Neighbouring rows are alike, so whole stretches are held out in turn."""
+    folds = [np.arange(len(each)) * _FOLDS // max(1, len(each)) for each in shares]
+    factors = np.array(
+        [
+            _fit([each[fold != held] for each, fold in zip(shares, folds, strict=True)])
+            for held in range(_FOLDS)
+        ]
+    )
+    ratios = ((each * factors[fold]).sum(axis=1) for each, fold in zip(shares, folds, strict=True))
+    return LatencyError(
+        *(float(np.median(np.abs(each - 1))) if len(each) >= _FOLDS else None for each in ratios)
+    )
 
-    relative = terms[is_usable] / measured_s[is_usable, None]
-    scale = relative.max(axis=0)
-    fit = LinearRegression(fit_intercept=False, positive=True)
-    coefficients = fit.fit(relative / scale, np.ones(len(relative))).coef_ / scale
-    error = float(np.median(np.abs(relative @ coefficients - 1)))
-    return Calibration(Cost(*map(float, coefficients)), len(relative), error)
+
+def _scaled(cost: Cost, factors: Times) -> Cost:
+    terms = zip(_TERMS, factors.tolist(), strict=True)
+    return msgspec.structs.replace(cost, **{name: getattr(cost, name) * by for name, by in terms})
+
+
+def _shares(estimate: Cost, rows: pl.DataFrame, latency_s: Latency) -> Times:
+    """Rows x terms: each term's part of the estimated latency, over the measured one. Latencies
+    are linear in the terms, so this times the factors is the calibrated over the measured."""
+    parts_s = [latency_s(_scaled(estimate, alone), rows) for alone in np.eye(len(_TERMS))]
+    return np.asarray(np.column_stack(parts_s) / rows["measured_s"].to_numpy()[:, None])
+
+
+def _fit(shares: list[Times]) -> Times:
+    """The likeliest factors, by reweighted least squares. Errors follow Student's t, since a log
+    has stalls and waits for memory that no cost explains. Their size is found along the way."""
+    from scipy.optimize import nnls
+
+    shares = [each for each in shares if len(each)]
+    factors, weights = np.ones(len(_TERMS)), [np.full(len(each), 10.0) for each in shares]
+    rows = np.vstack([*shares, np.eye(len(_TERMS))])
+    for _ in range(_ROUNDS):
+        # Divided so, (factor - 1) is close to the logarithm of the factor.
+        prior = 1 / (_PRIOR_SPREAD * np.sqrt(factors.clip(_LEAST_FACTOR)))
+        targets = np.concatenate([*weights, prior])
+        factors = nnls(rows * targets[:, None], targets)[0]
+        weights = [_weights(each @ factors - 1) for each in shares]
+    return factors
+
+
+def _weights(errors: Times) -> Times:
+    noise = max(_LEAST_NOISE, _NOISE_PER_MEDIAN * np.median(np.abs(errors)))
+    evidence = min(1, _MAX_EVIDENCE / len(errors))
+    return np.asarray(np.sqrt(evidence * (_FREEDOM + 1) / (_FREEDOM * noise**2 + errors**2)))
+
+
+def _step_and_prefill_s(cost: Cost, rows: pl.DataFrame) -> tuple[Times, Times]:
+    """A step that only decodes, and what the prefills add to such steps."""
+    decodes, context, steps, new_tokens, pairs = (
+        rows[name].to_numpy()
+        for name in ("decodes", "context_tokens", "steps", "new_tokens", "pairs")
+    )
+    step_s = cost.step_time_s(decodes, context)
+    chunk_tokens = new_tokens / np.where(steps > 0, steps, 1)
+    experts_s = steps * (cost.step_time_s(decodes, context, chunk_tokens) - step_s)
+    return step_s, experts_s + cost.token_s * new_tokens + cost.attention_s * pairs
+
+
+def _ttft_s(cost: Cost, rows: pl.DataFrame) -> Times:
+    step_s, prefill_s = _step_and_prefill_s(cost, rows)
+    # On a busy engine, half of a step is left when the request joins.
+    steps = rows["steps"].to_numpy() + rows["decodes"].to_numpy().clip(0, 1) / 2
+    delay_s = cost.request_s + cost.prompt_token_s * rows["input_tokens"].to_numpy()
+    return np.asarray(delay_s + steps * step_s + prefill_s)
+
+
+def _tpot_s(cost: Cost, rows: pl.DataFrame) -> Times:
+    return np.asarray(np.add(*_step_and_prefill_s(cost, rows)))

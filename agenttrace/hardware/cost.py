@@ -1,45 +1,68 @@
-"""How long a step of the engine takes."""
+"""How long a step of the engine takes. core/cluster/cost.h holds the same formula."""
 
-import math
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
-
-from agenttrace.hardware.specs import Gpu, ServedModel
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
-
-# Shares of a GPU's peak that a tuned engine reaches, and what it spends on each step besides.
-_ARITHMETIC_SHARE = 0.55
-_BANDWIDTH_SHARE = 0.75
-_STEP_OVERHEAD_S = 0.002
-# Kept each time tensor parallelism doubles; the rest goes to communication.
-_DOUBLING_EFFICIENCY = 0.93
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Times = NDArray[np.float64]
 
 
 class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A step takes ``step_s``, plus ``token_s`` for each token in it, ``attention_s`` for each
-    pair of tokens that its prefills attend over, and ``kv_read_s`` for each context token of its
-    decodes. ``request_s`` passes once, before a request joins the queue."""
+    """The terms of a step's time, and of the delay before a request joins the queue."""
 
     step_s: Seconds
+    # For each token that is prefilled.
     token_s: Seconds = 0.0
+    # For each pair of tokens that a prefill attends over.
     attention_s: Seconds = 0.0
+    # For each context token of a decoding request.
     kv_read_s: Seconds = 0.0
+    # Before a request joins the queue: once, and for each token of its prompt, cached or not.
     request_s: Seconds = 0.0
+    prompt_token_s: Seconds = 0.0
+    # For each decoding request. None stands for token_s.
+    decode_s: Seconds | None = None
+    # Reading every expert takes expert_s, and one token needs expert_share of them.
+    expert_s: Seconds = 0.0
+    expert_share: Share = 0.0
+
+    @property
+    def each_decode_s(self) -> float:
+        return self.token_s if self.decode_s is None else self.decode_s
+
+    def prefill_work_s(self, start: ArrayLike, end: ArrayLike) -> Times:
+        """The arithmetic of computing a prompt's tokens from ``start`` to ``end``."""
+        tokens, mean_depth = np.subtract(end, start), np.add(start, end) / 2
+        return np.asarray(tokens * (self.token_s + self.attention_s * mean_depth))
+
+    def step_time_s(
+        self, decodes: ArrayLike = 0, context_tokens: ArrayLike = 0, prefill_tokens: ArrayLike = 0
+    ) -> Times:
+        """One step, less the arithmetic of its ``prefill_tokens``. Its ``decodes`` requests hold
+        ``context_tokens`` in all."""
+        untouched = np.power(1 - self.expert_share, np.add(decodes, prefill_tokens))
+        weights_s = self.step_s + self.expert_s * (1 - untouched)
+        decode_s = np.multiply(decodes, self.each_decode_s)
+        return np.asarray(weights_s + decode_s + np.multiply(context_tokens, self.kv_read_s))
 
 
-def estimate_cost(model: ServedModel, gpu: Gpu, gpus: int) -> Cost:
-    """From hardware figures: reading weights and KV is bound by memory, the rest by arithmetic."""
-    efficiency = _DOUBLING_EFFICIENCY ** math.log2(gpus)
-    flops_per_s = gpus * gpu.flops_per_s * _ARITHMETIC_SHARE * efficiency
-    bytes_per_s = gpu.memory_bytes_per_s * _BANDWIDTH_SHARE * efficiency
-    # One token reads a mixture's active experts and a large batch all of them: this lies between.
-    read_parameters = math.sqrt(model.parameters * model.active_parameters)
-    weights_s = read_parameters * model.bytes_per_parameter / (gpus * bytes_per_s)
-    return Cost(
-        step_s=_STEP_OVERHEAD_S + weights_s,
-        token_s=2 * model.active_parameters / flops_per_s,
-        attention_s=4 * model.layers * model.attention_width / flops_per_s,
-        kv_read_s=model.kv_bytes_per_token / (min(gpus, model.kv_heads) * bytes_per_s),
-    )
+@dataclass(frozen=True)
+class Speculation:
+    """Each step drafts ``draft_tokens`` for a request, and keeps them up to the first that fails.
+    Each passes with the probability ``acceptance``."""
+
+    draft_tokens: int
+    acceptance: float
+
+    @property
+    def tokens_per_step(self) -> float:
+        return sum(self.acceptance**kept for kept in range(self.draft_tokens + 1))
+
+    def steps_per_token(self, layers: int) -> float:
+        """With the drafting itself: as under MTP and EAGLE, one layer for each drafted token."""
+        return (1 + self.draft_tokens / layers) / self.tokens_per_step

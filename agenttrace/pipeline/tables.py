@@ -21,7 +21,7 @@ from agenttrace.base.options import listed
 Options = dict[str, Any]
 
 # Text that is a path only if there is such a file; otherwise it is a preset's name.
-_NAME_OR_PATH = ("model", "tokenizer", "by")
+_NAME_OR_PATH = ("model", "gpu", "tokenizer", "by")
 
 
 def _alternatives(annotation: Any) -> list[Any]:

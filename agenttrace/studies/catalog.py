@@ -11,10 +11,12 @@ from agenttrace.analysis.questions import QUESTIONS
 from agenttrace.base.errors import unknown_name
 from agenttrace.base.options import Parameter
 from agenttrace.base.results import Result, Section
+from agenttrace.base.wording import byte_size
 from agenttrace.experiment.cache.policies import POLICIES
 from agenttrace.experiment.cluster.scenario import PARTS, RULES
 from agenttrace.experiment.cluster.systems import SYSTEMS
-from agenttrace.hardware.specs import GIB, GPUS, MODELS
+from agenttrace.hardware.gpus import GIB, GPUS
+from agenttrace.hardware.models import find_model, presets
 from agenttrace.ingestion.readers.registry import READERS
 from agenttrace.studies.plan.designs import deployability
 from agenttrace.workload.what_if.registry import WHAT_IFS
@@ -84,8 +86,12 @@ def _what_ifs() -> list[Entry]:
 
 def _served_models() -> list[Entry]:
     return [
-        {"name": name, "summary": f"{model.kv_bytes_per_token:,} bytes of KV a token"}
-        for name, model in MODELS.items()
+        {
+            "name": model.name,
+            "summary": f"{byte_size(model.weight_bytes)} in {model.weight_dtype}, "
+            f"{model.kv_bytes_per_token:,} bytes of KV a token",
+        }
+        for model in map(find_model, presets())
     ]
 
 
@@ -126,6 +132,21 @@ class Catalog(Result):
                 table = pl.DataFrame(parameters, ["default", "sets", "valid"], orient="row")
                 sections.append(Section(f"Parameters of {kind}", table))
         return sections
+
+
+@dataclass(frozen=True, repr=False)
+class ModelSizes(Result):
+    """What ``list served-models --model`` prints."""
+
+    sizes: Entry
+
+    def to_json(self) -> Entry:
+        return self.sizes
+
+    def _sections(self) -> list[Section]:
+        figures = {name: value for name, value in self.sizes.items() if name != "name"}
+        rows = [(k, f"{v:,}" if isinstance(v, int) else v) for k, v in figures.items()]
+        return [Section(self.sizes["name"], pl.DataFrame(rows, ["size", "value"], orient="row"))]
 
 
 def _summary(entry: Entry) -> str:

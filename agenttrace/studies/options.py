@@ -17,6 +17,7 @@ from agenttrace.experiment.options import (
     Size,
     WhatIfs,
 )
+from agenttrace.hardware.options import PrecisionOptions
 
 if TYPE_CHECKING:
     from agenttrace.experiment.cache.policies import PolicyChoice
@@ -38,7 +39,7 @@ class CompareOptions(TypedDict, total=False):
     price: Price
 
 
-class ReplayOptions(TypedDict, total=False):
+class ReplayOptions(PrecisionOptions, total=False):
     policy: Annotated[
         Names | PolicyChoice | Sequence[PolicyChoice],
         Option("NAMES", "Such as lru,ttl:seconds=60, or all.", several=True),

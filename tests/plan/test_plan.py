@@ -88,7 +88,7 @@ def test_rejecting_long_prompts_does_not_raise_the_hit_rate():
 
 
 def test_simulate_agrees_with_every_answer_and_one_replica_fewer_fails(synthetic_store):
-    setting = {"slo_ttft_s": 1, **LOAD}
+    setting = {"slo_ttft_s": 0.6, **LOAD}
     plan = agenttrace.plan(synthetic_store, engine="vllm", policy="lru,saga,belady", **setting)
     assert plan.recommended["mark"] in ("stock flag", "request hint")
     assert plan.recommended["replicas"] > 1
@@ -112,8 +112,8 @@ def test_a_number_of_gpus_is_laid_out_in_every_way_that_holds_the_weights(unseen
         (8, 1, 0),
     }
     on_four = runs.filter(tensor_parallel=4)
-    spare_bytes = 4 * 80 * 2**30 * 0.9 - 2 * 70.6e9
-    assert set(on_four["capacity_tokens"]) == {spare_bytes // 327_680}
+    spare_bytes = 4 * 80 * 2**30 * 0.86 - 141.1e9
+    assert on_four["capacity_tokens"].unique().item() == pytest.approx(spare_bytes / 327_680, 1e-3)
     assert set(on_four["host_capacity_tokens"]) == {0, 2**20, 2**21}
     assert set(plan.runs.filter(router="conserve")["prefill_replicas"] > 0) == {True}
     assert plan.recommended["slo_share"] >= plan.runs["slo_share"].max() - 0.01

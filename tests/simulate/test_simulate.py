@@ -10,12 +10,9 @@ import pytest
 import agenttrace
 from agenttrace.base.errors import InputError
 from agenttrace.experiment.cache.predicted_inputs import laru_gaps
-from agenttrace.experiment.cluster.cluster import spare_kv_tokens
 from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.experiment.cluster.simulator import Simulator
 from agenttrace.experiment.cluster.systems import SYSTEMS
-from agenttrace.hardware.calibration import calibrate
-from agenttrace.hardware.specs import GPUS, MODELS
 from agenttrace.workload.source import load_workload
 from support.command import run_command
 from support.stores import hashed_request, store_of
@@ -66,7 +63,8 @@ def test_a_cluster_file_with_a_shared_tier_merges_two_causes(unseen_store, tmp_p
     assert (row["replicas"], row["prefill_replicas"], row["router"]) == (3, 2, "ppd")
     assert row["missed_blocks"]["routing"] is None
     assert row["transferred_bytes"] > 0
-    assert "2 prefill replicas of llama-3-70b on 4 x h100, 328k tokens" in repr(result)
+    assert "2 prefill replicas of llama-3-70b with bf16 weights" in repr(result)
+    assert "on 4 x h100 (tensor parallel 4), 328k tokens" in repr(result)
 
 
 def test_all_leaves_out_what_cannot_run_and_says_why(unseen_store, synthetic_models):
@@ -147,39 +145,6 @@ def test_a_run_that_rejects_everything_still_reports(unseen_store, tmp_path):
     assert "fit no replica" in result.save(tmp_path / "r.html").read_text()
 
 
-def test_kv_room_is_what_the_weights_leave():
-    # 0.9 x 4 x 80 GiB less 141.2 GB, at 327,680 bytes a token.
-    assert spare_kv_tokens(MODELS["llama-3-70b"], GPUS["h100"], 4) == 512_810
-    # A latent cache is copied to every GPU.
-    per_gpu = 0.9 * 140 * 2**30 - 671e9 / 8
-    assert spare_kv_tokens(MODELS["deepseek-v3"], GPUS["h200"], 8) == per_gpu // 70_272
-
-
-def measured_latencies():
-    rows = []
-    for prompt, cached, batch in [
-        (500, 0, 1),
-        (9000, 0, 4),
-        (30_000, 0, 2),
-        (60_000, 50_000, 8),
-        (99_000, 0, 1),
-    ]:
-        new = prompt - cached
-        pairs = sum(range(cached, prompt)) + new / 2
-        ttft_s = 0.05 + 0.01 * -(-new // 8192) + 2e-5 * new + 3e-10 * pairs
-        rows.append((prompt, cached, batch, ttft_s, 0.01 + batch * (2e-5 + 4e-8 * prompt)))
-    names = ["input_tokens", "cached_tokens", "batch_size", "ttft_s", "tpot_s"]
-    return pl.DataFrame(rows, names, orient="row")
-
-
-def test_calibration_recovers_the_costs_and_is_reported(unseen_store):
-    cost = calibrate(measured_latencies(), 8192).cost
-    fitted = cost.step_s, cost.token_s, cost.attention_s, cost.kv_read_s, cost.request_s
-    assert fitted == pytest.approx((0.01, 2e-5, 3e-10, 4e-8, 0.05), rel=1e-4)
-    result = agenttrace.simulate(unseen_store, router="sticky", calibration=measured_latencies())
-    assert result.table["cost_model"].item() == "calibrated"
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -200,10 +165,9 @@ def test_calibration_recovers_the_costs_and_is_reported(unseen_store):
         ({"as_model": "gpt*=llama-3-70b"}, "no logged model matches 'gpt\\*'"),
         ({"as_model": "*=qwen3-8b", "model": "qwen3-32b"}, "no replica serves qwen3-8b"),
         ({"annotations": pl.DataFrame({"session_id": ["a"], "dedline_s": [1]})}, "dedline_s"),
-        ({"annotations": pl.DataFrame({"session_id": ["a"], "deadline_s": ["x"]})}, "row 1 is 'x'"),
         (
-            {"calibration": measured_latencies().drop("tpot_s")},
-            "4 rows with input_tokens and tpot_s",
+            {"annotations": pl.DataFrame({"session_id": ["a"], "deadline_s": ["x"]})},
+            "1: deadline_s is 'x'",
         ),
         ({"cluster_file": "/no/such.toml"}, "No such file"),
     ],

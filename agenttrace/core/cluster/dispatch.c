@@ -67,6 +67,7 @@ static bool fits(const Cluster *cluster, const Replica *replica, const Job *job,
     int64_t state_blocks = job_state_blocks(job, replica->cache);
     return (model == NO_MODEL || model == replica->model) &&
            blocks + state_blocks <= replica->longest_request_blocks &&
+           (replica->role == ROLE_DECODE || job->input_tokens <= replica->context_limit) &&
            (replica->role != ROLE_PREFILL ||
             blocks_for(cluster, job, job->input_tokens) + state_blocks <=
                 replica->cache->capacity_blocks);
@@ -143,8 +144,9 @@ static void send(Cluster *cluster, Job *job, Replica *replica) {
     job->hit_tokens = reachable_tokens(cluster, job, replica);
     job_owe_prefill(job, MAX(1, job->input_tokens - job->hit_tokens));
     NOTIFY_RULES(cluster, on_dispatch, job);
-    if (replica->network_delay_s > 0)
-        cluster_schedule(cluster, EVENT_ENQUEUE, cluster->now_s + replica->network_delay_s, job);
+    double delay_s = replica->network_delay_s + replica->cost.prompt_token_s * job->input_tokens;
+    if (delay_s > 0)
+        cluster_schedule(cluster, EVENT_ENQUEUE, cluster->now_s + delay_s, job);
     else
         waiting_add(cluster, job);
 }

@@ -259,22 +259,23 @@ static double slowest_decoder_s(const Cluster *cluster) {
 
 static void begin_stride(Cluster *cluster, Replica *replica) {
     const Cost *cost = &replica->cost;
-    int64_t steps = INT32_MAX, decodes = 0, context_tokens = 0;
-    double first_s = cost->step_s;
+    int64_t steps = INT32_MAX;
+    Batch batch = {0};
     for (int32_t place = 0; place < replica->running_count; place++) {
         const Job *job = replica->running[place];
         if (job->is_prefilling) {
-            first_s +=
+            batch.prefill_tokens += job->chunk_tokens;
+            batch.prefill_s +=
                 compute_s(cost, job->computed_tokens, job->computed_tokens + job->chunk_tokens);
             steps = 1;
             continue;
         }
-        decodes++;
-        context_tokens += job_tokens(job);
+        batch.decodes++;
+        batch.context_tokens += job_tokens(job);
         steps = MIN(steps, job->output_tokens - job->generated_tokens);
         steps = MIN(steps, spare_tokens(cluster, job) + 1);
     }
-    first_s += cost->token_s * (double)decodes + cost->kv_read_s * (double)context_tokens;
+    double first_s = batch_s(cost, batch);
     bool in_lockstep = cluster->decoders_in_lockstep && replica->role == ROLE_DECODE;
     double peers_s = in_lockstep ? slowest_decoder_s(cluster) : 0;
     Stride *stride = &replica->stride;
@@ -283,7 +284,7 @@ static void begin_stride(Cluster *cluster, Replica *replica) {
         .start_s = MAX(cluster->now_s, replica->awake_s),
         .first_s = MAX(first_s, peers_s),
         .own_first_s = first_s,
-        .growth_s = cost->kv_read_s * (double)decodes,
+        .growth_s = step_growth_s(cost, batch.decodes),
     };
     if (replica->waiting_count && replica->blocked_until_s < INFINITY)
         stride->steps = steps_until(stride, replica->blocked_until_s);

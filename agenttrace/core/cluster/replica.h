@@ -20,6 +20,7 @@ typedef struct {
 
 struct Replica {
     int32_t index, model, step_tokens, max_running;
+    int32_t context_limit; /* the longest prompt that it takes; a decoder takes any */
     Role role;
     Cost cost;
     double kv_bytes_per_token, network_delay_s, sleep_after_s, activation_s;
@@ -57,8 +58,9 @@ typedef struct {
 
 /* How long that prefill takes on an otherwise idle replica. */
 static inline double prefill_s(const Replica *replica, double from, double to) {
+    double steps = ceil((to - from) / replica->step_tokens);
     return compute_s(&replica->cost, from, to) +
-           replica->cost.step_s * ceil((to - from) / replica->step_tokens);
+           weights_s(&replica->cost, (to - from) / fmax(1, steps)) * steps;
 }
 
 #endif

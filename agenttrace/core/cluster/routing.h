@@ -62,8 +62,7 @@ static inline double free_tokens(const Cluster *cluster, const Replica *replica)
 }
 
 static inline double decode_step_s(const Replica *replica, double jobs, double context_tokens) {
-    const Cost *cost = &replica->cost;
-    return cost->step_s + cost->token_s * jobs + cost->kv_read_s * context_tokens;
+    return batch_s(&replica->cost, (Batch){.decodes = jobs, .context_tokens = context_tokens});
 }
 
 /* A decode step of all that the replica has, and the job too. */

@@ -94,6 +94,20 @@ static const double *read_at_least(Call *call, const char *name, int64_t count, 
     return values;
 }
 
+static double read_term(Call *call, const char *name, int32_t count, int32_t replica) {
+    double value = call_f64(call, name, count)[replica];
+    if (!(value >= 0)) call_fail(call, "%s has a value below 0", name);
+    return value;
+}
+
+static Cost read_cost(Call *call, int32_t count, int32_t replica) {
+#define TERM(name) .name = read_term(call, "replica_" #name, count, replica)
+    return (Cost){TERM(step_s),       TERM(token_s),        TERM(attention_s), TERM(decode_s),
+                  TERM(kv_read_s),    TERM(prompt_token_s), TERM(expert_s),    TERM(expert_share),
+                  TERM(draft_tokens), TERM(steps_per_token)};
+#undef TERM
+}
+
 static void create_replicas(Cluster *cluster) {
     Call *call = cluster->call;
     int32_t count = cluster->replica_count;
@@ -102,10 +116,7 @@ static void create_replicas(Cluster *cluster) {
     const int32_t *model = call_i32(call, "replica_model", count, 0, count - 1);
     const int32_t *step_tokens = call_i32(call, "replica_step_tokens", count, 1, INT32_MAX);
     const int32_t *max_running = call_i32(call, "replica_max_running", count, 1, INT32_MAX);
-    const double *step_s = read_at_least(call, "replica_step_s", count, 0);
-    const double *token_s = read_at_least(call, "replica_token_s", count, 0);
-    const double *attention_s = read_at_least(call, "replica_attention_s", count, 0);
-    const double *kv_read_s = read_at_least(call, "replica_kv_read_s", count, 0);
+    const int32_t *context_limit = call_i32(call, "replica_context_limit", count, 1, INT32_MAX);
     const double *kv_bytes = read_at_least(call, "replica_kv_bytes_per_token", count, 1);
     const double *delay_s = read_at_least(call, "replica_network_delay_s", count, 0);
     const double *sleep_after_s = read_at_least(call, "replica_sleep_after_s", count, 0);
@@ -125,7 +136,8 @@ static void create_replicas(Cluster *cluster) {
             .step_tokens = step_tokens[i],
             /* Every running request must get a token of each step. */
             .max_running = MIN(max_running[i], step_tokens[i]),
-            .cost = {step_s[i], token_s[i], attention_s[i], kv_read_s[i]},
+            .context_limit = context_limit[i],
+            .cost = read_cost(call, count, i),
             .kv_bytes_per_token = kv_bytes[i],
             .network_delay_s = delay_s[i],
             .sleep_after_s = sleep_after_s[i],

@@ -9,51 +9,17 @@ import numpy as np
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.options import capacity_tokens
-from agenttrace.base.wording import byte_size
 from agenttrace.core import Arguments, Array, int32s, int64s
-from agenttrace.experiment.cluster.cluster_file import ClusterPlan, GroupPlan, Size
-from agenttrace.experiment.options import DEFAULT_GPU, DEFAULT_MODEL, MAX_REPLICAS
+from agenttrace.experiment.cluster.cluster_file import ClusterPlan, Size
+from agenttrace.experiment.cluster.group import Group, settle_group
+from agenttrace.experiment.options import MAX_REPLICAS
 from agenttrace.hardware.calibration import Calibration
-from agenttrace.hardware.cost import Cost, estimate_cost
-from agenttrace.hardware.specs import Gpu, ServedModel, find_gpu, find_model
+from agenttrace.hardware.estimate import ERRORS_BY_KIND, LatencyError, model_kind
 
 ROLES = ("both", "prefill", "decode")
+_SPLIT_ROLES = ("prefill", "decode")
 _MAX_TIERS = 4
-# vLLM's default share of GPU memory for weights and KV.
-_USABLE_MEMORY_SHARE = 0.9
-# The default tensor parallelism is the least at which weights take no more of that than this.
-_MAX_WEIGHTS_SHARE = 2 / 3
-_LINK_BYTES_PER_S_PER_GPU = 25e9
-
-
-def spare_kv_tokens(model: ServedModel, gpu: Gpu, gpus: int) -> int:
-    """What fits beside the weights; negative if they do not fit themselves."""
-    spare_bytes = gpus * gpu.memory_bytes * _USABLE_MEMORY_SHARE - model.weight_bytes
-    copies = max(1, gpus / model.kv_heads)
-    return math.floor(spare_bytes / (model.kv_bytes_per_token * copies))
-
-
-def _least_parallelism(model: ServedModel, gpu: Gpu) -> int:
-    needed = model.weight_bytes / (gpu.memory_bytes * _USABLE_MEMORY_SHARE * _MAX_WEIGHTS_SHARE)
-    return int(2 ** max(0, math.ceil(math.log2(needed))))
-
-
-@dataclass(frozen=True)
-class Group:
-    plan: GroupPlan
-    model: ServedModel
-    gpu: Gpu
-    gpus: int
-    capacity_tokens: int
-    cost: Cost
-
-    def link_bytes_per_s(self, gb_per_s: float | None = None) -> float:
-        return self.gpus * _LINK_BYTES_PER_S_PER_GPU if gb_per_s is None else gb_per_s * 1e9
-
-    @property
-    def activation_s(self) -> float:
-        loading_s = self.model.weight_bytes / self.link_bytes_per_s()
-        return loading_s if self.plan.activation_s is None else self.plan.activation_s
+_NO_CONTEXT_LIMIT = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -78,6 +44,29 @@ class Cluster:
     def moves_kv(self) -> bool:
         """Whether a replica can hit what it never served."""
         return self.is_split or any(tier.shared for tier in self.plan.tiers)
+
+    @property
+    def cost_basis(self) -> str:
+        if all(group.plan.cost for group in self.groups):
+            return "given"
+        return "calibrated" if self.calibration else "estimated"
+
+    @property
+    def latency_error(self) -> LatencyError:
+        """As measured for the calibration, or else for the least accurate kind of model here."""
+        if self.cost_basis == "given":
+            return LatencyError(None, None)
+        if self.calibration:
+            return self.calibration.error
+        errors = (ERRORS_BY_KIND[model_kind(g.model)] for g in self.groups if not g.plan.cost)
+        return LatencyError(*map(max, zip(*errors, strict=True)))
+
+    def assumptions(self) -> dict[str, Any]:
+        """The precision, layout and costs that a result rests on. None where groups differ."""
+        first, *others = (group.deployment.labels() for group in self.groups)
+        shared = {k: v if all(o[k] == v for o in others) else None for k, v in first.items()}
+        errors = dict(zip(("ttft_error", "tpot_error"), self.latency_error, strict=True))
+        return {**shared, "cost_model": self.cost_basis, **errors}
 
     def by_replica(self, value: Callable[[Group], float]) -> Array:
         counts = [group.plan.count for group in self.groups]
@@ -111,6 +100,20 @@ class Cluster:
         tiers = [blocks(tier.name, tier.capacity) for tier in self.plan.tiers]
         return int64s(tiers).reshape(-1, self.replicas)
 
+    def _cost_terms(self) -> dict[str, Array]:
+        terms = [group.cost_terms() for group in self.groups]
+        counts = [group.plan.count for group in self.groups]
+        return {
+            name: np.repeat(np.array([each[name] for each in terms], np.float64), counts)
+            for name in terms[0]
+        }
+
+    def _context_limit(self, group: Group) -> int:
+        """A prefill replica takes no prompt that one of its decoders would refuse."""
+        decoders = (g for g in self.groups if (group.plan.role, g.plan.role) == _SPLIT_ROLES)
+        limits = (g.context_limit for g in (group, *decoders) if g.model.name == group.model.name)
+        return min([_NO_CONTEXT_LIMIT, *filter(None, limits)])
+
     def _link_rates(self, gb_per_s: float | None) -> Array:
         return self.by_replica(lambda group: group.link_bytes_per_s(gb_per_s))
 
@@ -124,10 +127,8 @@ class Cluster:
             "replica_model": int32s(each(lambda g: self.models.index(g.model.name))),
             "replica_step_tokens": int32s(each(lambda g: g.plan.step_tokens)),
             "replica_max_running": int32s(each(lambda g: g.plan.max_running)),
-            "replica_step_s": each(lambda g: g.cost.step_s / g.plan.speed),
-            "replica_token_s": each(lambda g: g.cost.token_s / g.plan.speed),
-            "replica_attention_s": each(lambda g: g.cost.attention_s / g.plan.speed),
-            "replica_kv_read_s": each(lambda g: g.cost.kv_read_s / g.plan.speed),
+            **{f"replica_{name}": terms for name, terms in self._cost_terms().items()},
+            "replica_context_limit": int32s(each(self._context_limit)),
             "replica_kv_bytes_per_token": each(lambda g: g.model.kv_bytes_per_token),
             "replica_network_delay_s": each(lambda g: g.plan.network_delay_s + g.cost.request_s),
             "replica_sleep_after_s": each(
@@ -155,26 +156,8 @@ def build_cluster(
     plan: ClusterPlan, *, calibration: Calibration | None = None, **settings: Any
 ) -> Cluster:
     """``settings`` hold for each group that does not say otherwise. Refuses what cannot work."""
-
-    def settle(group: GroupPlan) -> Group:
-        group = group.with_defaults(settings)
-        served = find_model(group.model or DEFAULT_MODEL)
-        device = find_gpu(group.gpu or DEFAULT_GPU)
-        gpus = group.tensor_parallel or _least_parallelism(served, device)
-        spare_tokens = spare_kv_tokens(served, device, gpus)
-        if spare_tokens < 1:
-            raise InputError(
-                f"the {byte_size(served.weight_bytes)} of {served.name}'s weights leave no room "
-                f"for KV on {gpus} x {device.name}. Raise the tensor parallelism."
-            )
-        size = group.capacity
-        tokens = spare_tokens if size is None else capacity_tokens(size, served.kv_bytes_per_token)
-        cost = group.cost or (calibration and calibration.cost)
-        return Group(
-            group, served, device, gpus, tokens, cost or estimate_cost(served, device, gpus)
-        )
-
-    cluster = Cluster(plan, tuple(map(settle, plan.replicas)), calibration)
+    groups = (settle_group(group.with_defaults(settings), calibration) for group in plan.replicas)
+    cluster = Cluster(plan, tuple(groups), calibration)
     _check_layout(cluster)
     return cluster
 
@@ -198,5 +181,8 @@ def _check_layout(cluster: Cluster) -> None:
         )
     if len(cluster.models) > 1 and any(tier.shared for tier in tiers):
         raise InputError("replicas of different models cannot share a KV tier")
+    formats = {(group.model.name, group.model.kv_dtype) for group in cluster.groups}
+    if cluster.moves_kv and len(formats) > len(cluster.models):
+        raise InputError("replicas that pass KV to one another need the same kv_dtype")
     for tier in tiers:
         capacity_tokens(tier.capacity, cluster.groups[0].model.kv_bytes_per_token)

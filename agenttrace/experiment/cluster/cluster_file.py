@@ -9,8 +9,8 @@ import msgspec
 
 from agenttrace.base.errors import InputError, located
 from agenttrace.base.toml_files import read_toml
-from agenttrace.experiment.options import STEP_TOKENS
-from agenttrace.hardware.cost import Cost, Seconds
+from agenttrace.experiment.options import MAX_DRAFTS, STEP_TOKENS
+from agenttrace.hardware.cost import Cost, Seconds, Share
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**30)]
 Rate = Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)]
@@ -28,8 +28,16 @@ class GroupPlan(_Table, frozen=True):
     count: Count = 1
     role: Literal["both", "prefill", "decode"] = "both"
     model: str | None = None
+    weight_dtype: str | None = None
+    kv_dtype: str | None = None
     gpu: str | None = None
     tensor_parallel: Count | None = None
+    data_parallel: Count | None = None
+    expert_parallel: Count | None = None
+    # Tokens, or "model".
+    context_limit: Size | None = None
+    speculative_acceptance: Share | None = None
+    speculative_tokens: Annotated[int, msgspec.Meta(ge=1, le=MAX_DRAFTS)] | None = None
     capacity: Size | None = None
     speed: Rate = 1.0
     network_delay_s: Seconds = 0.0
@@ -39,7 +47,7 @@ class GroupPlan(_Table, frozen=True):
     sleep_after_s: Seconds | None = None
     activation_s: Seconds | None = None
     # How likely the model is to solve a task, for routers that choose among models.
-    confidence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    confidence: Share | None = None
     cost: Cost | None = None
 
     def with_defaults(self, settings: Mapping[str, Any]) -> "GroupPlan":

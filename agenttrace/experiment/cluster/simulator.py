@@ -23,7 +23,7 @@ from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.steady import Pace
 from agenttrace.experiment.cluster.trace import build_trace, served_models
 from agenttrace.hardware.cost import Cost
-from agenttrace.hardware.tables import TableSource
+from agenttrace.ingestion.side_tables import TableSource
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Bundle
 

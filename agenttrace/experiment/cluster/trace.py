@@ -8,7 +8,7 @@ import polars as pl
 
 from agenttrace.base.errors import InputError, warn
 from agenttrace.core import Arguments, Array, int32s
-from agenttrace.hardware.tables import TableSource, number_column, read_table
+from agenttrace.ingestion.side_tables import SideTable, TableSource
 from agenttrace.store.prefixes import dense_index
 from agenttrace.workload.snapshot import Workload
 
@@ -105,19 +105,17 @@ def _output_tokens(workload: Workload) -> tuple[Array, float]:
 def _annotated(sessions: pl.DataFrame, annotations: TableSource | None) -> pl.DataFrame:
     if annotations is None:
         return sessions.with_columns(deadline_s=pl.lit(None, pl.Float64))
-    table, place = read_table(annotations, "annotations")
-    numeric = ["deadline_s", *(c for c in table.columns if c.startswith(CONFIDENCE_PREFIX))]
-    unknown = set(table.columns) - {"session_id", "tenant", *numeric}
-    if unknown or "session_id" not in table.columns:
+    table = SideTable(annotations, "annotations")
+    place, named = table.place, {at for at, header in enumerate(table.header) if header}
+    numeric = ["deadline_s", *(c for c in table.header if c.startswith(CONFIDENCE_PREFIX))]
+    unknown = named - set(map(table.position, ("session_id", "tenant", *numeric)))
+    if unknown or table.position("session_id") is None:
         raise InputError(
             f"{place}: the columns must be session_id and any of tenant, deadline_s and "
-            f"{CONFIDENCE_PREFIX}MODEL, not {', '.join(table.columns)}"
+            f"{CONFIDENCE_PREFIX}MODEL, not {', '.join(table.header)}"
         )
-    given = table.select(
-        pl.col("session_id").cast(pl.String),
-        *(number_column(table, name, place) for name in numeric),
-        given_tenant=(pl.col("tenant") if "tenant" in table else pl.lit(None)).cast(pl.String),
-    )
+    tenants = table.text("tenant").alias("given_tenant")
+    given = pl.DataFrame([table.text("session_id"), *map(table.numbers, numeric), tenants])
     repeated = given["session_id"].filter(given["session_id"].is_duplicated())
     if len(repeated):
         raise InputError(f"{place}: session {repeated[0]!r} has more than one row")

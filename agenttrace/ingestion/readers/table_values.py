@@ -13,7 +13,7 @@ from agenttrace.ingestion.readers import table_columns as columns
 from agenttrace.ingestion.readers.table_rows import Row
 from agenttrace.store.facts import Clock, Trigger
 
-_NULL_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
+NULL_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _MAX_US = MAX_SECONDS * 1e6
 # A number of seconds since 1970 is at least this, and a trace is shorter: three years.
 _EARLIEST_EPOCH_S = 1e8
@@ -113,7 +113,7 @@ class TypedColumns:
 
     def _value_text(self, field: str) -> pl.Series:
         text = self._text[field]
-        return text.set(text.str.to_lowercase().is_in(_NULL_WORDS).fill_null(False), None)
+        return text.set(text.str.to_lowercase().is_in(NULL_WORDS).fill_null(False), None)
 
     def _reject(self, field: str, is_bad: pl.Series, fault: str) -> None:
         rows = is_bad.arg_true()

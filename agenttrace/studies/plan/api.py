@@ -193,9 +193,10 @@ def _cluster_caveats(scenario: Scenario, chosen: Point, engine: Engine | None) -
         caveats.append(f"The marks and settings leave out {' and '.join(others)}.")
     if rejected := chosen.measures["rejected"]:
         caveats.append(f"It rejects {counted(rejected, 'request')}, which count as misses.")
-    if chosen.layout.host_capacity is not None and group.gpus > group.model.kv_heads:
+    copies = group.deployment.tensor_parallel / group.deployment.kv_shards
+    if chosen.layout.host_capacity is not None and copies > 1:
         caveats.append(
-            f"These GPUs hold {group.gpus / group.model.kv_heads:g} copies of the KV. An engine "
+            f"These GPUs hold {copies:g} copies of the KV. An engine "
             "that offloads each needs that many times the host memory, which the settings allow."
         )
     return caveats

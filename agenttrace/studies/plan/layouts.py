@@ -1,16 +1,16 @@
 """The hardware side of a plan, and the ways to lay out a number of GPUs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.wording import byte_size
-from agenttrace.experiment.cluster.cluster import spare_kv_tokens
 from agenttrace.experiment.cluster.cluster_file import Size
 from agenttrace.experiment.description import Experiment
-from agenttrace.hardware.specs import GIB, Gpu, ServedModel
+from agenttrace.hardware.deployment import Deployment
+from agenttrace.hardware.gpus import GIB
 
-# Tensor parallelism stays inside one machine unless the weights need more.
-_GPUS_PER_MACHINE = 8
+# Tensor parallelism stays within this unless the weights need more.
+_USUAL_MAX_DEGREE = 8
 # Host memory of a replica, in multiples of its GPUs' memory.
 _HOST_MULTIPLES = (1, 2)
 _PREFILL_SHARES = (0.25, 0.5, 0.75)
@@ -37,14 +37,14 @@ def layouts_of(
 ) -> list[Layout]:
     """``degrees`` of tensor parallelism and ``hosts`` are swept as given, or chosen if empty."""
     group = Layout().applied_to(experiment).clusters()[0].groups[0]
-    gpu_gib = group.gpu.memory_bytes // GIB
+    gpu_gib, ranks = group.gpu.memory_bytes // GIB, group.deployment.data_parallel
     layouts = []
-    for degree in degrees or _degrees(gpus, group.model, group.gpu):
-        replicas = gpus // degree
+    for degree in degrees or _degrees(gpus, group.deployment):
+        replicas = gpus // (degree * ranks)
         if not replicas:
             raise InputError(f"a tensor parallelism of {degree} needs more than {gpus} GPUs")
         splits = {0, *(round(replicas * share) for share in _PREFILL_SHARES)} - {replicas}
-        usual = [None, *(f"{times * degree * gpu_gib}GiB" for times in _HOST_MULTIPLES)]
+        usual = [None, *(f"{times * degree * ranks * gpu_gib}GiB" for times in _HOST_MULTIPLES)]
         layouts += [
             Layout(replicas, prefills, degree, None, host)
             for prefills in sorted(splits)
@@ -53,12 +53,14 @@ def layouts_of(
     return layouts
 
 
-def _degrees(gpus: int, model: ServedModel, gpu: Gpu) -> list[int]:
-    powers = (2**exponent for exponent in range(gpus.bit_length()))
-    fitting = [degree for degree in powers if spare_kv_tokens(model, gpu, degree) > 0]
+def _degrees(gpus: int, like: Deployment) -> list[int]:
+    model, gpu, ranks = like.model, like.gpu, like.data_parallel
+    powers = (2**exponent for exponent in range((gpus // ranks).bit_length()))
+    possible = (degree for degree in powers if degree * ranks % like.expert_parallel == 0)
+    fitting = [d for d in possible if replace(like, tensor_parallel=d).spare_kv_tokens > 0]
     if not fitting:
         raise InputError(
             f"the {byte_size(model.weight_bytes)} of {model.name}'s weights leave no room for KV "
             f"on {gpus} x {gpu.name}"
         )
-    return [degree for degree in fitting if degree <= _GPUS_PER_MACHINE] or fitting[:1]
+    return [degree for degree in fitting if degree <= _USUAL_MAX_DEGREE] or fitting[:1]

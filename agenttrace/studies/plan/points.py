@@ -99,7 +99,8 @@ def _plan_columns(scenario: Scenario | CacheScenario, row: Row) -> Row:
     group = scenario.cluster.groups[0]
     return {
         **{name: row[name] for name in ("replicas", "prefill_replicas")},
-        "tensor_parallel": group.gpus,
+        **scenario.cluster.assumptions(),
+        "tensor_parallel": group.deployment.tensor_parallel,
         "gpus": row["replicas"] * group.gpus,
         "capacity_tokens": group.capacity_tokens,
         "host_capacity_tokens": scenario.cluster.tier_tokens("host"),

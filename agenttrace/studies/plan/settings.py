@@ -1,7 +1,5 @@
 """A planned design and layout, as an engine's own settings."""
 
-import math
-
 from agenttrace.base.wording import counted
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.studies.plan.designs import specs_of
@@ -20,11 +18,11 @@ def engine_settings(engine: Engine, point: Point, cluster: Cluster | None) -> di
     if cluster is None:
         settings["eviction"] = flags["policy"] or "the engine's default"
     for group in () if cluster is None else cluster.groups:
-        model, role = group.model, group.plan.role
+        role = group.plan.role
         replica = Replica(
             role,
             group.gpus,
-            math.ceil(model.kv_bytes_per_token / min(group.gpus, model.kv_heads)),
+            group.deployment.kv_bytes_per_token_per_gpu,
             point.measures["host_capacity_tokens"],
             None if point.layout.capacity is None else group.capacity_tokens,
             flags["policy"],

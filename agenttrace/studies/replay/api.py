@@ -29,7 +29,7 @@ from agenttrace.experiment.cache.policy import Policy, policy_arguments
 from agenttrace.experiment.cache.rows import Contestant, Setting, run_rows, score
 from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.experiment.tuned_config import with_config
-from agenttrace.hardware.specs import find_model
+from agenttrace.hardware.models import optional_model
 from agenttrace.studies.options import ReplayOptions
 from agenttrace.studies.replay import exports
 from agenttrace.studies.replay.scoreboard import Scoreboard, with_intervals
@@ -59,7 +59,8 @@ def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Score
     choices = with_config(given["config"], policy=given["policy"])["policy"]
     specs = _with_noisy_copies(find_policies(choices or DEFAULT_POLICIES), given["noise"])
     named = {spec.label for spec in find_policies([p for p in choices if p != "all"])}
-    token_bytes = None if model is None else find_model(model).kv_bytes_per_token
+    served = optional_model(model, given["weight_dtype"], given["kv_dtype"])
+    token_bytes = None if served is None else served.kv_bytes_per_token
     capacities = listed([capacity_tokens(size, token_bytes) for size in given["capacity"]])
     host_tokens = 0 if host is None else capacity_tokens(host, token_bytes)
     host_mode = given["host_mode"] or EXCLUSIVE

@@ -18,7 +18,7 @@ from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.options import SimulateOptions
-from agenttrace.studies.simulate.caveats import caveats, cost_basis, warn_of_light_load
+from agenttrace.studies.simulate.caveats import caveats, warn_of_light_load
 from agenttrace.studies.simulate.simulation import Simulation
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source
@@ -92,7 +92,7 @@ def _summary(keeps_requests: bool, run: ClusterOutcome) -> _Summary:
         own = run.requests().insert_column(0, run.compiled.workload.request_ids())
         requests = _frame([run.scenario.labels()]).join(own, how="cross", maintain_order="right")
     return _Summary(
-        {**run.row(), "cost_model": cost_basis(run.scenario.cluster)},
+        run.row() | run.scenario.cluster.assumptions(),
         run.timeline(),
         int(np.sum(run.outcome["fate"] == FATES.index("too_large"))),
         run.tenants() if run.trace.has_tenants else pl.DataFrame(),

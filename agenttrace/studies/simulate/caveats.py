@@ -1,16 +1,20 @@
 """What a reader must know to trust a simulation's figures."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from agenttrace.base.errors import warn
 from agenttrace.base.wording import counted, duration, short_count
-from agenttrace.experiment.cluster.cluster import Cluster, Group, spare_kv_tokens
+from agenttrace.experiment.cluster.cluster import Cluster
+from agenttrace.experiment.cluster.group import Group
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.rules import expected_output
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.simulator import Simulator
 from agenttrace.experiment.cluster.steady import FEW_SESSIONS
 from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.hardware.estimate import model_kind
 from agenttrace.workload.caveats import data_caveats
 
 # The busiest replica's load over the mean, from which a router's figures are about that replica.
@@ -19,18 +23,29 @@ _LOPSIDED = 1.5
 _LEAST_IMPUTED_SHARE = 0.0005
 
 
-def cost_basis(cluster: Cluster) -> str:
-    if all(group.plan.cost for group in cluster.groups):
-        return "given"
-    return "calibrated" if cluster.calibration else "estimated"
-
-
 def _group_text(group: Group) -> str:
     role = "replica" if group.plan.role == "both" else f"{group.plan.role} replica"
-    return (
-        f"{counted(group.plan.count, role)} of {group.model.name} on {group.gpus} x "
-        f"{group.gpu.name}, {short_count(group.capacity_tokens)} tokens of KV each"
+    text = (
+        f"{counted(group.plan.count, role)} of {group.deployment}, "
+        f"{short_count(group.capacity_tokens)} tokens of KV each"
     )
+    if group.context_limit:
+        text += f", prompts of up to {group.context_limit:,} tokens"
+    if drafts := group.speculation:
+        text += f", speculating {drafts.tokens_per_step:.1f} tokens a step"
+    return text
+
+
+def _cost_notes(cluster: Cluster) -> Sequence[str]:
+    if cluster.cost_basis == "given":
+        return ["Latencies follow the costs in the cluster file."]
+    if cluster.calibration:
+        return cluster.calibration.notes
+    kinds = " and ".join(sorted({model_kind(group.model) for group in cluster.groups}))
+    return [
+        "Latencies are estimated from hardware figures, not calibrated. Against real servers of "
+        f"{kinds} models, {cluster.latency_error}."
+    ]
 
 
 def cluster_notes(scenarios: list[Scenario]) -> list[str]:
@@ -41,17 +56,9 @@ def cluster_notes(scenarios: list[Scenario]) -> list[str]:
         f"{which}: {'; '.join([*map(_group_text, cluster.groups), *tiers])}. "
         f"SLO: first token in {duration(slo.ttft_s)}, then one each {duration(slo.tpot_s)}."
     ]
-    if cost_basis(cluster) == "given":
-        notes.append("Latencies follow the costs in the cluster file.")
-    elif fit := cluster.calibration:
-        notes.append(
-            f"Latencies are calibrated on {fit.samples:,} measurements, with a median error of "
-            f"{fit.error:.0%}."
-        )
-    else:
-        notes.append("Latencies are estimated from hardware figures, not calibrated.")
+    notes += _cost_notes(cluster)
     for group in (group for each in scenarios for group in each.cluster.groups):
-        spare = spare_kv_tokens(group.model, group.gpu, group.gpus)
+        spare = group.deployment.spare_kv_tokens
         if group.capacity_tokens > spare:
             over = f"Those GPUs have room for only {short_count(spare)} tokens beside the weights."
             return [*notes, over]
@@ -103,6 +110,13 @@ def setup_notes(simulator: Simulator, scenarios: list[Scenario]) -> list[str]:
         notes.append("Requests with no logged session arrive on schedule, whatever came before.")
     if simulator.trace.imputed_share >= _LEAST_IMPUTED_SHARE:
         notes.append(f"{simulator.trace.imputed_share:.1%} of output lengths are imputed.")
+    group = scenarios[0].cluster.groups[0]
+    trained_tokens = None if group.context_limit else group.model.context_tokens
+    if trained_tokens and (longer := int((simulator.trace.input_tokens > trained_tokens).sum())):
+        notes.append(
+            f"It serves {counted(longer, 'prompt')} longer than {group.model.name}'s context of "
+            f"{trained_tokens:,} tokens, which `--context-limit model` would reject."
+        )
     rules = {spec.entry for scenario in scenarios for spec in scenario.rules().values()}
     guessing = sorted({rule.name for rule in rules if expected_output in rule.needs})
     if guessing and not simulator.predicts_output:

@@ -17,8 +17,7 @@ static void move_down(Standing *standing) {
 }
 
 static Standing top_level(const Job *job) {
-    const Cost *cost = &job->replica->cost;
-    return (Standing){0, cost->step_s + cost->token_s, job->service_s};
+    return (Standing){0, batch_s(&job->replica->cost, (Batch){.decodes = 1}), job->service_s};
 }
 
 static void on_dispatch(Cluster *cluster, Self *self, Job *job) {

@@ -1,0 +1,164 @@
+"""Counts the matrices and the cache of each kind of layer. Norms and biases are left out."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+# Fields of a Shape, for one layer.
+Counts = Counter[str]
+
+
+class Config:
+    """A Hugging Face config, whose sizes are checked as they are read."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+        self.get = values.get
+
+    def size(self, *keys: str, default: int | None = None) -> int:
+        """The first of ``keys`` that is set. Without a ``default``, one must be."""
+        key = next((key for key in keys if self.get(key)), None)
+        if key is None:
+            if default is None:
+                raise KeyError(keys[0])
+            return default
+        value = self.values[key]
+        if type(value) is not int or not 0 < value < 2**31:
+            raise ValueError(f"{key} is {value!r}")
+        return value
+
+    @property
+    def hidden(self) -> int:
+        return self.size("hidden_size")
+
+    @property
+    def experts(self) -> int:
+        return self.size("n_routed_experts", "num_experts", "num_local_experts", default=0)
+
+    def kv_heads(self, *first_keys: str) -> int:
+        return self.size(*first_keys, "num_key_value_heads", "num_attention_heads")
+
+
+def _grouped_query(config: Config, kind: str) -> tuple[int, int, int]:
+    """Parameters, KV numbers a token, and flops a pair of tokens.
+
+    Some models give one ``kind`` of layer, ``global`` or ``swa``, heads of its own."""
+    heads = config.size(f"{kind}_num_attention_heads", "num_attention_heads")
+    kv_heads = config.kv_heads(f"num_{kind}_key_value_heads", f"{kind}_num_key_value_heads")
+    head_keys = (f"{kind}_head_dim", "head_dim", "attention_head_dim")
+    key_size = config.size(*head_keys, default=config.hidden // heads)
+    value_size = config.size(f"{kind}_v_head_dim", "v_head_dim", default=key_size)
+    width, kv_values = heads * (key_size + value_size), kv_heads * (key_size + value_size)
+    is_gated = config.get("attn_output_gate") or config.get("model_type") == "qwen3_next"
+    gate = heads * value_size if is_gated else 0
+    return config.hidden * (width + gate + kv_values), kv_values, 2 * width
+
+
+def full_attention(config: Config) -> Counts:
+    """A layer that keeps every token, as keys and values or as one latent."""
+    if config.get("kv_lora_rank"):
+        return _latent_attention(config)
+    parameters, kv_values, flops = _grouped_query(config, "global")
+    return Counter(
+        attention_parameters=parameters,
+        kv_values=kv_values,
+        prefill_pair_flops=flops,
+        decode_pair_flops=flops,
+    )
+
+
+def window_attention(config: Config) -> Counts:
+    """A layer that keeps only the latest tokens."""
+    parameters, kv_values, flops = _grouped_query(config, "swa")
+    return Counter(
+        attention_parameters=parameters, window_values=kv_values, window_pair_flops=flops
+    )
+
+
+def _latent_attention(config: Config) -> Counts:
+    hidden, heads = config.hidden, config.size("num_attention_heads")
+    rank, rope = config.size("kv_lora_rank"), config.size("qk_rope_head_dim")
+    plain, value = config.size("qk_nope_head_dim"), config.size("v_head_dim")
+    query_rank, query_width = config.size("q_lora_rank", default=0), heads * (plain + rope)
+    query = query_rank * (hidden + query_width) if query_rank else hidden * query_width
+    rest = hidden * (rank + rope + heads * value) + rank * heads * (plain + value)
+    return Counter(
+        attention_parameters=query + rest,
+        kv_values=rank + rope,
+        # A prefill expands the latents into keys and values; a decode attends to them as they are.
+        prefill_pair_flops=2 * heads * (plain + rope + value),
+        decode_pair_flops=2 * heads * (2 * rank + rope),
+    )
+
+
+def indexer(config: Config) -> Counts:
+    """What sparse attention adds to a layer: a key for each token, by which it is selected."""
+    heads, size = config.size("index_n_heads"), config.size("index_head_dim")
+    query = config.size("q_lora_rank") * heads * size
+    return Counter(
+        attention_parameters=query + config.hidden * (size + heads),
+        # Whatever the KV's format, vLLM keeps it in FP8 with a 4-byte scale for each 128 numbers.
+        index_bytes_per_token=size + size // 128 * 4,
+        index_pair_flops=2 * heads * size,
+    )
+
+
+def _recurrent(
+    config: Config, mixed_width: int, output_width: int, state_values: int, kernel: int
+) -> Counts:
+    """``mixed_width`` numbers pass a convolution, whose last inputs are part of the state."""
+    dtype = config.get("mamba_ssm_dtype") or config.get("mamba_ssm_cache_dtype")
+    state_bytes = state_values * (4 if dtype == "float32" else 2)
+    return Counter(
+        # The output's width counts twice, as its gate and its projection.
+        attention_parameters=config.hidden * (mixed_width + 2 * output_width),
+        recurrent_state_bytes=state_bytes + 2 * mixed_width * (kernel - 1),
+    )
+
+
+def linear_attention(config: Config) -> Counts:
+    """A gated delta network, as in Qwen3-Next and Qwen3.5."""
+    key_size = config.size("linear_key_head_dim")
+    keys = config.size("linear_num_key_heads") * key_size
+    values = config.size("linear_num_value_heads") * config.size("linear_value_head_dim")
+    kernel = config.size("linear_conv_kernel_dim")
+    return _recurrent(config, 2 * keys + values, values, values * key_size, kernel)
+
+
+def mamba(config: Config) -> Counts:
+    """Mamba-2, as in Nemotron-H."""
+    width = config.size("mamba_num_heads") * config.size("mamba_head_dim")
+    state = config.size("ssm_state_size")
+    mixed_width = width + 2 * config.size("n_groups") * state
+    return _recurrent(config, mixed_width, width, width * state, config.size("conv_kernel"))
+
+
+def _matrices(config: Config) -> int:
+    """A feed-forward block goes up and down, and all but Nemotron's have a gate too."""
+    return 2 if config.get("mlp_hidden_act") == "relu2" else 3
+
+
+def feed_forward(config: Config) -> Counts:
+    """A block that every token passes."""
+    width = config.size("intermediate_size_mlp", "intermediate_size")
+    return Counter(feed_forward_parameters=_matrices(config) * config.hidden * width)
+
+
+def experts(config: Config) -> Counts:
+    """Routed experts, with their router and any that all tokens share."""
+    hidden, width = config.hidden, config.size("moe_intermediate_size", "intermediate_size")
+    # Llama 4 has one shared expert without saying so.
+    shared = config.size("n_shared_experts", default=int(config.get("model_type") == "llama4_text"))
+    shared_width = config.size(
+        "shared_expert_intermediate_size",
+        "moe_shared_expert_intermediate_size",
+        default=shared * width,
+    )
+    # Some models project tokens down before the routed experts, and up again after.
+    latent = config.size("moe_latent_size", default=0)
+    dense_width = _matrices(config) * shared_width + config.experts + 2 * latent
+    return Counter(
+        feed_forward_parameters=hidden * dense_width,
+        expert_parameters=config.experts * _matrices(config) * (latent or hidden) * width,
+        expert_layers=1,
+    )

@@ -1,0 +1,125 @@
+"""Finds a served model by the name of a preset or the path of its config."""
+
+import functools
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from agenttrace.base.errors import InputError, UnsupportedError, unknown_name, warn
+from agenttrace.base.toml_files import read_toml
+from agenttrace.hardware.config import doubts, read_shape
+from agenttrace.hardware.model import ServedModel
+from agenttrace.hardware.precision import (
+    KV_VALUE_BYTES,
+    WEIGHT_BITS,
+    read_quantization,
+    usual_quantization,
+)
+
+_MAX_CONFIG_BYTES = 16 << 20
+_QUANTIZED_NAME = re.compile(r"fp8|fp4|int4|int8|awq|gptq|w4a16|w8a8", re.IGNORECASE)
+
+
+@functools.cache
+def presets() -> dict[str, dict[str, Any]]:
+    """Each preset's config, by its name."""
+    configs = read_toml(Path(__file__).with_name("presets.toml"))
+    return {name: configs.get(own.get("like"), {}) | own for name, own in configs.items()}
+
+
+def find_model(
+    name: str, weight_dtype: str | None = None, kv_dtype: str | None = None
+) -> ServedModel:
+    """Refuses a config with parts that we cannot size, and warns of one that we may misread.
+
+    Parameters
+    ----------
+    name
+        A preset, or the path of a Hugging Face config.json or of the folder that holds one.
+    weight_dtype
+        ``bf16``, ``fp8``, ``fp4`` or ``int4``. By default, what the checkpoint says.
+    kv_dtype
+        ``bf16``, the default, or ``fp8``.
+    """
+    if weight_dtype is not None and weight_dtype not in WEIGHT_BITS:
+        raise unknown_name("weight dtype", weight_dtype, WEIGHT_BITS)
+    if kv_dtype is not None and kv_dtype not in KV_VALUE_BYTES:
+        raise unknown_name("KV dtype", kv_dtype, KV_VALUE_BYTES)
+    if name.lower() in presets():
+        return _served(name.lower(), presets()[name.lower()], weight_dtype, kv_dtype)
+    path = Path(name).expanduser()
+    if path.is_dir():
+        path /= "config.json"
+    elif path.suffix.lower() != ".json":
+        raise unknown_name("model", name, [*presets(), "or the path of a config.json"])
+    try:
+        config = _read_config(path)
+        model = _served(name, config, weight_dtype, kv_dtype)
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}") from None
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{path}: {error}") from None
+    except KeyError as error:
+        raise InputError(f"{path}: the model's config has no {error}") from None
+    except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise InputError(f"{path}: not a model's config.json ({error})") from None
+    if doubt := doubts(config, model.shape):
+        warn(f"{path}: {doubt}. Check them with: agenttrace list served-models --model FILE")
+    hint = _QUANTIZED_NAME.search(path.parent.name if path.stem == "config" else path.name)
+    if hint and weight_dtype is None and model.weight_dtype == "bf16":
+        warn(
+            f"{path}: its name says {hint[0]}, but it declares no quantization, so its weights "
+            "are counted in 16 bits. Give --weight-dtype."
+        )
+    return model
+
+
+def optional_model(
+    name: str | None, weight_dtype: str | None, kv_dtype: str | None
+) -> ServedModel | None:
+    """For commands that have no model unless one is named.
+
+    Parameters
+    ----------
+    name, weight_dtype, kv_dtype
+        As for ``find_model``.
+    """
+    if name is not None:
+        return find_model(name, weight_dtype, kv_dtype)
+    if weight_dtype is not None or kv_dtype is not None:
+        raise InputError("a weight or KV dtype needs a model: name one with --model")
+    return None
+
+
+def _read_json(path: Path) -> Any:
+    with path.open("rb") as file:
+        data = file.read(_MAX_CONFIG_BYTES + 1)
+    if len(data) > _MAX_CONFIG_BYTES:
+        raise ValueError(f"{path.name} is over {_MAX_CONFIG_BYTES >> 20} MiB")
+    return json.loads(data)
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    whole = _read_json(path)
+    config: dict[str, Any] = whole | (whole.get("text_config") or {})
+    # NVIDIA's ModelOpt keeps its settings in a file of their own.
+    beside = path.with_name("hf_quant_config.json")
+    if not config.get("quantization_config") and beside.is_file():
+        config["quantization_config"] = _read_json(beside)["quantization"]
+    return config
+
+
+def _served(
+    name: str, config: dict[str, Any], weight_dtype: str | None, kv_dtype: str | None
+) -> ServedModel:
+    shape = read_shape(config)
+    declared = config.get("quantization_config") or {}
+    weights = checkpoint = read_quantization(declared, shape.layers)
+    checkpoint_dtype = checkpoint.dtype if checkpoint else None
+    if weight_dtype not in (None, checkpoint_dtype):
+        weights = usual_quantization(str(weight_dtype), is_mixture=shape.expert_parameters > 0)
+    if weights is None:
+        method = declared.get("quant_algo") or declared.get("quant_method")
+        raise UnsupportedError(f"cannot size weights quantized as {method!r}. Give --weight-dtype.")
+    return ServedModel(name, shape, weights, kv_dtype or "bf16", checkpoint_dtype)

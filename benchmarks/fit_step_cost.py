@@ -1,0 +1,141 @@
+"""Fits the constants of hardware/estimate.py to real servers, and prints their held-out errors.
+
+    python benchmarks/fit_step_cost.py DATA
+
+DATA holds measured/fixed_length.csv and model-configs/, as docs/accuracy.md describes. The fit
+uses a formula for a closed loop's steady state, since it tries each row thousands of times. The
+errors come from the simulator itself, with the row's family of models left out of the fit.
+"""
+
+# Smoke run: {public} --every 100
+
+import argparse
+import functools
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.optimize import least_squares
+
+from agenttrace.experiment.cluster.group import deployment_of
+from agenttrace.experiment.options import STEP_TOKENS
+from agenttrace.hardware.cost import Cost
+from agenttrace.hardware.estimate import Efficiency, estimate_cost, model_kind
+from fixed_lengths import ROUNDS, group_of, read_rows, simulated
+
+# Guesses, which each fit starts from and is drawn to. The shipped constants have seen every family.
+GUESS = Efficiency(40e-6, 20e-6, 10e-6, 0.8, 0.6, 0.3, 0.5, 0.7, 20e-6, 0.01, 2e-6)
+GUESS_WEIGHT = 0.3
+# Engines differ twice as much in TTFT as in TPOT.
+TTFT_WEIGHT = 0.5
+# Kimi and GLM-5 have DeepSeek's architecture, so the three are held out together.
+FAMILIES = {
+    **dict.fromkeys(("llama-3-8b", "llama-3-70b"), "llama"),
+    **dict.fromkeys(("qwen3-32b", "qwen3-235b"), "qwen3"),
+    **dict.fromkeys(("deepseek-v3", "kimi-k2.5", "glm-5"), "deepseek"),
+}
+TPOT_TARGET_S = 0.02
+IS_INFERENCEX, IS_PLAIN = pl.col("source") == "inferencex", pl.col("maybe_mtp") == 0
+
+deployed = functools.cache(deployment_of)
+
+
+def steady_state(cost: Cost, rows: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Mean TTFT and TPOT. Here each field of ``cost`` is an array, with a value for each row."""
+    mean_ratio, clients = (1 + rows["length_ratio"]) / 2, rows["concurrency"]
+    prompt, output = rows["input_tokens"] * mean_ratio, rows["output_tokens"] * mean_ratio
+    context = prompt + output / 2
+    running = np.clip(rows["kv_tokens"] / context, 1, clients)
+
+    def step_s(decodes: np.ndarray, prefill_tokens: np.ndarray | int = 0) -> np.ndarray:
+        return cost.step_time_s(decodes, decodes * context, prefill_tokens)
+
+    steps, work_s = np.ceil(prompt / STEP_TOKENS), cost.prefill_work_s(0, prompt)
+    prefill_s = steps * step_s(running - 1, prompt / steps) + work_s
+    # Every other client prefills once during a reply.
+    stalled_s = (running - 1) * (prefill_s - steps * step_s(running - 1)) / output
+    tpot_s = step_s(running) + stalled_s
+    # A request waits for half of the step under way, and in the first round for half of the others.
+    prefilling = stalled_s / tpot_s
+    joining_s = ((1 - prefilling) * step_s(running) * (running > 1) + prefilling * prefill_s) / 2
+    each_s = prompt / STEP_TOKENS * step_s(running / 2, STEP_TOKENS) + work_s
+    burst_s = (running - 1) / 2 * each_s / ROUNDS
+    memory_s = (clients - running) / running * tpot_s * output
+    delay_s = cost.request_s + cost.prompt_token_s * prompt
+    return delay_s + joining_s + burst_s + memory_s + prefill_s, tpot_s
+
+
+def fit(rows: pl.DataFrame) -> Efficiency:
+    """Rows that may have speculated are left out, and so are the TTFTs of an unknown client."""
+    rows = rows.filter(IS_PLAIN)
+    groups = [group_of(row) for row in rows.iter_rows(named=True)]
+    distinct = list(dict.fromkeys(groups))
+    place = [distinct.index(group) for group in groups]
+    columns = {name: rows[name].to_numpy() for name in rows.columns}
+    columns["kv_tokens"] = np.array([deployed(group).spare_kv_tokens for group in groups])
+    has_ttft = rows.select(IS_INFERENCEX).to_series().to_numpy()
+
+    def constants(log_factors: np.ndarray) -> Efficiency:
+        return Efficiency(*(GUESS * np.exp(log_factors)).tolist())
+
+    def residuals(log_factors: np.ndarray) -> np.ndarray:
+        efficiency = constants(log_factors)
+        costs = [estimate_cost(deployed(group), efficiency) for group in distinct]
+        terms = np.array([[getattr(c, name) for name in Cost.__struct_fields__] for c in costs])
+        ttft_s, tpot_s = steady_state(Cost(*terms[place].T), columns)
+        ttft_errors = TTFT_WEIGHT * np.log(ttft_s / columns["ttft_s"])[has_ttft]
+        tpot_errors = np.log(tpot_s / columns["tpot_s"])
+        return np.concatenate([ttft_errors, tpot_errors, GUESS_WEIGHT * log_factors])
+
+    return constants(least_squares(residuals, np.zeros(len(GUESS)), loss="soft_l1", f_scale=0.1).x)
+
+
+def held_out(rows: pl.DataFrame) -> pl.DataFrame:
+    """The InferenceX rows, each with its simulated latencies."""
+    scored = []
+    for (family,), own in rows.filter(IS_INFERENCEX).group_by("family", maintain_order=True):
+        efficiency = fit(rows.filter(pl.col("family") != family))
+        for row in own.iter_rows(named=True):
+            deployment = deployed(group_of(row))
+            ttft_s, tpot_s = simulated(row, estimate_cost(deployment, efficiency))
+            scored.append(
+                row | {"kind": model_kind(deployment.model), "ttft": ttft_s, "tpot": tpot_s}
+            )
+    return pl.DataFrame(scored, infer_schema_length=None)
+
+
+def errors(scored: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    ratios = {name: pl.col(name) / pl.col(f"{name}_s") for name in ("ttft", "tpot")}
+    misses = pl.col("tpot_s") > TPOT_TARGET_S
+    return (
+        scored.group_by(keys)
+        .agg(
+            rows=pl.len(),
+            **{f"{name}_error": (ratio - 1).abs().median() for name, ratio in ratios.items()},
+            **{f"{name}_ratio": ratio.median() for name, ratio in ratios.items()},
+            tpot_error_p90=(ratios["tpot"] - 1).abs().quantile(0.9),
+            misses=misses.sum(),
+            misses_passed=(misses & (pl.col("tpot") <= TPOT_TARGET_S)).sum(),
+        )
+        .sort(keys)
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--every", type=int, default=1, help="take only every nth row")
+    arguments = parser.parse_args()
+    rows = read_rows(arguments.data).gather_every(arguments.every)
+    rows = rows.with_columns(family=pl.col("model").replace(FAMILIES))
+    print("Fitted to every family:")
+    for name, value in fit(rows)._asdict().items():
+        print(f"    {name}: float = {value:.3g}")
+    scored = held_out(rows)
+    with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200, float_precision=3):
+        for keys in (["maybe_mtp"], ["kind"], ["maybe_mtp", "model", "engine"]):
+            print(errors(scored, *keys))
+
+
+if __name__ == "__main__":
+    main()
