@@ -88,7 +88,7 @@ def test_rejecting_long_prompts_does_not_raise_the_hit_rate():
 
 
 def test_simulate_agrees_with_every_answer_and_one_replica_fewer_fails(synthetic_store):
-    setting = {"slo_ttft_s": 0.6, **LOAD}
+    setting = {"slo_ttft_s": 0.6, "steady": False, **LOAD}
     plan = agenttrace.plan(synthetic_store, engine="vllm", policy="lru,saga,belady", **setting)
     assert plan.recommended["mark"] in ("stock flag", "request hint")
     assert plan.recommended["replicas"] > 1
