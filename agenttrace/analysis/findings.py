@@ -91,7 +91,7 @@ def _side_by_side(tables: Tables, by: str) -> Iterator[Finding]:
         for row in rows.head(_MOST_GROUPS).iter_rows(named=True):
             text = f"in mean TTFT for {row[by]}, against {row['control']}"
             if row["verdict"] is None:
-                text += ", on too few sessions to tell it from chance."
+                text += ", on too little data to tell it from chance."
             else:
                 text += f" (95% interval: {row['low']:+.3g} to {row['high']:+.3g} s)."
                 text += " That may be chance." * (row["verdict"] == "unclear")

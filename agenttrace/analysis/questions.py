@@ -48,7 +48,7 @@ class Analyses:
     side_by_side = Question(
         "Latency",
         "Side by side",
-        "a control and another group: give by and control, or split_at",
+        "a control and another group (give by and control, or split_at)",
         "From low to high is a 95% interval of the difference, from resampling sessions. It needs "
         f"{MIN_SESSIONS} sessions in each group, and does not allow for what else differs between "
         "them, such as the load in two periods or the prompts (see input_mean_tokens).",

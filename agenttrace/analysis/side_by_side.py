@@ -13,7 +13,9 @@ from agenttrace.core import Array
 
 # With fewer sessions in a group, a bootstrap's intervals are far too narrow.
 MIN_SESSIONS = 10
-_RESAMPLES = 1000
+# So they are for a quantile with fewer requests beyond it.
+_MIN_REQUESTS_BEYOND = 10
+_RESAMPLES = 400
 # A metric's column, and its quantile; None for the mean.
 _METRICS = {
     "ttft_mean_s": ("ttft_s", None),
@@ -57,15 +59,30 @@ def _estimator(rows: pl.DataFrame, column: str, quantile: float | None, sessions
     return weighted_quantile
 
 
-def _difference_interval(own: Estimator, control: Estimator, sessions: int) -> list[float]:
+def _standard_error(own: Estimator, control: Estimator, sessions: int) -> float:
     random = np.random.default_rng(0)
     draws = (
         np.bincount(random.integers(sessions, size=sessions), minlength=sessions)
         for _ in range(_RESAMPLES)
     )
     with np.errstate(invalid="ignore"):
-        differences = [own(draw) - control(draw) for draw in draws]
-    return list(np.nanquantile(differences, [0.025, 0.975]))
+        return float(np.nanstd([own(draw) - control(draw) for draw in draws]))
+
+
+def _errors_in_a_margin(sides: list[pl.DataFrame], quantile: float | None) -> float | None:
+    """How many standard errors make a 95% margin; None where the data is too thin for one.
+
+    A few long sessions hold most requests, so the bootstrap's own percentiles are too narrow.
+    This is Student's t for Kish's effective number of sessions in the thinner group.
+    """
+    from scipy.special import stdtrit
+
+    sizes = [side["session"].unique_counts().to_numpy().astype(float) for side in sides]
+    effective = min(size.sum() ** 2 / (size**2).sum() for size in sizes)
+    beyond = min(side.height for side in sides) * (1 - (quantile or 0))
+    if min(map(len, sizes)) < MIN_SESSIONS or beyond < _MIN_REQUESTS_BEYOND or effective < 2:
+        return None
+    return float(stdtrit(effective - 1, 0.975) * np.sqrt(effective / (effective - 1)))
 
 
 def side_by_side(requests: pl.DataFrame, control: str) -> pl.DataFrame:
@@ -82,9 +99,12 @@ def side_by_side(requests: pl.DataFrame, control: str) -> pl.DataFrame:
                 continue
             own, other = (_estimator(side, column, quantile, sessions) for side in sides)
             value, base = own(np.ones(sessions)), other(np.ones(sessions))
-            has_enough = min(counts) >= MIN_SESSIONS
-            ends = _difference_interval(own, other, sessions) if has_enough else [None, None]
-            rows.append((group, control, metric, value, base, value - base, *ends, *counts))
+            difference = value - base
+            ends: tuple[float | None, ...] = (None, None)
+            if errors := _errors_in_a_margin(sides, quantile):
+                margin = errors * _standard_error(own, other, sessions)
+                ends = difference - margin, difference + margin
+            rows.append((group, control, metric, value, base, difference, *ends, *counts))
     verdict = (
         pl.when(pl.col("low") > 0)
         .then(pl.lit("higher"))
