@@ -18,10 +18,11 @@ from agenttrace.base.results import Result, Section
 from agenttrace.ingestion.discovery import find_files, tenant_root
 from agenttrace.ingestion.options import IngestOptions, ReadOptions
 from agenttrace.ingestion.readers.registry import READERS
-from agenttrace.ingestion.readers.table_columns import check_column_map
+from agenttrace.ingestion.readers.table_columns import check_column_map, listed
 from agenttrace.ingestion.readings import changed_files, superseded_readings
 from agenttrace.ingestion.tasks import IDS_PER_FILE, InputFile, ReadTask, Tally
 from agenttrace.ingestion.workers import run_reading
+from agenttrace.store.doubts import EXAMPLE
 from agenttrace.store.facts import SourceFile
 from agenttrace.store.reading import Store
 from agenttrace.store.writing import Transaction, transaction
@@ -43,17 +44,25 @@ class IngestSummary(Result):
     tool_calls: int
     # How many of the files read had each format.
     formats: dict[str, int]
+    # In the whole store, the records of calls that another record already counts.
+    merged_records: int = 0
+    # Among the files read, the calls that were kept though something about them cannot be right.
+    doubtful_records: int = 0
+    # The columns of the tables read that hold no known field.
+    ignored_columns: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     def _sections(self) -> list[Section]:
         counts = {name.replace("_", " "): count for name, count in asdict(self).items()}
-        del counts["formats"]
+        del counts["formats"], counts["ignored columns"]
         table = pl.DataFrame({"what": list(counts), "count": list(counts.values())})
         notes = []
         if self.formats:
             notes.append("Read as: " + ", ".join(f"{f} ({n:,})" for f, n in self.formats.items()))
+        if self.ignored_columns:
+            notes.append(f"Ignored columns, which --map can name: {listed(self.ignored_columns)}")
         if self.unknown_files or self.damaged_records or self.skipped_records:
             notes.append("For what was left out, query the store: SELECT * FROM problems")
         return [Section("Ingest", table, notes)]
@@ -134,11 +143,15 @@ def ingest_with(
         }
         if tally.files_by_format["table"]:
             _warn_of_namesakes(opened)
+        problems = opened.scan("problems").collect()
+        doubts = _doubts_about(opened, problems, tally.first_source_id)
 
     for warning in {str(warning): warning for warning in tally.warnings}.values():
         warnings.warn(warning, stacklevel=3)
     if damaged := tally.problems_by_kind["damaged"]:
         warn(f"skipped {damaged:,} damaged record(s). The first is {tally.examples['damaged']}")
+    for what, count, first in doubts:
+        warn(f"{count:,} call(s) have {what}. The first is in {first}")
     return IngestSummary(
         files_read=tally.files_by_format.total(),
         files_unchanged=len(files) - len(changed),
@@ -146,6 +159,9 @@ def ingest_with(
         damaged_records=damaged,
         skipped_records=tally.problems_by_kind["skipped_type"],
         formats=dict(tally.files_by_format.most_common()),
+        merged_records=int(problems.filter(kind="merged")["count"].sum()),
+        doubtful_records=sum(count for _, count, _ in doubts),
+        ignored_columns=tuple(tally.ignored_columns),
         **totals,
     )
 
@@ -163,7 +179,7 @@ def _read(
         InputFile(path, size_bytes, first_id + number * IDS_PER_FILE)
         for number, (path, size_bytes) in enumerate(sizes_bytes.items())
     ]
-    total = Tally()
+    total = Tally(first_source_id=first_id)
     whole = ReadTask(files, options, change.staging, change.is_redacted)
     with contextlib.closing(run_reading(whole, jobs, executor)) as results:
         for parts, tally in results:
@@ -172,6 +188,26 @@ def _read(
     if known_ids and files:
         change.drop_sources(superseded_readings(change, list(sizes_bytes), first_id))
     return total
+
+
+def _doubts_about(
+    store: Store, problems: pl.DataFrame, first_source_id: int
+) -> list[tuple[str, int, str]]:
+    """Each doubt about the files just read, how many calls it touches, and where the first is."""
+    doubts = problems.filter(kind="doubtful")
+    if doubts.is_empty():
+        return []
+    read = store.scan("sources").filter(pl.col("source_id") >= first_source_id).select("path")
+    what, call = (pl.col("detail").str.splitn(EXAMPLE, 2).struct[part] for part in (0, 1))
+    return (
+        doubts.filter(pl.col("source").is_in(read.collect().to_series().implode()))
+        .group_by(what.alias("what"), maintain_order=True)
+        .agg(
+            pl.sum("count"),
+            first=pl.concat_str("source", call, separator=", call ", ignore_nulls=True).first(),
+        )
+        .rows()
+    )
 
 
 def _warn_of_namesakes(store: Store) -> None:

@@ -4,19 +4,16 @@ Each function takes stripped text and gives null for a cell that it cannot read.
 convention is decided from all its cells; where they allow two readings, that is an error.
 """
 
-import datetime
-import re
 from dataclasses import dataclass
 
 import polars as pl
 
-from agenttrace.ingestion.fields import epoch_us
+from agenttrace.ingestion.dates import YEAR_LAST, written_us
 
+NULL_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _SPACING = "[ '\u2019\u00a0\u202f_]"
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 _ISO_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
-_YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](?:\d{4}|\d{2})\b"
-_MAX_DATE_CHARS = 64
 
 
 class AmbiguousCell(ValueError):
@@ -96,6 +93,8 @@ class DateColumn:
     def read(self, text: pl.Series) -> pl.Series:
         iso = text.str.replace(r"^(\d{4}-\d\d-\d\d) ", "${1}T").str.replace(r" ?(?:Z|UTC)$", "")
         time_us = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
+        # Among dates, a 0 stands for none.
+        time_us = time_us.set(text.str.contains(r"^0(?:\.0*)?$").fill_null(False), 0)
         for layout in _ISO_FORMATS:
             if time_us.null_count() > text.null_count():
                 found = iso.str.to_datetime(layout, time_unit="us", strict=False)
@@ -105,40 +104,12 @@ class DateColumn:
             return time_us
         if self.is_day_first is None:
             self.is_day_first = _is_day_first(text)
-        spelt = pl.Series([self._spelt_out(cell) for cell in text.gather(rest)], dtype=pl.Int64)
-        return time_us.scatter(rest, spelt)
-
-    def _spelt_out(self, cell: str) -> int | None:
-        from dateutil import parser
-
-        if len(cell) > _MAX_DATE_CHARS:
-            return None
-        year_last = re.match(_YEAR_LAST, cell)
-        is_day_first = bool(year_last and self.is_day_first)
-        try:
-            # The parser fills in whatever is missing from the default, which a date must not need.
-            first, second = (
-                parser.parse(cell, default=default, dayfirst=is_day_first, tzinfos=_known_zone)
-                for default in (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
-            )
-            # It also swaps day and month where the column's order gives no date.
-            is_swapped = year_last and int(year_last[1]) != (
-                first.day if is_day_first else first.month
-            )
-            return epoch_us(first) if first == second and not is_swapped else None
-        except (ValueError, ArithmeticError):
-            return None
-
-
-def _known_zone(name: str | None, offset_s: int | None) -> int | None:
-    """An abbreviation such as CST names several zones."""
-    if name and offset_s is None:
-        raise ValueError(f"unknown time zone {name}")
-    return offset_s
+        spelt = [written_us(cell, bool(self.is_day_first)) for cell in text.gather(rest)]
+        return time_us.scatter(rest, pl.Series(spelt, dtype=pl.Int64))
 
 
 def _is_day_first(text: pl.Series) -> bool | None:
-    parts = text.str.extract_groups(_YEAR_LAST).struct.unnest()
+    parts = text.str.extract_groups(YEAR_LAST).struct.unnest()
     first, second = (parts[name].cast(pl.Int32, strict=False) for name in ("1", "3"))
     if (first > 12).any() or (second > 12).any() or (parts["2"] == ".").any():
         return (first > 12).sum() >= (second > 12).sum()

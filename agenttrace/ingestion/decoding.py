@@ -16,13 +16,14 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _SNIFF_BYTES = 16
+PARQUET_MARK = b"PAR1"
 
 
 def open_text(entry: Entry) -> BinaryIO:
     stream = entry.open()
     start = stream.read(_SNIFF_BYTES)
     stream.close()
-    if start.startswith(b"PAR1"):
+    if start.startswith(PARQUET_MARK):
         return stream_of(_parquet_as_json_lines(entry))
     if encoding := _wide_encoding(start):
         return stream_of(_transcoded(entry, encoding))

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from agenttrace.store.local_ids import local_id
+from agenttrace.store.local_ids import REPEAT_MARK, local_id
 
 # UUIDs and providers' ids have a long run of letters and digits; counters and labels do not.
 _RANDOM_LOOKING = re.compile(
@@ -16,11 +16,43 @@ def content_id(content: str) -> str:
     return hashlib.blake2b(content.encode(), digest_size=10).hexdigest()
 
 
+def looks_unique(logged_id: str) -> bool:
+    """Whether an id seems to be drawn at random, rather than counted or chosen.
+
+    Parameters
+    ----------
+    logged_id
+        Leading zeros are padding, and say nothing.
+    """
+    return bool(_RANDOM_LOOKING.search(logged_id.lstrip("0")))
+
+
 def unique_id(logged_id: str, content: str) -> str:
     """The logged id, tied to ``content`` unless it looks unique as it is."""
     if _RANDOM_LOOKING.search(logged_id):
         return logged_id
     return local_id(logged_id, content_id(content)[:12])
+
+
+class RepeatedIds:
+    """Keeps apart the calls of one file that a relay or a client gave one id."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, object] = {}
+
+    def of(self, call_id: str, traits: object) -> str:
+        """The id, with a mark if an earlier call had it. The store takes the marks off.
+
+        Parameters
+        ----------
+        call_id
+            As logged.
+        traits
+            What is the same in every record of one call, such as its time and size.
+        """
+        if self._first.setdefault(call_id, traits) == traits:
+            return call_id
+        return call_id + REPEAT_MARK + content_id(ascii(traits))
 
 
 class SessionIds:
@@ -46,9 +78,19 @@ class CallIds:
         self._recent: dict[str, int] = {}
         self._older: dict[str, int] = {}
 
-    def of(self, content: str) -> str:
+    def of(self, content: str, label: str = "") -> str:
+        """The name of the next call.
+
+        Parameters
+        ----------
+        content
+            What the name is made from.
+        label
+            What else sets calls apart, such as a tenant. Each label's calls are numbered anew.
+        """
         name = content_id(content)
-        count = self._recent[name] = (self._recent.get(name) or self._older.get(name, 0)) + 1
+        key = name + label
+        count = self._recent[key] = (self._recent.get(key) or self._older.get(key, 0)) + 1
         if len(self._recent) >= _REMEMBERED_ROWS:
             self._older, self._recent = self._recent, {}
         return name if count == 1 else f"{name}-{count}"

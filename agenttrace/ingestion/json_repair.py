@@ -20,12 +20,14 @@ _SEPARATORS = re.compile(r"[\s\ufeff]*")
 _PADDING = re.compile(r"[ \t\0]*")
 # Excerpts that are made for reading have comments and separators between their records.
 COMMENT_LINE = r"(?:#|===)[^\n]*+"
+_OPENING = re.compile(r'\{\s*"[^"]{1,100}"')
 _PARSER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
 class Fault:
     detail: str
+    records: int = 1
 
 
 def as_text(data: bytes | bytearray) -> str:
@@ -65,7 +67,11 @@ def spread_records(text: str, decoder: msgspec.json.Decoder[T]) -> Iterator[tupl
         except msgspec.ValidationError as error:
             yield line, Fault(describe(error))
         except (ValueError, RecursionError) as error:
-            yield getattr(error, "lineno", line), Fault(f"{describe(error)}; the rest is left out")
+            # Records begin alike, which is all that there is to count the lost ones by.
+            opening = _OPENING.match(text, at)
+            lost = text.count(opening[0], at) if opening else 1
+            detail = f"{describe(error)}; the rest is left out (about {lost:,} record(s))"
+            yield getattr(error, "lineno", line), Fault(detail, lost)
             return
 
 

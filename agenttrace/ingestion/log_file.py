@@ -15,11 +15,11 @@ import msgspec
 from agenttrace.base.errors import InputError
 from agenttrace.ingestion import json_repair, limits
 from agenttrace.ingestion.containers import Entry
-from agenttrace.ingestion.decoding import open_text, read_whole
+from agenttrace.ingestion.decoding import PARQUET_MARK, open_text, read_whole
 from agenttrace.ingestion.json_repair import Fault
 from agenttrace.ingestion.options import ReadOptions
-from agenttrace.ingestion.streams import CHUNK_BYTES
-from agenttrace.store.facts import Problem
+from agenttrace.ingestion.streams import CHUNK_BYTES, chunks_of
+from agenttrace.store.facts import Problem, ProblemKind
 
 T = TypeVar("T")
 Line = bytes | memoryview
@@ -43,7 +43,7 @@ class LogFile:
         self.location = entry.location
         self.options = options
         self._damage: list[Problem] = []
-        self._skipped: Counter[str] = Counter()
+        self._counted: Counter[tuple[ProblemKind, str]] = Counter()
 
     def preview(self) -> "LogFile":
         """The same log for a look ahead: what is damaged or skipped in it is not reported."""
@@ -59,33 +59,65 @@ class LogFile:
         with self.open() as stream:
             return stream.read(_HEAD_BYTES)
 
+    @property
+    def is_parquet(self) -> bool:
+        """Whether the log's JSON lines are the rows of a Parquet file."""
+        with self._entry.open() as stream:
+            return stream.read(len(PARQUET_MARK)) == PARQUET_MARK
+
     def head_has_keys(self, *keys: str) -> bool:
         """Whether each is a JSON key in the head. Keys quoted inside strings do not count."""
         return has_keys(self.head, *keys)
 
-    def damaged(self, line: int | None, detail: str) -> None:
-        """Count a record that is being left out, or fail if the reading is strict."""
+    def damaged(self, line: int | None, detail: str, count: int = 1) -> None:
+        """Count records that are being left out, or fail if the reading is strict.
+
+        Parameters
+        ----------
+        line
+            Where the first is, if that is known.
+        detail
+            What is wrong.
+        count
+            How many records this fault costs.
+        """
         detail = detail[:_MAX_DETAIL_CHARS]
         if self.options.strict:
             raise InputError(f"{place(self.location, line)}: {detail}")
         if len(self._damage) < limits.MAX_LISTED_DAMAGE:
-            self._damage.append(Problem(kind="damaged", detail=detail, line=line))
+            self._damage.append(Problem(kind="damaged", detail=detail, line=line, count=count))
         elif len(self._damage) == limits.MAX_LISTED_DAMAGE:
-            self._damage.append(Problem(kind="damaged", detail="further records", line=line))
+            detail = "further records"
+            self._damage.append(Problem(kind="damaged", detail=detail, line=line, count=count))
         else:
-            self._damage[-1].count += 1
+            self._damage[-1].count += count
 
     def skipped(self, record_type: str) -> None:
         """Count a sound record of a type that says nothing about model or tool calls."""
-        self._skipped[record_type] += 1
+        self._counted["skipped_type", record_type] += 1
+
+    def note(self, kind: ProblemKind, detail: str, count: int = 1) -> None:
+        """Count something that costs no record, such as a doubt about some calls.
+
+        Parameters
+        ----------
+        kind
+            The kind of problem.
+        detail
+            For a doubt, what each of the calls has, as a noun phrase.
+        count
+            How many times it occurs.
+        """
+        if count:
+            self._counted[kind, detail] += count
 
     def problems(self) -> list[Problem]:
         """Call once, when the log has been read."""
         for fault in sorted(self._entry.faults):
             self.damaged(None, fault)
         return self._damage + [
-            Problem(kind="skipped_type", detail=record_type[:_MAX_DETAIL_CHARS], count=count)
-            for record_type, count in self._skipped.items()
+            Problem(kind=kind, detail=detail[:_MAX_DETAIL_CHARS], count=count)
+            for (kind, detail), count in self._counted.items()
         ]
 
     def _lines(self) -> Iterator[Line | None]:
@@ -134,10 +166,22 @@ class LogFile:
                 yield number, record
 
     def gives_up(self, line: int, last_sound_line: int) -> bool:
-        """Whether so many lines have passed without a record that the rest is to be left out."""
+        """Whether so many lines have passed without a record that the rest is to be left out.
+
+        Parameters
+        ----------
+        line
+            The number of the latest line.
+        last_sound_line
+            That of the latest record.
+        """
         is_hopeless = line - last_sound_line >= limits.MAX_LINES_WITHOUT_A_RECORD
         if is_hopeless:
-            self.damaged(line, f"no record since line {last_sound_line:,}; the rest is left out")
+            with self.open() as stream:
+                ends = sum(chunk.count(b"\n") or chunk.count(b"\r") for chunk in chunks_of(stream))
+            lost = max(ends - line, 0)
+            detail = f"no record since line {last_sound_line:,}; the rest is left out"
+            self.damaged(line, f"{detail} ({lost:,} lines)", lost)
         return is_hopeless
 
     def read(self) -> bytes | bytearray | None:
@@ -171,7 +215,7 @@ class LogFile:
         text = json_repair.as_text(self.read() or b"")
         for number, found in json_repair.spread_records(text, decoder):
             if isinstance(found, Fault):
-                self.damaged(number, found.detail)
+                self.damaged(number, found.detail, found.records)
             else:
                 yield number, found
 

@@ -62,8 +62,9 @@ def superseded_readings(change: Transaction, files: Sequence[Path], first_new_id
     if pairs.is_empty():
         return []
     is_involved = pl.col("source_id").is_in([*pairs["source_id"], *pairs["new_id"]])
+    # An id that names several calls may be on others in the new reading, so their times count too.
     requests = change.facts(Request).filter(
-        is_involved, "source_id", key=pl.col("request_id").hash()
+        is_involved, "source_id", key=pl.struct("request_id", "start_us", "tenant").hash()
     )
     tool_calls = change.facts(ToolCall).filter(
         is_involved, "source_id", key=pl.struct("request_id", "call_id").hash()

@@ -9,12 +9,13 @@ import polars as pl
 
 from agenttrace.base.errors import InputError
 from agenttrace.ingestion import cells
+from agenttrace.ingestion.cells import NULL_WORDS
 from agenttrace.ingestion.containers import Entry, entries_of
 from agenttrace.ingestion.log_file import LogFile, place
 from agenttrace.ingestion.options import ReadOptions
 from agenttrace.ingestion.readers import table_columns as columns
 from agenttrace.ingestion.readers.table_rows import find_layout, rows_of
-from agenttrace.ingestion.readers.table_values import NULL_WORDS, TypedColumns
+from agenttrace.ingestion.readers.table_values import TypedColumns
 
 TableSource = pl.DataFrame | str | os.PathLike[str]
 

@@ -49,11 +49,15 @@ class ReadTask:
 class Tally:
     """What a reading found, for the summary."""
 
+    # The sources that were read have this id and higher ones.
+    first_source_id: int = 0
     requests: int = 0
     files_by_format: Counter[str] = field(default_factory=Counter)
     problems_by_kind: Counter[str] = field(default_factory=Counter)
     # For each kind of problem, the place and detail of the first.
     examples: dict[str, str] = field(default_factory=dict)
+    # In the order in which they were met.
+    ignored_columns: dict[str, None] = field(default_factory=dict)
     # Those that readers raised, which would be lost in a worker.
     warnings: list[Warning] = field(default_factory=list)
 
@@ -62,6 +66,7 @@ class Tally:
         self.files_by_format += later.files_by_format
         self.problems_by_kind += later.problems_by_kind
         self.examples = later.examples | self.examples
+        self.ignored_columns |= later.ignored_columns
         self.warnings += later.warnings
 
 
@@ -124,6 +129,8 @@ def _read_entry(
     for problem in problems:
         writer.add(problem, source_id)
         tally.problems_by_kind[problem.kind] += problem.count
+        if problem.kind == "ignored_column":
+            tally.ignored_columns[problem.detail] = None
         if problem.kind not in tally.examples:
             tally.examples[problem.kind] = f"{place(log.location, problem.line)}: {problem.detail}"
     return reader.format if reader else None

@@ -4,17 +4,19 @@ A table comes in chunks of rows, each built from the timeline's numbers and the 
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from agenttrace.core import Array
-from agenttrace.store import local_ids
-from agenttrace.store.distinct import distinct_calls, distinct_tool_calls, repeated
-from agenttrace.store.facts import Context, Fact, Problem, Request, SourceFile, ToolCall
+from agenttrace.store import doubts, local_ids, namesakes
+from agenttrace.store.distinct import DistinctCalls, distinct_calls, distinct_tool_calls, repeated
+from agenttrace.store.facts import CONTEXT_ID, Context, Fact, Problem, Request, SourceFile, ToolCall
 from agenttrace.store.forest import Uses
+from agenttrace.store.layout import ADDED_COLUMNS
 from agenttrace.store.parts import FactTable
-from agenttrace.store.timeline import CONTEXT_ID, Timeline, build_timeline
+from agenttrace.store.timeline import Timeline, build_timeline
 
 _MIN_CHUNK_ROWS = 250_000
 # A chunk may have to read every part, so a bound on their number keeps the work linear.
@@ -28,6 +30,7 @@ REQUEST_COLUMNS = (
     *("moved_tokens", "output_tokens", "output_exact", "stop", "calls_tool", "compacted"),
     *("prefix_source", "block_size", "blocks", "segment"),
     *("request_index", "session_index", "context_index", "log_order"),
+    *ADDED_COLUMNS["requests"],
 )
 _TOOL_CALL_COLUMNS = (
     *("request_id", "session_id", "context_id", "call_id", "tool", "command", "arguments"),
@@ -45,18 +48,40 @@ def derive_tables(
     """Each table's name and its chunks, of which there is at least one."""
     sources = facts[SourceFile].select(pl.all())
     yield "sources", [sources]
-    yield "problems", [_problems(facts[Problem].select(pl.all()), sources)]
 
-    calls = distinct_calls(facts[Request], sources)
-    timeline = build_timeline(facts[Request], calls.rows, sources)
+    facts, calls = resolve_calls(facts, sources)
+    requests = facts[Request]
+    problems = calls.problems + doubts.impossible_counts(requests)
+    yield "problems", [_problems(facts[Problem].select(pl.all()), problems, sources)]
+
+    timeline = build_timeline(requests, calls.rows, sources)
     forest = timeline.forest
     yield "segments", [pl.DataFrame({"parent": forest.parent, "start_block": forest.start})]
     yield "reuses", _reuses(timeline)
 
-    tables = _NamedTables(facts[Request], timeline)
+    tables = _NamedTables(requests, timeline)
     yield "requests", tables.requests(facts[Context].select(pl.all()))
     yield "tool_calls", tables.tool_calls(facts[ToolCall])
     yield "sessions", tables.sessions(sources, calls.session_groups)
+
+
+def resolve_calls(
+    facts: Mapping[type[Fact], FactTable], sources: pl.DataFrame
+) -> tuple[dict[type[Fact], FactTable], DistinctCalls]:
+    """The facts with true times and with one id for each call and session, and those that count.
+
+    Parameters
+    ----------
+    facts
+        The requests, and any other kinds of fact, as they were read.
+    sources
+        The facts of all readings.
+    """
+    requests, untimed = doubts.without_placeholder_times(facts[Request])
+    resolved = namesakes.with_calls_told_apart({**facts, Request: requests})
+    calls = distinct_calls(resolved[Request], sources)
+    resolved[Request] = namesakes.with_tenants_told_apart(resolved[Request], calls.rows)
+    return resolved, replace(calls, problems=untimed + calls.problems)
 
 
 def _chunks(rows: int) -> Iterator[slice]:
@@ -64,11 +89,16 @@ def _chunks(rows: int) -> Iterator[slice]:
     return (slice(first, min(first + size, rows)) for first in range(0, max(rows, 1), size))
 
 
-def _problems(problems: pl.DataFrame, sources: pl.DataFrame) -> pl.DataFrame:
+def _problems(
+    read: pl.DataFrame, derived: list[pl.DataFrame], sources: pl.DataFrame
+) -> pl.DataFrame:
     """Those of each file's latest reading: a cut last line is often whole the next time."""
     latest = sources.unique("path", keep="last").select("source_id", source="path")
-    return problems.join(latest, on="source_id", maintain_order="left").select(
-        "source", "line", "kind", "detail", "count"
+    problems = pl.concat([read, *derived], how="diagonal")
+    return (
+        problems.join(latest, on="source_id", maintain_order="left")
+        .sort("source", maintain_order=True)
+        .select("source", "line", "kind", "detail", "count")
     )
 
 
@@ -147,6 +177,12 @@ class _NamedTables:
         subagents = contexts.group_by("context_id").agg(
             role=pl.col("agent").min(), parent_request_id=pl.col("parent_request_id").min()
         )
+        if subagents["parent_request_id"].str.contains(local_ids.MARK, literal=True).any():
+            ambiguous = self._facts.take(timeline.rows[self._is_ambiguous_request], "request_id")
+            parent = pl.col("parent_request_id")
+            is_ambiguous = parent.is_in(ambiguous.to_series().implode())
+            subagents = subagents.with_columns(local_ids.as_shown(parent, is_ambiguous))
+        context = namesakes.without_tenant(CONTEXT_ID) if subagents.height else CONTEXT_ID
         logged = pl.exclude("^prefix_(scope|back|kept|runs)$", "input_tokens", "block_size")
         has_prefix = pl.col("prefix_source") != "none"
         for chunk in _chunks(len(timeline.rows)):
@@ -166,9 +202,16 @@ class _NamedTables:
                     input_exact=pl.when(pl.col("input_tokens").is_not_null()).then(
                         ~pl.col("input_estimated")
                     ),
+                    output_exact=doubts.OUTPUT_EXACT,
                     reusable_tokens=pl.when(has_prefix).then(reusable),
+                    context=context,
                 )
-                .join(subagents, on="context_id", how="left", maintain_order="left")
+                .join(
+                    subagents.rename({"context_id": "context"}),
+                    on="context",
+                    how="left",
+                    maintain_order="left",
+                )
                 .with_columns(agent=pl.coalesce("role", "agent"))
             )
             yield self._with_ids(requests, np.arange(chunk.start, chunk.stop)).select(
@@ -183,8 +226,9 @@ class _NamedTables:
         for chunk in _chunks(calls.height):
             request_index = calls["request_index"][chunk].to_numpy()
             table = facts.take(calls["row"][chunk].to_numpy(), pl.all()).hstack(
-                self._facts.take(rows[request_index], "context_id")
+                self._facts.take(rows[request_index], "context_id", "clock")
             )
+            table = doubts.without_placeholder_tool_times(table)
             yield self._with_ids(table, request_index).select(_TOOL_CALL_COLUMNS)
 
     def sessions(self, sources: pl.DataFrame, groups: dict[str, str]) -> Iterator[pl.DataFrame]:

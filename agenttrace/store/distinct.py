@@ -11,7 +11,13 @@ import polars as pl
 
 from agenttrace.core import Array
 from agenttrace.store import redaction
+from agenttrace.store.doubts import findings
+from agenttrace.store.facts import CONTEXT_ID
 from agenttrace.store.parts import FactTable
+from agenttrace.store.reexports import is_replaced
+
+# Logs that mark no start have it estimated, so the copies of a call differ a little.
+_SAME_START_US = 60_000_000
 
 
 @dataclass(frozen=True)
@@ -20,49 +26,109 @@ class DistinctCalls:
     rows: Array
     # For sessions that share a call, directly or through others, the least id of their group.
     session_groups: dict[str, str]
+    # What was merged, and where the records disagreed.
+    problems: list[pl.DataFrame]
 
 
 def distinct_calls(facts: FactTable, sources: pl.DataFrame) -> DistinctCalls:
+    """Choose one record of each call.
+
+    Parameters
+    ----------
+    facts
+        The facts of calls, with one id for each call.
+    sources
+        The facts of all readings.
+    """
     keys = facts.select("source_id", key=pl.col("request_id").hash())
     rows = _in_log_order(keys["source_id"].to_numpy(), sources)
-    originals = facts.filter(pl.col("copy_of").is_not_null(), pl.col("copy_of").hash()).to_series()
-    if len(originals):
-        present = keys["key"].filter(keys["key"].is_in(originals.implode())).implode()
-        is_copy = pl.col("copy_of").hash().is_in(present) & pl.col("copy_of").is_not_null()
-        rows = rows[~facts.take(rows, is_copy).to_series().to_numpy()]
-    is_repeated = repeated(keys["key"].to_numpy()[rows])
-    if not is_repeated.any():
-        return DistinctCalls(rows, {})
-    copies = facts.take(
-        rows[is_repeated],
-        *("start_us", "output_exact", "output_tokens", "source_id"),
-        key=pl.col("request_id").hash(),
-        session=pl.when(pl.col("session_id").is_not_null()).then(pl.col("session_id").hash()),
-    ).with_columns(position=np.flatnonzero(is_repeated))
-    shared = copies.drop_nulls("session").filter(pl.col("session").n_unique().over("key") > 1)
+    rows = rows[~is_replaced(facts, sources)[rows]]
+    is_kept = ~_gives_way(facts, keys["key"])[rows]
+    is_repeated = np.zeros(len(rows), bool)
+    is_repeated[is_kept] = repeated(keys["key"].to_numpy()[rows[is_kept]])
     groups: dict[str, str] = {}
-    if shared.height:
-        sessions = _session_spans(facts, shared["session"].unique())
-        shared = shared.join(sessions, on="session")
-        groups = _groups(shared)
-        copies = copies.join(_copied(shared), on="position", how="anti", maintain_order="left")
-    # Among equals, take the longest log's, so that a grown copy's prompts all come from one place.
-    lengths = keys.group_by("source_id").len()
-    fullest = (
-        copies.join(lengths, on="source_id", maintain_order="left")
-        .sort(
-            "output_exact",
-            "output_tokens",
-            "len",
-            descending=True,
-            nulls_last=True,
-            maintain_order=True,
-        )
-        .unique("key", keep="first")
+    problems = []
+
+    def named(positions: Array) -> pl.DataFrame:
+        return facts.take(rows[positions], "source_id", "request_id")
+
+    if is_repeated.any():
+        copies = _copies(facts, rows[is_repeated], keys, sources)
+        copies = copies.with_columns(position=np.flatnonzero(is_repeated))
+        if len(disputed := _newest_of_disputed(copies)):
+            what = "copies that disagree in counts, time or tenant, and count as one"
+            problems.append(findings(named(disputed.to_numpy()), what))
+        copies, groups = _without_copied_history(facts, copies)
+        is_kept &= ~is_repeated
+        is_kept[_best(copies).to_numpy()] = True
+    if not is_kept.all():
+        problems.append(findings(named(np.flatnonzero(~is_kept)), "a further record", "merged"))
+    return DistinctCalls(rows[is_kept], groups, problems)
+
+
+def _gives_way(facts: FactTable, keys: pl.Series) -> Array:
+    """Whether each record is of a call that the store has under another id."""
+    gives_way = np.zeros(len(keys), bool)
+    is_copy = pl.col("copy_of").is_not_null()
+    has_alias = pl.col("alias").is_not_null() & (pl.col("alias") != pl.col("request_id"))
+    others = facts.filter(is_copy | has_alias, pl.col("copy_of", "alias").hash(), is_copy=is_copy)
+    aliases = others.filter(~pl.col("is_copy"))["alias"]
+    if len(aliases):
+        gives_way |= keys.is_in(aliases.implode()).to_numpy()
+    if others["is_copy"].any():
+        held = pl.concat([aliases, keys.filter(keys.is_in(others["copy_of"].implode()))])
+        has_original = is_copy & pl.col("copy_of").hash().is_in(held.implode())
+        gives_way |= facts.select(has_original).to_series().to_numpy()
+    return gives_way
+
+
+def _copies(
+    facts: FactTable, rows: Array, keys: pl.DataFrame, sources: pl.DataFrame
+) -> pl.DataFrame:
+    """The records of calls that have several, with what there is to choose between them by."""
+    copies = facts.take(
+        rows,
+        *("start_us", "output_exact", "output_tokens", "source_id"),
+        pl.when(pl.col("tenant").is_not_null()).then(pl.col("tenant").hash()),
+        exact_input=pl.when(~pl.col("input_estimated")).then("input_tokens"),
+        exact_output=pl.when("output_exact").then("output_tokens"),
+        key=pl.col("request_id").hash(),
+        context=pl.when(pl.col("session_id").is_not_null()).then(CONTEXT_ID.hash()),
+        is_main=pl.col("context_id").eq_missing(pl.col("session_id")),
     )
-    is_kept = ~is_repeated
-    is_kept[fullest["position"].to_numpy()] = True
-    return DistinctCalls(rows[is_kept], groups)
+    low, high = pl.min, pl.max
+    in_one_place = low("context").eq_missing(high("context"))
+    disputes = copies.group_by("key").agg(
+        is_disputed=pl.any_horizontal(
+            *(low(name) != high(name) for name in ("exact_input", "exact_output", "tenant")),
+            in_one_place & (high("start_us") - low("start_us") > _SAME_START_US),
+        ).fill_null(False),
+        is_shared=~in_one_place,
+    )
+    files = sources.select("source_id", "modified_ns").join(
+        keys.group_by("source_id").len(), on="source_id"
+    )
+    return copies.join(disputes, on="key", maintain_order="left").join(
+        files, on="source_id", maintain_order="left"
+    )
+
+
+def _newest_of_disputed(copies: pl.DataFrame) -> pl.Series:
+    disputed = copies.filter("is_disputed").sort("source_id", maintain_order=True)
+    return disputed.unique("key", keep="last", maintain_order=True)["position"]
+
+
+def _best(copies: pl.DataFrame) -> pl.Series:
+    """Where exact records disagree, the newest file's is a correction. Otherwise the fullest is
+    best, and among equals the longest log's, so that its prompts all come from one place."""
+    is_correction = pl.col("is_disputed") & pl.col("output_exact")
+    modified, read = (pl.when(is_correction).then(name) for name in ("modified_ns", "source_id"))
+    return copies.sort(
+        [pl.col("output_exact"), modified, read, pl.col("output_tokens"), pl.col("len")],
+        descending=True,
+        nulls_last=True,
+        maintain_order=True,
+    ).unique("key", keep="first")["position"]
 
 
 def repeated(keys: Array) -> Array:
@@ -92,24 +158,28 @@ def _in_log_order(source_id: Array, sources: pl.DataFrame) -> Array:
     return np.argsort(rank, kind="stable").astype(np.uint32)
 
 
-def _session_spans(facts: FactTable, wanted: pl.Series) -> pl.DataFrame:
-    session = pl.col("session_id").hash()
-    calls = facts.filter(session.is_in(wanted.implode()), "session_id", "start_us", session=session)
-    return calls.group_by("session").agg(
-        pl.col("session_id").first(),
-        first_us=pl.col("start_us").min(),
-        last_us=pl.col("start_us").max(),
-    )
+def _without_copied_history(
+    facts: FactTable, copies: pl.DataFrame
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """The records that no resumed session, fork or subagent copied, and the groups of sessions.
 
-
-def _copied(shared: pl.DataFrame) -> pl.DataFrame:
-    """The records that a resumed or forked session copied from the one that made the call.
-
-    A copy is stamped no earlier than its original. Where the stamps are equal, the original
-    session is the one that began first, and failing that the one that stopped first.
+    A main conversation copies nothing from a subagent, and a copy is stamped no earlier than its
+    original. Where the stamps are equal, the original began first, or failing that stopped first.
     """
-    ranked = shared.sort("start_us", "first_us", "last_us", "position", nulls_last=True)
-    return ranked.filter(pl.col("session") != pl.col("session").first().over("key"))
+    shared = copies.filter("is_shared").drop_nulls("context")
+    if shared.is_empty():
+        return copies, {}
+    is_wanted = CONTEXT_ID.hash().is_in(shared["context"].unique().implode())
+    spans = (
+        facts.filter(is_wanted, "session_id", "start_us", context=CONTEXT_ID.hash())
+        .group_by("context")
+        .agg(pl.col("session_id").min(), first_us=pl.min("start_us"), last_us=pl.max("start_us"))
+    )
+    ranked = shared.join(spans, on="context").sort(
+        ~pl.col("is_main"), "start_us", "first_us", "last_us", "position", nulls_last=True
+    )
+    copied = ranked.filter(pl.col("context") != pl.col("context").first().over("key"))
+    return copies.join(copied, on="position", how="anti", maintain_order="left"), _groups(ranked)
 
 
 def _groups(shared: pl.DataFrame) -> dict[str, str]:

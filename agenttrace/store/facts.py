@@ -19,14 +19,21 @@ Clock = Literal["utc", "trace", "session"]
 Trigger = Literal["user", "tool", "agent"]
 PrefixSource = Literal["hashes", "text", "inferred", "none"]
 ToolStatus = Literal["ok", "error", "refused", "unfinished"]
-ProblemKind = Literal["damaged", "unknown_file", "skipped_type"]
+ProblemKind = Literal[
+    "damaged", "unknown_file", "skipped_type", "ignored_column", "doubtful", "merged"
+]
 
 
 class Request(msgspec.Struct, kw_only=True, gc=False):
     """One model call. Readers yield calls in the order of the file."""
 
-    # Rows with one id are one call, whichever files they are in.
+    # Rows with one id are one call, whichever files they are in, unless namesakes.py finds that
+    # they cannot be. Within a file, a reader marks an id that it meets again on another call.
     request_id: str
+    # The id is short, counted or made from content, so only rows that agree are one call.
+    id_may_repeat: bool = False
+    # The id that other formats give this call. Their rows give way to this one.
+    alias: str | None = None
     # The id that this call has if the row only repeats another log's history. The row is dropped
     # when that id is in the store.
     copy_of: str | None = None
@@ -51,12 +58,19 @@ class Request(msgspec.Struct, kw_only=True, gc=False):
     input_estimated: bool = False
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
+    # The part of those writes that went to the provider's one-hour tier.
+    cache_write_1h_tokens: int | None = None
     # Text that an earlier prompt of this source had, but not as a prefix of this one.
     moved_tokens: int | None = None
     output_tokens: int | None = None
     output_exact: bool | None = None
+    # Input and output together, where the log states that too.
+    total_tokens: int | None = None
     stop: str | None = None
     calls_tool: bool | None = None
+    # What the client declared with the call: that its session ends here, or when it will be back.
+    declared_end: bool | None = None
+    declared_wait_s: float | None = None
     # The log says that the context was rewritten since its previous call.
     compacted: bool = False
     prefix_source: PrefixSource = "none"
@@ -117,6 +131,9 @@ class SourceFile(msgspec.Struct, kw_only=True, gc=False):
     # A digest of the options and the release that it was read with.
     options_digest: str | None = None
 
+
+# The conversation that a request is in.
+CONTEXT_ID = pl.coalesce("context_id", "session_id")
 
 Fact = Request | ToolCall | Context | Problem | SourceFile
 

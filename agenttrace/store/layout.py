@@ -21,6 +21,15 @@ FORMAT_VERSION = 1
 STAGING = ".staging"
 LOCK = ".lock"
 
+# Columns that an earlier release did not write. Its stores are read as if they held nulls there.
+ADDED_COLUMNS: dict[str, dict[str, type[pl.DataType]]] = {
+    "requests": {
+        "cache_write_1h_tokens": pl.Int64,
+        "declared_end": pl.Boolean,
+        "declared_wait_s": pl.Float64,
+    }
+}
+
 
 class Manifest(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
@@ -30,6 +39,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     redacted: bool = False
     # For each table of facts, its files in the order they were written.
     facts: dict[str, list[str]] = {}
+    # The CRC-32 of each table and each file of facts. The first release wrote none.
+    checksums: dict[str, int] = {}
 
 
 class _Version(msgspec.Struct):
@@ -43,13 +54,18 @@ def open_current(store: Path, name: str) -> BinaryIO:
         return (store / name).open("rb")
 
 
-def is_whole_parquet(path: Path) -> bool:
-    """Whether the file is there and its footer, which is written last, can be read."""
-    try:
-        pl.scan_parquet(path, glob=False).collect_schema()
-    except (OSError, pl.exceptions.PolarsError):
-        return False
-    return True
+def absent_columns(table: str, present: list[str]) -> dict[str, type[pl.DataType]]:
+    """The columns that a table lacks because an earlier release wrote it.
+
+    Parameters
+    ----------
+    table
+        Its name.
+    present
+        The columns that its file has.
+    """
+    added = ADDED_COLUMNS.get(table, {})
+    return {name: dtype for name, dtype in added.items() if name not in present}
 
 
 def read_manifest(store: Path) -> Manifest:

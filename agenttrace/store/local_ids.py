@@ -7,11 +7,24 @@ or ``id~fingerprint`` where the store holds several things of that name.
 import polars as pl
 
 MARK = "\x1f"
+# What follows this sets a call apart from others of the same id in its file, and nowhere else.
+REPEAT_MARK = "\x1e"
 _MARKED_PART = MARK + "[0-9a-f]*"
 
 
 def local_id(logged_id: str, fingerprint: str) -> str:
     return f"{logged_id}{MARK}{fingerprint}"
+
+
+def without_repeat_mark(ids: pl.Expr) -> pl.Expr:
+    """Ids as they can be compared between files.
+
+    Parameters
+    ----------
+    ids
+        Ids of calls, from the facts.
+    """
+    return ids.str.split_exact(REPEAT_MARK, 0).struct.field("field_0").name.keep()
 
 
 def as_logged(ids: pl.Expr) -> pl.Expr:

@@ -6,7 +6,7 @@ A source's rows stay adjacent and in the order they were read, which ``prefix_ba
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -130,6 +130,20 @@ class FactTable:
             return list(zip(parts, heights, strict=True))
         whole = pl.concat(parts or [pl.LazyFrame(schema=fact_schema(self._kind))]).collect()
         return [(whole.lazy(), whole.height)]
+
+    def changed(self, change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> "FactTable":
+        """The same facts with other values.
+
+        Parameters
+        ----------
+        change
+            Works row by row, and keeps the rows and their order.
+        """
+        table = FactTable(self._kind, self._paths)
+        table._parts = [(change(part), height) for part, height in self._parts]
+        if len(table._parts) == 1:
+            table._parts = [(part.collect().lazy(), height) for part, height in table._parts]
+        return table
 
     @property
     def height(self) -> int:

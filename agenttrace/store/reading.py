@@ -12,8 +12,9 @@ import polars as pl
 
 from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.keywords import with_keywords
+from agenttrace.store.checksums import is_sound
 from agenttrace.store.facts import FACT_TABLES, Fact, Request, SourceFile
-from agenttrace.store.layout import TABLES, is_whole_parquet, open_current, read_manifest
+from agenttrace.store.layout import TABLES, absent_columns, open_current, read_manifest
 from agenttrace.store.options import SelectionOptions
 from agenttrace.store.queries import Connection, add_table, as_frame
 from agenttrace.store.selecting import describe, given_filters, selected_tables
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 # The facts that a what-if builds new prompts from.
 _PINNED_FACTS = (Request, SourceFile)
+_SQL_TYPES = {pl.Int64: "BIGINT", pl.Float64: "DOUBLE", pl.Boolean: "BOOLEAN"}
 
 
 class Store:
@@ -130,7 +132,9 @@ class Snapshot(Store):
             raise unknown_name("table", table, TABLES)
         # Polars keeps a descriptor of its own, so the frame may outlive the snapshot.
         with self._pinned(f"{table}.parquet").open("rb") as file:
-            return pl.scan_parquet(file)
+            rows = pl.scan_parquet(file)
+        absent = absent_columns(table, rows.collect_schema().names())
+        return rows.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in absent.items())
 
     @property
     def whole(self) -> "Snapshot":
@@ -157,7 +161,12 @@ class Snapshot(Store):
         return connection
 
     def relation(self, connection: Connection, table: str) -> "duckdb.DuckDBPyRelation":
-        return connection.read_parquet(str(self._pinned(f"{table}.parquet")))
+        rows = connection.read_parquet(str(self._pinned(f"{table}.parquet")))
+        nulls = (
+            f"NULL::{_SQL_TYPES[dtype]} AS {name}"
+            for name, dtype in absent_columns(table, rows.columns).items()
+        )
+        return rows.project(", ".join(["*", *nulls]))
 
     def _fact_names(self, kind: type[Fact]) -> list[str]:
         return self._manifest.facts.get(FACT_TABLES[kind], [])
@@ -165,7 +174,8 @@ class Snapshot(Store):
     def _pinned(self, name: str) -> Path:
         """A path to the open file, whatever has since become of its name."""
         file = self._files.get(name)
-        if file is None or not is_whole_parquet(path := Path(f"/dev/fd/{file.fileno()}")):
+        path = Path(f"/dev/fd/{file.fileno()}") if file else None
+        if path is None or not is_sound(path, self._manifest.checksums.get(name)):
             raise InputError(
                 f"{self.path / name}: missing or damaged. Ingest into this store again to rebuild "
                 "its tables."

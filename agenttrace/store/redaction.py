@@ -31,7 +31,7 @@ def redacted(kind: type[Fact], facts: pl.DataFrame) -> pl.DataFrame:
     if kind is SourceFile:
         return facts.with_columns(_pseudonyms(facts["path"]), _pseudonyms(facts["file"]))
     if kind is Problem:
-        names_a_type = pl.col("kind") == "skipped_type"
+        names_a_type = pl.col("kind").is_in(["skipped_type", "ignored_column", "doubtful"])
         return facts.with_columns(
             pl.when(names_a_type).then("detail").otherwise(pl.lit("redacted"))
         )

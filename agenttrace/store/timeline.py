@@ -4,17 +4,19 @@ Only numbers are held here, a few for each request. Names stay in the facts unti
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from agenttrace.core import Array
+from agenttrace.store.facts import CONTEXT_ID
 from agenttrace.store.forest import Forest, Prompts, Uses
 from agenttrace.store.parts import FactTable
 from agenttrace.store.prefixes import dense_keys, inferred_prefixes, logged_prefixes
 from agenttrace.store.sessions import session_openers
 
-CONTEXT_ID = pl.coalesce("context_id", "session_id")
+_SIDES: tuple[Literal["forward", "backward"], ...] = ("forward", "backward")
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,24 @@ def _in_time_order(facts: FactTable, rows: Array) -> pl.DataFrame:
     has_own_clock = pl.col("clock") == "session"
     clock = pl.when(has_own_clock).then(pl.col("session_id").hash(1))
     times = facts.take(rows, "start_us", clock=clock.otherwise(pl.col("clock").hash(2)))
-    return times.select(
+    times = times.select(
         log_order=pl.int_range(pl.len(), dtype=pl.Int32),
         time_us=pl.col("start_us") - pl.col("start_us").min().over("clock"),
-    ).sort("time_us", maintain_order=True)
+    )
+    if 0 < times["time_us"].null_count() < times.height:
+        times = _with_untimed_in_place(times, facts, rows)
+    return times.sort("time_us", maintain_order=True)
+
+
+def _with_untimed_in_place(times: pl.DataFrame, facts: FactTable, rows: Array) -> pl.DataFrame:
+    """A call that lacks a time, in a log that has them, goes next to its neighbour in the log."""
+    neighbours = (
+        pl.col("time_us").fill_null(strategy=side).over(among)
+        for among in (["source_id", "session"], ["source_id"])
+        for side in _SIDES
+    )
+    places = facts.take(rows, "source_id", session=pl.col("session_id").hash())
+    return times.hstack(places).select("log_order", time_us=pl.coalesce(neighbours))
 
 
 def _placed(facts: FactTable, rows: Array, requests: pl.DataFrame) -> tuple[Forest, Array, Array]:

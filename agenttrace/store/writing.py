@@ -13,6 +13,7 @@ from agenttrace.base.errors import InputError
 from agenttrace.base.progress import announce
 from agenttrace.base.version import __version__
 from agenttrace.store import layout, parts
+from agenttrace.store.checksums import checksum, is_sound
 from agenttrace.store.derive import derive_tables
 from agenttrace.store.facts import FACT_TABLES, Fact
 from agenttrace.store.parts import FactTable, PartNames, PartWriter
@@ -20,6 +21,7 @@ from agenttrace.store.redaction import redacted
 
 # Merging rewrites facts, so it waits until a table has this many parts.
 _PARTS_BEFORE_MERGING = 8
+_TABLE_FILES = [f"{table}.parquet" for table in layout.TABLES]
 
 
 class Transaction:
@@ -36,7 +38,7 @@ class Transaction:
         (self.staging / "facts").mkdir(parents=True)
         for names in self._manifest.facts.values():
             for name in names:
-                if not layout.is_whole_parquet(store / name):
+                if not is_sound(store / name, self._manifest.checksums.get(name)):
                     raise InputError(
                         f"{store / name}: missing or damaged, so nothing can be added to this "
                         "store. Restore the file, or ingest the logs into a new store."
@@ -49,9 +51,11 @@ class Transaction:
     @property
     def has_current_tables(self) -> bool:
         """Whether a commit without new facts would change nothing."""
-        tables = (self._store / f"{table}.parquet" for table in layout.TABLES)
-        is_current = self._manifest.written_by == __version__
-        return is_current and all(map(layout.is_whole_parquet, tables))
+        checksums = self._manifest.checksums
+        return self._manifest.written_by == __version__ and all(
+            name in checksums and is_sound(self._store / name, checksums[name])
+            for name in _TABLE_FILES
+        )
 
     def add(self, fact: Fact, source_id: int) -> None:
         self._writer.add(fact, source_id)
@@ -93,6 +97,13 @@ class Transaction:
         for name, chunks in derive_tables({kind: self.facts(kind) for kind in FACT_TABLES}):
             _write_table(chunks, self.staging / f"{name}.parquet")
         self._manifest.written_by = __version__
+        # A part never changes, so its checksum is taken once.
+        known = self._manifest.checksums
+        self._manifest.checksums = {
+            name: known[name] if name in known else checksum(self._path(name))
+            for names in self._manifest.facts.values()
+            for name in names
+        } | {name: checksum(self.staging / name) for name in _TABLE_FILES}
         manifest = msgspec.json.format(msgspec.json.encode(self._manifest))
         (self.staging / layout.MANIFEST).write_bytes(manifest)
         flush = flush_to_disk if self._durable else _leave_in_memory

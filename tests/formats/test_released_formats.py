@@ -15,7 +15,7 @@ import agenttrace
 import agenttrace_predictors
 from agenttrace.store import layout
 from agenttrace_predictors import bundle
-from support.claude_logs import reply, write_lines
+from support.claude_logs import MIDNIGHT, reply, user, write_lines
 
 ARCHIVES = sorted(Path(__file__).parent.glob("format-*.tar.xz"))
 
@@ -42,6 +42,14 @@ def test_the_store_has_every_row_and_column(released):
         ), table
 
 
+def test_columns_added_since_are_null(released):
+    store = agenttrace.open(released[0] / "store")
+    added = layout.ADDED_COLUMNS["requests"]
+    for requests in (store.requests, store.sql("FROM requests")):
+        assert requests.select(*added).schema == added
+        assert requests.select(*added).unique().rows() == [(None,) * len(added)]
+
+
 def test_the_store_takes_more_logs_and_keeps_its_own(released):
     folder, recorded = released
     agenttrace.ingest(write_lines(folder / "new.jsonl", reply(1, "new")), folder / "store")
@@ -50,6 +58,34 @@ def test_the_store_takes_more_logs_and_keeps_its_own(released):
     assert reusable == dict(zip(old["request_id"], old["reusable_tokens"], strict=True)) | {
         "new": "0"
     }
+
+
+def test_logs_that_the_store_has_are_not_counted_again(released):
+    """The store's calls are written out as logs again, under another path."""
+    folder, _ = released
+    before = agenttrace.open(folder / "store").requests
+    lines = []
+    for call in before.filter(agent="main").drop_nulls("start_time").iter_rows(named=True):
+        start_s, end_s = (call[t] / 1e6 - MIDNIGHT.timestamp() for t in ("start_us", "end_us"))
+        fields = {"sessionId": call["session_id"]}
+        lines.append(user(start_s, **fields))
+        lines.append(reply(end_s, call["request_id"], new=call["input_tokens"], **fields))
+    summary = agenttrace.ingest(write_lines(folder / "again.jsonl", *lines), folder / "store")
+    assert summary.merged_records == len(lines) // 2 > 0
+    columns = ("request_id", "session_id", "input_tokens", "output_tokens")
+    assert agenttrace.open(folder / "store").requests.select(columns).equals(before.select(columns))
+
+
+def test_a_damaged_table_is_named_and_rebuilt(released):
+    folder, recorded = released
+    path = folder / "store/requests.parquet"
+    path.write_bytes(b"PAR1" + bytes(500) + path.read_bytes()[504:])
+    with pytest.raises(agenttrace.InputError, match="missing or damaged"):
+        agenttrace.analyze(folder / "store")
+    summary = agenttrace.ingest(
+        write_lines(folder / "new.jsonl", reply(1, "new")), folder / "store"
+    )
+    assert summary.requests == len(recorded["tables"]["requests"]["request_id"]) + 1
 
 
 def test_the_bundle_gives_the_same_answers(released):

@@ -138,9 +138,11 @@ def test_whole_records_on_damaged_lines_are_kept(query):
 
 @pytest.mark.parametrize("copied_at_s", [0, 100])
 def test_a_resumed_session_does_not_take_the_calls_it_copied(query, tmp_path, copied_at_s):
+    copied_id = "m1AbCdEfGh2345IjKlMn"
+
     def history(shift_s, result_s, **fields):
         return (
-            reply(shift_s + 1, "m1", tool_use("t"), **fields),
+            reply(shift_s + 1, copied_id, tool_use("t"), **fields),
             result(shift_s + result_s, "t", **fields),
         )
 
@@ -151,7 +153,7 @@ def test_a_resumed_session_does_not_take_the_calls_it_copied(query, tmp_path, co
         "SELECT r.request_id, r.session_id, elapsed_s FROM requests r "
         "LEFT JOIN tool_calls USING (request_id) ORDER BY 1"
     )
-    assert query(sql, *history(0, 8)) == [("m1", "s", 7.0), ("m2", "a", None)]
+    assert query(sql, *history(0, 8)) == [(copied_id, "s", 7.0), ("m2", "a", None)]
     assert query("SELECT group_id FROM sessions", *history(0, 8)) == [("a",), ("a",)]
 
 

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import agenttrace
+from agenttrace.ingestion import limits
 from agenttrace.ingestion.readers import table
 from support.claude_logs import write_lines
 from support.command import run_command
@@ -124,6 +125,11 @@ def test_words_for_nothing_are_null(read):
         (0, None, None),
         (1, None, None),
     ]
+
+
+def test_declared_intent_is_read(read):
+    text = "timestamp,input_tokens,declared_end,declared_wait_s\n0,64,,2.5\n3,128,true,\n"
+    assert read(text, "declared_end, declared_wait_s") == [(None, 2.5), (True, None)]
 
 
 def test_a_row_of_totals_is_left_out(read):
@@ -273,3 +279,60 @@ def test_parquet_is_read_whole_across_slices(tmp_path):
     calls.with_columns(output_tokens=1, note=pl.lit("a\nb")).write_parquet(tmp_path / "a.parquet")
     requests = agenttrace.open(tmp_path / "a.parquet").requests
     assert requests["input_tokens"].to_list() == list(range(1, 2501))
+
+
+def test_ignored_columns_are_listed_and_cache_counts_among_them_warn(tmp_path):
+    row = {"timestamp": 5, "note": {"a": 1}, "usage": {"in": 640, "tokens_from_cache": 64}}
+    log = write_lines(tmp_path / "log.jsonl", row)
+    with pytest.warns(agenttrace.AgenttraceWarning, match="usage.tokens_from_cache"):
+        summary = agenttrace.ingest(log, tmp_path / "s", map={"usage.in": "input_tokens"})
+    assert summary.ignored_columns == ("note", "usage.tokens_from_cache")
+    assert "note, usage.tokens_from_cache" in str(summary)
+
+
+@pytest.mark.parametrize(
+    ("late", "mapping"), [({"cached_tokens": 64}, {}), ({"u": {"c": 64}}, {"u.c": "cached_tokens"})]
+)
+def test_a_key_that_only_a_late_record_has_counts(read, late, mapping):
+    records = [{"timestamp": n, "input_tokens": 640} for n in range(1500)]
+    records[1400] |= late
+    text = "\n".join(map(json.dumps, records))
+    assert read(text, "sum(cached_tokens), count(*)", map=mapping) == [(64, 1500)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "prompt"),
+    [("input_tokens", "900", 1000), ("prompt_tokens", "1000", 1000)]
+    + [("input_tokens,total_tokens", cells, 1000) for cells in ("900,1005", "1000,1005")],
+)
+def test_anthropics_cache_counts_are_added_only_to_an_input_that_lacks_them(
+    read, header, cells, prompt
+):
+    text = f"timestamp,cache_read_input_tokens,output_tokens,{header}\n0,100,5,{cells}\n"
+    assert read(text, "input_tokens, cached_tokens") == [(prompt, 100)]
+
+
+@pytest.mark.filterwarnings("ignore::agenttrace.AgenttraceWarning")
+@pytest.mark.parametrize(
+    ("strays", "lost"),
+    [({10: '0,"a,b,'}, 40), ({10: '0,a,"b,'}, 40), ({10: '0,"a,b,', 14: '0,"a,b,'}, 5)],
+)
+def test_an_open_quotation_counts_the_rows_that_it_swallows(tmp_path, strays, lost):
+    lines = [strays.get(n, "0,a,b,").replace("0", f"{n},64", 1)[:-1] for n in range(50)]
+    log = write_lines(tmp_path / "a.csv", "timestamp,input_tokens,agent,note", *lines)
+    summary = agenttrace.ingest(log, tmp_path / "s")
+    assert (summary.requests, summary.damaged_records) == (50 - lost, lost)
+
+
+@pytest.mark.filterwarnings("ignore::agenttrace.AgenttraceWarning")
+@pytest.mark.parametrize("layout", ["csv", "lines", "array"])
+def test_an_abandoned_file_counts_the_rows_that_it_loses(tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(limits, "MAX_LINES_WITHOUT_A_RECORD", 3)
+    records = [json.dumps({"timestamp": n, "input_tokens": 64}) for n in range(20)]
+    lines = {
+        "csv": ["timestamp,input_tokens", "0,64", *["x"] * 3, *["5,64"] * 16],
+        "lines": [records[0], *["x"] * 3, *records[4:]],
+        "array": ["[", *(f"{r}," for r in (records[0], records[1][:-9], *records[2:])), "]"],
+    }[layout]
+    summary = agenttrace.ingest(write_lines(tmp_path / "log", *lines), tmp_path / "s")
+    assert (summary.requests, summary.damaged_records) == (1, 19)

@@ -125,9 +125,22 @@ def test_ingests_at_once_all_take_effect(tmp_path):
 def test_facts_from_before_a_field_existed_get_its_default(store, tmp_path):
     (part,) = store.glob("facts/requests-*")
     pl.read_parquet(part).drop("compacted", "input_estimated", "deployment").write_parquet(part)
+    manifest = json.loads((store / layout.MANIFEST).read_text())
+    (store / layout.MANIFEST).write_text(json.dumps(manifest | {"checksums": {}}))
     agenttrace.ingest(write_lines(tmp_path / "two.jsonl", reply(2, "m2")), store)
     columns = agenttrace.open(store).requests.select("compacted", "input_exact", "reusable_tokens")
     assert columns.rows() == [(False, True, 0), (False, True, 640)]
+
+
+@pytest.mark.parametrize("table", layout.TABLES)
+def test_damage_inside_a_table_is_one_message_and_an_ingest_mends_it(store, tmp_path, table):
+    path = store / f"{table}.parquet"
+    sound, rows = path.read_bytes(), pl.read_parquet(path)
+    path.write_bytes(sound[:20] + bytes([sound[20] ^ 1]) + sound[21:])
+    with pytest.raises(agenttrace.InputError, match=f"{table}.parquet: missing or damaged"):
+        agenttrace.sql(store, f"FROM {table}")
+    agenttrace.ingest(tmp_path / "one.jsonl", store)
+    assert agenttrace.open(store).scan(table).collect().equals(rows)
 
 
 def test_lost_facts_are_named_and_the_tables_still_open(store, tmp_path):

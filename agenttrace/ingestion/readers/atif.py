@@ -18,7 +18,7 @@ from agenttrace.ingestion.readers.shared.records import (
     first_name,
     json_records,
 )
-from agenttrace.ingestion.readers.shared.usage import record_usage
+from agenttrace.ingestion.readers.shared.usage import count_cache_once, record_usage
 from agenttrace.store.facts import Context
 
 _CONTINUATION = re.compile(r"-cont-\d+$")
@@ -137,6 +137,7 @@ class _File:
                 token_ids.append(step.metrics.prompt_token_ids if step.metrics else None)
             if conversation.requests and not step.is_copied_context:
                 yield from _spawns(step, run_id, conversation.requests[-1].request_id)
+        count_cache_once((None, request) for request in conversation.requests)
         for request, ids in zip(conversation.requests, token_ids, strict=True):
             if ids and all(token_ids) and request.input_tokens == len(ids):
                 self._placer.place(request, hash_token_ids(ids, self._log.options))

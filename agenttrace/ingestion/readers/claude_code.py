@@ -14,6 +14,7 @@ import msgspec
 
 import agenttrace._core as _core
 from agenttrace.ingestion.fields import MAX_SECONDS, epoch_us
+from agenttrace.ingestion.identity import looks_unique
 from agenttrace.ingestion.log_file import LogFile, has_keys
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.claude_code_lines import (
@@ -27,13 +28,14 @@ from agenttrace.ingestion.readers.claude_code_lines import (
 )
 from agenttrace.ingestion.readers.shared.conversation import seconds_between
 from agenttrace.store.facts import Context, Request, ToolCall, Trigger
+from agenttrace.store.local_ids import REPEAT_MARK
 from agenttrace_predictors.arguments import summarize_arguments
 
 _LINE_DECODER = msgspec.json.Decoder(Line, strict=False)
 _META_DECODER = msgspec.json.Decoder(AgentMeta)
 _COMPACTIONS = ("compact_boundary", "microcompact_boundary")
 _SPAWNING_TOOLS = ("Task", "Agent")
-_ADVISOR = "advisor_message"
+_ADVISOR, _COMPACTION = "advisor_message", "compaction"
 _TURN = re.compile(rb'"type"\s*:\s*"(?:user|assistant)"')
 _REFUSAL = b"The user doesn't want to"
 _LOCAL_MESSAGE_MODEL = "<synthetic>"
@@ -46,6 +48,8 @@ class _Conversation:
     session_id: str
     context_id: str
     latest: Request | None = None
+    # The id that the log gave that call.
+    latest_id: str | None = None
     input_us: int | None = None
     last_seen_us: int = 0
     trigger: Trigger | None = None
@@ -61,8 +65,12 @@ class _Transcript:
     def __init__(self, log: LogFile) -> None:
         self._log = log
         self._conversations: dict[str, _Conversation] = {}
-        self._requests: dict[str, Request] = {}
+        self._requests: list[Request] = []
+        self._issued: list[ToolCall] = []
+        # A relay may repeat ids, so these hold the latest call of each.
+        self._requests_by_id: dict[str, Request] = {}
         self._tool_calls: dict[str, ToolCall] = {}
+        self._requests_by_line: dict[tuple[str, int], Request] = {}
         self._subagents: dict[str, Context] = {}
         self._spawn_roles: dict[str, str | None] = {}
         self._spawns_by_prompt: dict[str, list[str]] = {}
@@ -92,14 +100,14 @@ class _Transcript:
                 running.censored_s = seconds_between(running.start_us, epoch_us(moment))
         for conversation in self._conversations.values():
             _censor_open_calls(conversation)
-        for request in self._requests.values():
+        for request in self._requests:
             if request.request_id in self._restamped and request.end_us == request.start_us:
                 request.end_us = None
             if iterations := self._iterations.get(request.request_id):
                 yield from _inferences(request, iterations)
             else:
                 yield request
-        for call in self._tool_calls.values():
+        for call in self._issued:
             if call.request_id in self._restamped and call.elapsed_s == 0:
                 call.elapsed_s = None
             yield call
@@ -157,15 +165,46 @@ class _Transcript:
             self._on_input(line, line.message, conversation, time_us)
         elif line.message.model == _LOCAL_MESSAGE_MODEL:
             self._log.skipped(f"assistant {_LOCAL_MESSAGE_MODEL}")
-        elif request_id := line.message.id or line.request_id or line.uuid:
-            request = self._requests.get(request_id) or self._begin(
-                request_id, conversation, time_us
-            )
+        elif logged_id := line.message.id or line.request_id or line.uuid:
+            request = self._continued(logged_id, line, line.message, conversation, time_us)
+            if request is None:
+                request = self._begin(logged_id, conversation, time_us)
+                if line.request_id and looks_unique(line.request_id):
+                    request.alias = line.request_id
+            if line.uuid:
+                self._requests_by_line[line.uuid, time_us] = request
             self._on_reply(request, line.message, conversation, time_us)
         else:
             self._log.damaged(number, "an assistant record needs a message id")
 
-    def _begin(self, request_id: str, conversation: _Conversation, reply_us: int) -> Request:
+    def _continued(
+        self,
+        logged_id: str,
+        line: Line,
+        message: Message,
+        conversation: _Conversation,
+        time_us: int,
+    ) -> Request | None:
+        """The call that a line of a reply is more of. None if it begins one."""
+        is_latest = conversation.latest_id == logged_id
+        request = conversation.latest if is_latest else self._requests_by_id.get(logged_id)
+        if request is None or (is_latest and conversation.input_us is None):
+            return request
+        if copied := self._requests_by_line.get((line.uuid or "", time_us)):
+            return copied
+        # A tool's result may come between two lines of one call, but it changes no count.
+        usage = message.usage or Usage()
+        is_sum = len(usage.iterations or ()) > 1 or request.request_id in self._iterations
+        size = usage.prompt_tokens()
+        if size and request.input_tokens and size != request.input_tokens and not is_sum:
+            return None
+        is_same_turn = is_latest and conversation.trigger == "tool" and bool(size)
+        is_later = time_us > (request.end_us or 0)
+        return None if request.id_may_repeat and is_later and not is_same_turn else request
+
+    def _begin(self, logged_id: str, conversation: _Conversation, reply_us: int) -> Request:
+        is_repeat = logged_id in self._requests_by_id
+        request_id = f"{logged_id}{REPEAT_MARK}{len(self._requests)}" if is_repeat else logged_id
         # No record marks a request's start. It cannot precede its input or the previous reply.
         previous = conversation.latest
         previous_end_us = previous.end_us if previous else None
@@ -175,8 +214,9 @@ class _Transcript:
         earliest_us = max(conversation.input_us or 0, previous_end_us or 0) or reply_us
         is_subagent = conversation.is_subagent
         opens_subagent = is_subagent and previous is None
-        request = conversation.latest = self._requests[request_id] = Request(
+        request = self._requests_by_id[logged_id] = Request(
             request_id=request_id,
+            id_may_repeat=is_repeat or not looks_unique(logged_id),
             session_id=conversation.session_id,
             context_id=conversation.context_id,
             agent="subagent" if is_subagent else "main",
@@ -190,7 +230,9 @@ class _Transcript:
             compacted=conversation.compacted,
         )
         conversation.input_us, conversation.trigger, conversation.compacted = None, None, False
+        conversation.latest, conversation.latest_id = request, logged_id
         conversation.open_calls = []
+        self._requests.append(request)
         return request
 
     def _on_reply(
@@ -202,11 +244,13 @@ class _Transcript:
         request.stop = message.stop_reason or request.stop
         if usage := message.usage:
             prompt_tokens = usage.prompt_tokens()
-            if prompt_tokens is not None and prompt_tokens >= (request.input_tokens or 0):
+            if prompt_tokens and prompt_tokens >= (request.input_tokens or 0):
                 _set_prompt(request, usage)
-            if usage.iterations and len(usage.iterations) > 1:
-                self._iterations[request.request_id] = usage.iterations
-            if usage.output_tokens is not None:
+            # The call's own counts leave out a compaction, even where that was all that ran.
+            if (runs := usage.iterations) and (runs[1:] or runs[0].type == _COMPACTION):
+                self._iterations[request.request_id] = runs
+            # All zeros are what a relay writes when no usage came back.
+            if usage.output_tokens is not None and (usage.output_tokens or prompt_tokens):
                 request.output_tokens = max(request.output_tokens or 0, usage.output_tokens)
                 # Before the stop reason arrives, the count is a stub from the stream's start.
                 request.output_exact = request.output_exact or bool(message.stop_reason)
@@ -215,10 +259,14 @@ class _Transcript:
                 type(block) is Block
                 and block.type == "tool_use"
                 and block.id
-                and block.id not in self._tool_calls
+                and not self._has_issued(request, block.id)
             ):
                 request.calls_tool = True
                 conversation.open_calls.append(self._issue(request, block.id, block, time_us))
+
+    def _has_issued(self, request: Request, call_id: str) -> bool:
+        call = self._tool_calls.get(call_id)
+        return call is not None and call.request_id == request.request_id
 
     def _issue(self, request: Request, call_id: str, block: Block, time_us: int) -> ToolCall:
         arguments, command = summarize_arguments(block.input, _json_text)
@@ -235,6 +283,7 @@ class _Transcript:
             start_us=time_us,
             status="unfinished",
         )
+        self._issued.append(call)
         return call
 
     def _on_input(
@@ -258,6 +307,10 @@ class _Transcript:
         self, line: Line, result: Block, conversation: _Conversation, time_us: int
     ) -> None:
         call = self._tool_calls.get(result.tool_use_id or "")
+        # Agents that run side by side may have the same ids from a relay.
+        for own in conversation.open_calls:
+            if own.call_id == result.tool_use_id:
+                call = own
         if call is None:
             self._log.skipped("tool_result without its call")
             return
@@ -278,6 +331,8 @@ def _set_prompt(request: Request, usage: Usage) -> None:
     request.input_tokens = usage.prompt_tokens()
     request.cached_tokens = usage.cache_read_input_tokens
     request.cache_write_tokens = usage.cache_creation_input_tokens
+    if usage.cache_creation:
+        request.cache_write_1h_tokens = usage.cache_creation.ephemeral_1h_input_tokens
     request.prefix_source = "none" if request.input_tokens is None else "inferred"
 
 
@@ -293,9 +348,10 @@ def _inferences(call: Request, iterations: list[Usage]) -> Iterator[Request]:
         )
         _set_prompt(request, usage)
         if number:
-            request.trigger, request.compacted = "agent", False
+            request.trigger, request.compacted = "agent", iterations[number - 1].type == _COMPACTION
         if number != max(own, default=0):
-            request.request_id += f"#{number + 1}"
+            logged_id, mark, repeat = call.request_id.partition(REPEAT_MARK)
+            request.request_id = f"{logged_id}#{number + 1}{mark}{repeat}"
             request.end_us = request.stop = request.calls_tool = None
             request.output_exact = usage.output_tokens is not None
         if usage.type == _ADVISOR:
@@ -346,7 +402,9 @@ def read_transcript(log: LogFile) -> Records:
         yield from _Transcript(log).read()
     elif meta := log.json_document(_META_DECODER):
         agent_id = log.path.name.removeprefix("agent-").removesuffix(".meta.json")
-        session_id = log.path.parent.parent.name
+        # A workflow's agents lie deeper, in subagents/workflows/RUN/.
+        folder = next((f for f in log.path.parents if f.name == "subagents"), log.path.parent)
+        session_id = folder.parent.name
         yield Context(context_id=f"{session_id}/{agent_id}", agent=meta.agent_type)
 
 

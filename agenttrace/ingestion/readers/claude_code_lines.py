@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from agenttrace.ingestion.fields import Tokens
+from agenttrace.ingestion.readers.shared.usage import CacheTiers
 
 
 class Usage(msgspec.Struct, gc=False):
@@ -13,6 +14,7 @@ class Usage(msgspec.Struct, gc=False):
     input_tokens: Tokens | None = None
     cache_read_input_tokens: Tokens | None = None
     cache_creation_input_tokens: Tokens | None = None
+    cache_creation: CacheTiers | None = None
     output_tokens: Tokens | None = None
     # Where the server ran several inferences for one call. Each has a type, and may have a model.
     iterations: "list[Usage] | None" = None

@@ -4,13 +4,14 @@ No record is a model call. A call is the model's items between two inputs, with 
 comes before, among or after them, depending on the version.
 """
 
+from collections import Counter
 from typing import Any
 
 import msgspec
 
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
-from agenttrace.ingestion.readers.codex_lines import Info, Line, Payload, Totals
+from agenttrace.ingestion.readers.codex_lines import Info, Line, Payload, Totals, Usage
 from agenttrace.ingestion.readers.shared.codex_ids import CallNames
 from agenttrace.ingestion.readers.shared.conversation import Conversation
 from agenttrace.ingestion.readers.shared.records import (
@@ -36,11 +37,15 @@ _SHELL_FLAGS = ("-c", "-lc", "-Command")
 _BURST_GAP_US = 100_000
 
 
+def _parent_id(meta: Payload) -> str | None:
+    spawn = as_object(as_object(as_object(meta.source).get("subagent")).get("thread_spawn"))
+    return first_name(meta.parent_thread_id, spawn.get("parent_thread_id"))
+
+
 def _conversation(meta: Payload, thread_id: str) -> Conversation:
     source = as_object(meta.source).get("subagent")
     spawn = as_object(as_object(source).get("thread_spawn"))
-    parent_id = first_name(meta.parent_thread_id, spawn.get("parent_thread_id"))
-    session_id = first_name(meta.session_id)
+    parent_id, session_id = _parent_id(meta), first_name(meta.session_id)
     if parent_id is None and source is None:
         return Conversation(thread_id, project=first_name(meta.cwd))
     if session_id in (None, thread_id):
@@ -56,6 +61,8 @@ def _conversation(meta: Payload, thread_id: str) -> Conversation:
 
 
 def _arguments(item: Payload) -> Any:
+    if commands := item.script_commands():
+        return {"cmd": "; ".join(commands)}
     arguments = unquoted(item.arguments or item.action or item.input)
     if not isinstance(arguments, dict):
         return arguments
@@ -70,7 +77,13 @@ class _Thread:
         self._log = log
         self._id = thread_id
         self._conversation = _conversation(meta, thread_id)
-        self._forked_from = first_name(meta.forked_from_id)
+        # The thread whose history this one may begin with.
+        root_id = None if first_name(meta.session_id) == thread_id else meta.session_id
+        self._forked_from = first_name(meta.forked_from_id, _parent_id(meta), root_id)
+        self._is_fork = first_name(meta.forked_from_id) is not None
+        # Newer versions report usage twice. This has the reports whose other half is yet to come.
+        self._unmatched: Counter[tuple[str, int, int]] = Counter()
+        self._responses: set[str] = set()
         self._model: str | None = None
         self._totals = Totals()
         self._names = CallNames()
@@ -90,11 +103,17 @@ class _Thread:
         payload = line.payload
         if line.type == "session_meta":
             if (other_id := first_name(payload.id)) != self._id:
-                self._forked_from = self._forked_from or other_id
+                self._forked_from = self._forked_from if self._is_fork else other_id
+                self._is_fork = True
+            elif not self._is_fork and self._burst_us is None and line.timestamp is not None:
+                # A subagent need not copy anything, so a burst must begin with its file.
+                self._burst_us = moment_us(line.timestamp)
         elif line.type == "turn_context":
             self._model = first_name(payload.model, self._model)
         elif line.type == "compacted":
             self._conversation.compacted, self._is_streaming = True, False
+        elif line.type == "token_usage_record":
+            self._on_usage_record(payload, self._time_us(line))
         elif line.type == "response_item" and payload.type in _ITEMS:
             self._on_item(payload, self._time_us(line))
         elif line.type == "event_msg" and payload.type in _EVENTS:
@@ -104,7 +123,7 @@ class _Thread:
 
     def _time_us(self, line: Line) -> int:
         if line.timestamp is None:
-            raise ValueError(f"a record of type {line.payload.type} needs a timestamp")
+            raise ValueError(f"a record of type {line.payload.type or line.type} needs a timestamp")
         time_us = moment_us(line.timestamp)
         if self._burst_us is not None and time_us - self._burst_us > _BURST_GAP_US:
             self._in_burst = False
@@ -179,7 +198,31 @@ class _Thread:
             self._totals = totals
         if usage is None or not (usage.input_tokens or usage.output_tokens):
             self._log.skipped("token_count without new usage")
+        elif self._is_first_report(usage, "count", "record"):
+            self._record(usage, time_us)
+
+    def _on_usage_record(self, record: Payload, time_us: int) -> None:
+        """A compaction's call has only this, and leaves the running total as it was."""
+        usage = msgspec.convert(record.usage or {}, Usage, strict=False)
+        response_id = f"{record.response_id or time_us} {usage.input_tokens} {usage.output_tokens}"
+        if response_id in self._responses or not (usage.input_tokens or usage.output_tokens):
+            self._log.skipped("token_usage_record without new usage")
             return
+        self._responses.add(response_id)
+        if self._is_first_report(usage, "record", "count"):
+            request = self._record(usage, time_us)
+            if (owner := first_name(record.thread_id)) not in (None, self._id):
+                request.copy_of = owner and request.request_id.replace(self._id, owner, 1)
+
+    def _is_first_report(self, usage: Usage, kind: str, other_kind: str) -> bool:
+        counts = (usage.input_tokens, usage.output_tokens)
+        if self._unmatched[other_kind, *counts]:
+            self._unmatched[other_kind, *counts] -= 1
+            return False
+        self._unmatched[kind, *counts] += 1
+        return True
+
+    def _record(self, usage: Usage, time_us: int) -> Request:
         request = self._current
         if request is None or request.input_tokens is not None:
             request = self._begin(time_us)
@@ -189,6 +232,7 @@ class _Thread:
             usage.output_tokens,
             usage.cached_input_tokens,
             usage.cache_write_input_tokens,
+            total=usage.total_tokens,
         )
         name = self._names.next(usage.input_tokens, usage.cached_input_tokens, usage.output_tokens)
         if request.request_id in self._copied:
@@ -197,6 +241,7 @@ class _Thread:
         request.copy_of = self._forked_from and f"{self._forked_from}:{name}"
         for call in self._current_tools:
             call.request_id = request.request_id
+        return request
 
     def records(self) -> Records:
         left_out = dict.fromkeys(self._copied, "call copied from the parent thread")
@@ -219,8 +264,6 @@ def _read(log: LogFile) -> Records:
         if thread is None:
             meta = line.payload if line.type == "session_meta" else Payload()
             thread = _Thread(log, first_name(meta.id) or content_id(line.timestamp), meta)
-            if line.type == "session_meta":
-                continue
         try:
             thread.on_line(line)
         except ValueError as error:

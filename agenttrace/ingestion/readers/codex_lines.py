@@ -10,10 +10,19 @@ from agenttrace.ingestion.readers.shared.records import Moment
 from agenttrace.store.facts import ToolStatus
 
 _EXIT_CODE = re.compile(rb'(?:exited with code |Exit code: |exit_code\\?": ?)(-?\d+)')
-_RUN_SECONDS = re.compile(rb'(?:Wall time: |duration_seconds\\?": ?)(\d{1,9}(?:\.\d+)?)')
+_RUN_SECONDS = re.compile(rb'(?:Wall time:? |duration_seconds\\?": ?)(\d{1,9}(?:\.\d+)?)')
 _REFUSAL = re.compile(rb"rejected by user")
 _SPAWNED_THREAD = re.compile(rb'agent_id\\?": ?\\?"([\w-]+)')
+# Newer versions run tools from a script, whose output says how it ended.
+_SCRIPT_END = re.compile(rb'"Script (completed|failed)\\n')
+_SCRIPT_COMMAND = re.compile(
+    r"""exec_command\(\s*\{[^{}]{0,500}?\bcmd["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1""", re.S
+)
 _HEADER_BYTES = 300
+
+
+def _unescaped(literal: str) -> str:
+    return re.sub(r"\\(.)", lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), literal)
 
 
 class Usage(msgspec.Struct, gc=False):
@@ -23,6 +32,7 @@ class Usage(msgspec.Struct, gc=False):
     cached_input_tokens: Tokens | None = None
     cache_write_input_tokens: Tokens | None = None
     output_tokens: Tokens = 0
+    total_tokens: Tokens | None = None
 
 
 class Totals(msgspec.Struct, gc=False):
@@ -50,6 +60,9 @@ class Payload(msgspec.Struct, gc=False):
 
     type: str | None = None
     info: Info | None = None
+    usage: Any = None
+    response_id: Any = None
+    thread_id: Any = None
     output: msgspec.Raw = msgspec.Raw()
     id: Any = None
     session_id: Any = None
@@ -75,10 +88,15 @@ class Payload(msgspec.Struct, gc=False):
         if stated.startswith(b'"{\\"output'):
             stated = bytes(output[-_HEADER_BYTES:]).rpartition(b"metadata")[2]
         exit_code, seconds = _EXIT_CODE.search(stated), _RUN_SECONDS.search(stated)
-        if exit_code:
-            status: ToolStatus = "ok" if exit_code[1] == b"0" else "error"
+        if end := exit_code or _SCRIPT_END.search(stated):
+            status: ToolStatus = "ok" if end[1] in (b"0", b"completed") else "error"
             return status, float(seconds[1]) if seconds else None
         return "refused" if _REFUSAL.search(stated[:60]) else "ok", None
+
+    def script_commands(self) -> list[str]:
+        """The shell commands that a script spells out."""
+        script = self.input if self.name == "exec" and isinstance(self.input, str) else ""
+        return [_unescaped(text) for _, text in _SCRIPT_COMMAND.findall(script)]
 
     def spawned_thread(self) -> str | None:
         found = _SPAWNED_THREAD.search(bytes(memoryview(self.output)[:_HEADER_BYTES]))

@@ -34,6 +34,9 @@ class _Tokens(msgspec.Struct, gc=False):
     output: Tokens = 0
     thoughts: Tokens | None = None
     cached: Tokens | None = None
+    # Results of the server's own tools, which it adds to the prompt.
+    tool: Tokens | None = None
+    total: Tokens | None = None
 
 
 class _ToolCall(msgspec.Struct, gc=False):
@@ -71,7 +74,8 @@ def _on_reply(conversation: Conversation, message: _Message) -> None:
     request_id = unique_id(message.id, conversation.context_id, message.timestamp)
     request = conversation.on_call(request_id, message.model, end_us=end_us)
     if tokens := message.tokens:
-        record_usage(request, tokens.input, tokens.output + (tokens.thoughts or 0), tokens.cached)
+        prompt, output = tokens.input + (tokens.tool or 0), tokens.output + (tokens.thoughts or 0)
+        record_usage(request, prompt, output, tokens.cached, total=tokens.total)
     for tool in tools:
         call = conversation.on_tool_call(tool.id, tool.name, tool.args, None if is_late else end_us)
         if tool.status in _STATUSES:

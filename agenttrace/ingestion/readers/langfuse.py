@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from agenttrace.ingestion.fields import Tokens
+from agenttrace.ingestion.identity import looks_unique
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared import span_attributes as keys
@@ -19,18 +20,28 @@ from agenttrace.ingestion.readers.shared.messages import (
 from agenttrace.ingestion.readers.shared.records import (
     Moment,
     as_object,
+    checked_end_us,
     first_name,
     json_values,
     moment_us,
     optional_us,
 )
 from agenttrace.ingestion.readers.shared.spans import Span, SpanKind, span_records
-from agenttrace.ingestion.readers.shared.usage import first_known, record_usage
+from agenttrace.ingestion.readers.shared.usage import first_reported, record_usage
 from agenttrace.store.facts import Request
 
 _KINDS: dict[str, SpanKind] = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
-_CACHE_READ = ("input_cached_tokens", "input_cache_read", "cache_read_input_tokens")
-_CACHE_WRITE = ("input_cache_creation", "cache_creation_input_tokens")
+# The names of the input, output, total, cache reads, cache writes, and the writes of each tier.
+_BUCKETS = (
+    ("input", "input_tokens", "prompt_tokens"),
+    ("output", "output_tokens", "completion_tokens"),
+    ("total", "total_tokens"),
+    ("input_cached_tokens", "input_cache_read", "cache_read_input_tokens", "cached_tokens"),
+    ("input_cache_creation", "cache_creation_input_tokens", "input_cache_write"),
+    ("input_cache_creation_5m", "input_ephemeral_5m_input_tokens"),
+    ("input_cache_creation_1h", "input_ephemeral_1h_input_tokens"),
+)
+_KNOWN_KEYS = {name for names in _BUCKETS for name in names}
 
 
 class _Observation(msgspec.Struct, gc=False, rename="camel"):
@@ -62,26 +73,39 @@ def _record_usage(request: Request, observation: _Observation) -> None:
         key: older.get(key) for key in ("input", "output", "total")
     }
     usage = msgspec.convert(logged, dict[str, Tokens | None], strict=False)
-    prompt, output = usage.get("input"), usage.get("output")
-    if usage.get("total") != (prompt or 0) + (output or 0):
-        prompt = _sum(usage, ("input", "cache_"))
-        output = _sum(usage, ("output",))
-    read, written = (first_known(*map(usage.get, names)) for names in (_CACHE_READ, _CACHE_WRITE))
-    record_usage(request, prompt, output, read, written)
-
-
-def _sum(usage: dict[str, int | None], prefixes: tuple[str, ...]) -> int | None:
-    counts = [n for name, n in usage.items() if name.startswith(prefixes) and n is not None]
-    return sum(counts) if counts else None
+    prompt, output, total, read, written, written_5m, written_1h = (
+        first_reported(*map(usage.get, names)) for names in _BUCKETS
+    )
+    if written is None and (written_5m or written_1h):
+        written = (written_5m or 0) + (written_1h or 0)
+    further = {name: n or 0 for name, n in usage.items() if name not in _KNOWN_KEYS}
+    more_input, more_output = (
+        sum(n for name, n in further.items() if name.startswith(prefixes))
+        for prefixes in (("input", "cache_"), ("output",))
+    )
+    cache = (read or 0) + (written or 0)
+    # Given no total, Langfuse adds up every key, even two names for one count.
+    if not total or total == sum(n or 0 for n in usage.values()) - total:
+        total = None
+        if prompt is not None or cache:
+            prompt = (prompt or 0) + more_input + cache
+        output = None if output is None else output + more_output
+    elif prompt is not None and total == prompt + more_input + cache + (output or 0) + more_output:
+        prompt += more_input
+    record_usage(
+        *(request, prompt, output, read, written),
+        written_1h=written_1h,
+        reasoning=more_output,
+        total=total,
+    )
 
 
 def _span(log: LogFile, observation: _Observation, trace: dict[str, Any]) -> Span:
     trace_id = first_name(observation.trace_id, trace.get("id"))
-    start_us, end_us = moment_us(observation.start_time), optional_us(observation.end_time)
+    start_us = moment_us(observation.start_time)
+    end_us = checked_end_us(start_us, optional_us(observation.end_time))
     if trace_id is None:
         raise ValueError("it has no traceId")
-    if end_us is not None and end_us < start_us:
-        raise ValueError("endTime is before startTime")
     kind = _KINDS.get(observation.type.upper(), "other")
     # What came in through OpenTelemetry keeps its original attributes here.
     attributes = keys.Attributes(as_object(as_object(observation.metadata).get("attributes")))
@@ -99,6 +123,7 @@ def _span(log: LogFile, observation: _Observation, trace: dict[str, Any]) -> Spa
     )
     request = Request(
         request_id=f"{trace_id}:{observation.id}",
+        id_may_repeat=not (looks_unique(trace_id) or looks_unique(observation.id)),
         model=observation.model or observation.provided_model_name,
         project=observation.project_id,
         clock="utc",

@@ -4,10 +4,13 @@ The two share most field names. A payload has ``id``, ``trace_id`` and times in 
 has ``request_id``, ``session_id``, ISO times, and JSON inside strings.
 """
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from agenttrace.ingestion.cells import NULL_WORDS
 from agenttrace.ingestion.fields import Tokens
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
@@ -17,6 +20,7 @@ from agenttrace.ingestion.readers.shared.messages import parse_reply, request_me
 from agenttrace.ingestion.readers.shared.records import (
     Moment,
     as_object,
+    checked_end_us,
     first_name,
     json_values,
     moment_us,
@@ -25,10 +29,14 @@ from agenttrace.ingestion.readers.shared.records import (
     unquoted,
 )
 from agenttrace.ingestion.readers.shared.usage import ApiUsage, first_known
+from agenttrace.ingestion.readers.table_rows import Layout, find_layout, rows_of
 from agenttrace.store.facts import Request
 
 # Parts of the call types that generate text, such as acompletion and anthropic_messages.
-_TEXT_CALLS = ("completion", "responses", "messages", "generate_content", "pass_through")
+_TEXT_CALLS = re.compile("completion|responses|messages|generate_content|pass_?through")
+# Those that only fetch or manage what an earlier call stored, such as aget_responses.
+_BOOKKEEPING = re.compile("^a?(?:get|list|retrieve|delete|cancel)_|count_tokens")
+_CSV_COLUMNS = {"call_type", "startTime"}
 _WITHHELD = ("redacted-by-litellm", "litellm_truncated", "truncated by litellm")
 
 
@@ -49,6 +57,7 @@ class _Row(msgspec.Struct, gc=False):
     team_id: str | int | None = None
     prompt_tokens: Tokens | None = None
     completion_tokens: Tokens | None = None
+    total_tokens: Tokens | None = None
     metadata: Any = None
     messages: Any = None
     model_parameters: Any = None
@@ -57,9 +66,10 @@ class _Row(msgspec.Struct, gc=False):
 
 
 def _why_not_a_call(row: _Row) -> str | None:
-    if str(row.cache_hit).lower() == "true":
+    if str(row.cache_hit).lower() in ("true", "t", "1"):
         return "answer from the gateway's response cache"
-    if row.call_type and not any(kind in row.call_type.lower() for kind in _TEXT_CALLS):
+    call_type = (row.call_type or "completion").lower()
+    if _BOOKKEEPING.search(call_type) or not _TEXT_CALLS.search(call_type):
         return f"call of type {row.call_type}"
     if str(row.status).lower() == "failure" and not row.completion_tokens:
         return "failed call"
@@ -68,9 +78,8 @@ def _why_not_a_call(row: _Row) -> str | None:
 
 def _request(row: _Row, response: dict[str, Any]) -> Request:
     metadata = as_object(row.metadata)
-    start_us, end_us = moment_us(row.start), optional_us(row.end)
-    if end_us is not None and end_us < start_us:
-        raise ValueError("endTime is before startTime")
+    start_us = moment_us(row.start)
+    end_us = checked_end_us(start_us, optional_us(row.end))
     # Without streaming, LiteLLM puts the end of the call there.
     first_token_us = optional_us(row.first_token)
     client = as_object(metadata.get("requester_metadata"))
@@ -103,7 +112,10 @@ def _request(row: _Row, response: dict[str, Any]) -> Request:
     )
     usage.prompt_tokens = row.prompt_tokens or usage.prompt_tokens
     usage.completion_tokens = first_known(row.completion_tokens, usage.completion_tokens)
+    usage.total_tokens = row.total_tokens or usage.total_tokens
     usage.record_in(request)
+    if str(row.status).lower() == "failure":
+        request.output_exact = False
     return request
 
 
@@ -130,9 +142,24 @@ def _call(log: LogFile, row: _Row) -> ModelCall:
     return call
 
 
+def _csv_layout(log: LogFile) -> Layout | None:
+    layout = find_layout(log) if b"call_type" in log.head else None
+    return layout if layout and layout.delimiter and {*layout.header} >= _CSV_COLUMNS else None
+
+
+def _values(log: LogFile) -> Iterator[tuple[int | None, Any]]:
+    layout = _csv_layout(log)
+    if layout is None:
+        yield from json_values(log)
+        return
+    for line, cells in rows_of(log, layout, range(len(layout.header))):
+        values = zip(layout.header, (str(cell).strip() for cell in cells), strict=True)
+        yield line, {key: value for key, value in values if value.lower() not in NULL_WORDS}
+
+
 def _read(log: LogFile) -> Records:
     calls = []
-    for line, value in json_values(log):
+    for line, value in _values(log):
         # The paged spend-log endpoints wrap their rows.
         page = value.get("data") if isinstance(value, dict) else None
         for record in page if isinstance(page, list) else [value]:
@@ -150,6 +177,6 @@ def _read(log: LogFile) -> Records:
 READER = Reader(
     "litellm",
     "LiteLLM standard logging payloads and spend logs",
-    lambda log: log.head_has_keys("call_type", "startTime"),
+    lambda log: log.head_has_keys("call_type", "startTime") or _csv_layout(log) is not None,
     _read,
 )

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from agenttrace.ingestion.identity import RepeatedIds
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.conversation import Conversation
@@ -89,13 +90,14 @@ def _on_message(conversation: Conversation, item: dict[str, Any], model: str | N
 
 
 def _read(log: LogFile) -> Records:
+    ids = RepeatedIds()
     for line, trajectory in json_records(log, _Trajectory):
         items = [as_object(item) for item in trajectory.messages]
         # An instance is run many times, so a run is named by its messages up to the first reply.
         first_reply = next((n for n, m in enumerate(items) if m.get("role") == "assistant"), 0)
         run = content_id(items[: first_reply + 1])
         name = first_name(trajectory.instance_id)
-        conversation = Conversation(local_id(name, run) if name else run)
+        conversation = Conversation(local_id(name, run) if name else run, file_ids=ids)
         settings = as_object(as_object(as_object(trajectory.info).get("config")).get("model"))
         for number, item in enumerate(items, 1):
             try:

@@ -109,6 +109,7 @@ class _Trace:
             request_id = f"{self._file_key}:{self._rows + 1}:{content_id(content)[:8]}"
         request = Request(
             request_id=request_id,
+            id_may_repeat=True,
             clock=self._clock,
             start_us=start_us,
             input_tokens=tokens,

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from agenttrace.ingestion.fields import epoch_us
+from agenttrace.ingestion.identity import RepeatedIds
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.conversation import Conversation
@@ -80,11 +81,13 @@ def _status(event: _Event) -> ToolStatus:
 
 
 class _Trajectory:
-    def __init__(self, log: LogFile, events: list[_Event]) -> None:
+    def __init__(self, log: LogFile, events: list[_Event], ids: RepeatedIds) -> None:
         self._log = log
         self._events = events
-        self._conversation = Conversation(content_id(events[0].id, events[0].timestamp))
-        self._response_id: str | None = None
+        self._conversation = Conversation(
+            content_id(events[0].id, events[0].timestamp), file_ids=ids
+        )
+        self._response: _Response | None = None
         self._model: str | None = None
         self._call_ids: dict[int | None, str] = {}
 
@@ -111,7 +114,7 @@ class _Trajectory:
             self._log.skipped(event.action or event.observation or "event")
 
     def _begin(self, event: _Event, response: _Response, time_us: int) -> Request:
-        self._response_id, self._model = response.id, response.model or self._model
+        self._response, self._model = response, response.model or self._model
         request_id = unique_id(response.id, self._conversation.session_id, event.id)
         request = self._conversation.on_call(request_id, self._model, end_us=time_us)
         request.stop = stop_reason({"choices": response.choices})
@@ -122,7 +125,7 @@ class _Trajectory:
     def _on_action(self, event: _Event, metadata: _Metadata, time_us: int) -> None:
         response = metadata.model_response or _Response()
         # Each action of a reply, and each of their observations, repeats the whole response.
-        if response.id is None or response.id != self._response_id:
+        if response.id is None or response != self._response:
             self._begin(event, response, time_us)
         reply = parse_reply({"choices": response.choices})
         uses = reply.tool_uses if reply else []
@@ -146,8 +149,9 @@ def _trajectories(log: LogFile) -> Iterator[list[_Event]]:
 
 
 def _read(log: LogFile) -> Records:
+    ids = RepeatedIds()
     for events in filter(None, _trajectories(log)):
-        yield from _Trajectory(log, events).read()
+        yield from _Trajectory(log, events, ids).read()
 
 
 def _recognizes(log: LogFile) -> bool:

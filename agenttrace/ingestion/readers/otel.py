@@ -1,9 +1,13 @@
-"""OpenTelemetry traces, under the GenAI conventions or OpenInference."""
+"""OpenTelemetry traces, under the GenAI conventions or one of their relatives."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from agenttrace.ingestion.identity import looks_unique
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
+from agenttrace.ingestion.readers.claude_code_events import as_span, log_records
+from agenttrace.ingestion.readers.otel_dialects import CLAUDE_CODE, translated
 from agenttrace.ingestion.readers.otel_layouts import RawSpan, find_spans, parse_span
 from agenttrace.ingestion.readers.shared import span_attributes as keys
 from agenttrace.ingestion.readers.shared.call_log import ModelCall
@@ -22,7 +26,7 @@ _LAYOUT_KEYS = (
 
 
 def _span(log: LogFile, raw: RawSpan) -> Span:
-    attributes = keys.Attributes(raw.resource | raw.attributes)
+    attributes = keys.Attributes(translated(raw))
     kind = attributes.kind()
     span = Span(
         raw.trace_id,
@@ -31,14 +35,19 @@ def _span(log: LogFile, raw: RawSpan) -> Span:
         kind,
         raw.start_us,
         raw.end_us,
-        failed=raw.failed,
+        failed=raw.failed or attributes.flag(keys.FAILED),
+        refused=attributes.flag(keys.REFUSED),
+        is_aside=attributes.flag(keys.IS_ASIDE),
         session_id=attributes.name(keys.SESSION),
         tenant=attributes.name(keys.TENANT),
         agent=attributes.name(keys.AGENT) or (raw.name if kind == "agent" else None),
         response_id=attributes.name(("gen_ai.response.id",)),
+        server_id=attributes.name(keys.SERVER_ID),
     )
+    provider_id = attributes.name((keys.CALL_ID,))
     request = Request(
-        request_id=f"{raw.trace_id}:{raw.span_id}",
+        request_id=provider_id or f"{raw.trace_id}:{raw.span_id}",
+        id_may_repeat=not (looks_unique(raw.trace_id) or looks_unique(raw.span_id)),
         model=attributes.name(keys.MODEL),
         project=first_name(raw.resource.get("service.name")),
         deployment=attributes.name(("server.address",)),
@@ -60,10 +69,31 @@ def _span(log: LogFile, raw: RawSpan) -> Span:
     return span
 
 
+def _events(log: LogFile, line: int | None, batch: dict[str, Any]) -> Iterator[Span]:
+    for number, (record, resource) in enumerate(log_records(batch), 1):
+        try:
+            raw = as_span(record, resource)
+            span = raw and _span(log, raw)
+        except (ValueError, RecursionError) as error:
+            log.damaged(line, f"log record {number}: {error}")
+            continue
+        if not span:
+            log.skipped("log record")
+            continue
+        if span.call:
+            # The call's own span says more, so the event counts only where that is missing.
+            request = span.call.request
+            request.copy_of, request.request_id = request.request_id, f"{request.request_id}:event"
+        yield span
+
+
 def _spans(log: LogFile) -> Iterator[Span]:
     for line, value in json_values(log):
-        if isinstance(value, dict) and value.keys() & {"resourceLogs", "resourceMetrics"}:
-            log.skipped("logs or metrics")
+        if isinstance(value, dict) and "resourceLogs" in value:
+            yield from _events(log, line, value)
+            continue
+        if isinstance(value, dict) and "resourceMetrics" in value:
+            log.skipped("metrics")
             continue
         for number, found in enumerate(find_spans(value, {}), 1):
             try:
@@ -76,9 +106,15 @@ def _read(log: LogFile) -> Records:
     return span_records(log, _spans(log))
 
 
+def _recognizes(log: LogFile) -> bool:
+    return any(log.head_has_keys(*layout) for layout in _LAYOUT_KEYS) or (
+        log.head_has_keys("resourceLogs") and CLAUDE_CODE.encode() in log.head
+    )
+
+
 READER = Reader(
     "otel",
-    "OpenTelemetry traces: GenAI conventions and OpenInference",
-    lambda log: any(log.head_has_keys(*layout) for layout in _LAYOUT_KEYS),
+    "OpenTelemetry: GenAI conventions, OpenInference, MLflow and Claude Code",
+    _recognizes,
     _read,
 )

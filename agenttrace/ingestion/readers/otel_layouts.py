@@ -5,13 +5,20 @@ import binascii
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from agenttrace.ingestion.readers.shared.records import as_object, as_objects, first_name, moment_us
+from agenttrace.ingestion.readers.shared.records import (
+    as_object,
+    as_objects,
+    checked_end_us,
+    first_name,
+    moment_us,
+)
 
 # OTLP and Tempo nest spans under a resource and a scope, Jaeger under data.
 _CONTAINERS = (
     *("resourceSpans", "resource_spans", "batches", "trace", "result", "data"),
     *("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "spans"),
 )
+_MLFLOW_METADATA = {"mlflow.trace.session": "session.id", "mlflow.trace.user": "user.id"}
 _TRACE_ID_BYTES, _SPAN_ID_BYTES = 16, 8
 
 
@@ -39,7 +46,9 @@ def find_spans(node: Any, resource: dict[str, Any], scope: str | None = None) ->
     if not isinstance(node, dict):
         yield Found(node, resource, scope)
         return
-    resource = _attributes(as_object(node.get("resource")).get("attributes")) or resource
+    resource = plain_attributes(as_object(node.get("resource")).get("attributes")) or resource
+    if metadata := _mlflow_metadata(node):
+        resource = resource | metadata
     library = as_object(node.get("scope") or node.get("instrumentationLibrary"))
     scope = first_name(library.get("name"), scope)
     containers = [node[key] for key in _CONTAINERS if key in node]
@@ -48,6 +57,13 @@ def find_spans(node: Any, resource: dict[str, Any], scope: str | None = None) ->
     for inner in filter(None, containers):
         for child in inner if isinstance(inner, list) else [inner]:
             yield from find_spans(child, resource, scope)
+
+
+def _mlflow_metadata(trace: dict[str, Any]) -> dict[str, Any]:
+    """MLflow names the session and the user once for a trace, beside its spans."""
+    info = as_object(trace.get("info"))
+    metadata = as_object(info.get("trace_metadata") or info.get("request_metadata"))
+    return {key: metadata[own] for own, key in _MLFLOW_METADATA.items() if own in metadata}
 
 
 def parse_span(found: Found) -> RawSpan:
@@ -71,17 +87,15 @@ def parse_span(found: Found) -> RawSpan:
     end_us = _time_us(end, is_nano) if end and end != "0" else None
     if end_us is None and "duration" in span:
         end_us = start_us + _whole(span["duration"])
-    if end_us is not None and end_us < start_us:
-        raise ValueError(f"span {span_id} ends before it starts")
-    attributes = _attributes(span.get("attributes") or span.get("tags"))
-    status = _first(as_object(span.get("status")), "code", "status_code")
+    attributes = plain_attributes(span.get("attributes") or span.get("tags"))
+    status = _first(as_object(span.get("status")) or span, "code", "status_code")
     return RawSpan(
         trace_id=_hex_id(trace_id, _TRACE_ID_BYTES),
         span_id=_hex_id(span_id, _SPAN_ID_BYTES),
         parent_id=_hex_id(parent_id, _SPAN_ID_BYTES) if parent_id else None,
         name=first_name(span.get("name"), span.get("operationName")) or "",
         start_us=start_us,
-        end_us=end_us,
+        end_us=checked_end_us(start_us, end_us),
         failed=str(status).upper().endswith(("ERROR", "2")) or attributes.get("error") is True,
         attributes=attributes,
         resource=found.resource,
@@ -119,19 +133,32 @@ def _hex_id(value: Any, size: int) -> str:
     return text.lower().removeprefix("0x").rjust(2 * size, "0")
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def plain_attributes(value: Any) -> dict[str, Any]:
+    """Attributes by their keys.
+
+    Parameters
+    ----------
+    value
+        An object, or OTLP's list of keys and typed values.
+    """
     if isinstance(value, dict):
         return value
-    return {str(pair.get("key")): _plain(pair.get("value")) for pair in as_objects(value)}
+    return {str(pair.get("key")): plain_value(pair.get("value")) for pair in as_objects(value)}
 
 
-def _plain(value: Any) -> Any:
-    """Unwrap OTLP's typed values. Integers stay as they were written, often as strings."""
+def plain_value(value: Any) -> Any:
+    """Unwrap OTLP's typed values. Integers stay as they were written, often as strings.
+
+    Parameters
+    ----------
+    value
+        A typed value, or one that is plain already.
+    """
     if not isinstance(value, dict):
         return value
     kind, inner = next(((k, v) for k, v in value.items() if v is not None), (None, None))
     if kind in ("arrayValue", "array_value"):
-        return [_plain(item) for item in as_objects(as_object(inner).get("values"))]
+        return [plain_value(item) for item in as_objects(as_object(inner).get("values"))]
     if kind in ("kvlistValue", "kvlist_value"):
-        return _attributes(as_object(inner).get("values"))
+        return plain_attributes(as_object(inner).get("values"))
     return inner

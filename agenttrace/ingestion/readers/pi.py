@@ -11,8 +11,9 @@ from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.conversation import Conversation
 from agenttrace.ingestion.readers.shared.records import Epoch, content_id, optional_us
 from agenttrace.ingestion.readers.shared.usage import record_usage
+from agenttrace.store.facts import Request
 
-_CUT_SHORT = ("aborted", "error")
+_SUMMARIES = ("compaction", "branch_summary")
 
 
 class _Usage(msgspec.Struct, gc=False, rename="camel"):
@@ -21,6 +22,16 @@ class _Usage(msgspec.Struct, gc=False, rename="camel"):
     output: Tokens = 0
     cache_read: Tokens | None = None
     cache_write: Tokens | None = None
+    cache_write_1h: Tokens | None = msgspec.field(default=None, name="cacheWrite1h")
+    total_tokens: Tokens | None = None
+
+    def record_in(self, request: Request) -> None:
+        prompt = self.input + (self.cache_read or 0) + (self.cache_write or 0)
+        record_usage(
+            *(request, prompt, self.output, self.cache_read, self.cache_write),
+            written_1h=self.cache_write_1h,
+            total=self.total_tokens,
+        )
 
 
 class _Block(msgspec.Struct, gc=False):
@@ -49,6 +60,8 @@ class _Entry(msgspec.Struct, gc=False, rename="camel"):
     parent_id: str | None = None
     cwd: str | None = None
     message: _Message | None = None
+    # On a summary, that of the calls that wrote it.
+    usage: _Usage | None = None
 
 
 _DECODER = msgspec.json.Decoder(_Entry, strict=False)
@@ -58,16 +71,34 @@ def _on_reply(conversation: Conversation, message: _Message, end_us: int) -> Non
     start_us = optional_us(message.timestamp)
     usage = message.usage or _Usage()
     # A branched session copies its parent's entries unchanged, so the id must not name the session.
-    request_id = content_id("pi", start_us, end_us, message.model, usage)
+    counts = {"input": usage.input, "output": usage.output}
+    counts_and_cache = counts | {"cacheRead": usage.cache_read, "cacheWrite": usage.cache_write}
+    request_id = content_id("pi", start_us, end_us, message.model, counts_and_cache)
     request = conversation.on_call(request_id, message.model, start_us=start_us, end_us=end_us)
     request.stop = message.stop_reason
-    prompt = usage.input + (usage.cache_read or 0) + (usage.cache_write or 0)
-    record_usage(request, prompt, usage.output, usage.cache_read, usage.cache_write)
-    if message.stop_reason in _CUT_SHORT and request.output_exact:
-        request.output_exact = False
+    usage.record_in(request)
     for block in message.content if isinstance(message.content, list) else ():
         if block.type == "toolCall":
             conversation.on_tool_call(block.id, block.name, block.arguments, end_us)
+
+
+def _summary_call(conversation: Conversation, entry: _Entry, usage: _Usage) -> Request:
+    """Its prompt is the history written out anew, so it extends no conversation."""
+    time_us = epoch_us(entry.timestamp)
+    request_id = content_id("pi", entry.type, time_us, usage.input, usage.output)
+    request = Request(
+        request_id=request_id,
+        session_id=conversation.session_id,
+        context_id=f"{conversation.session_id}/{request_id}",
+        agent=entry.type,
+        model=conversation.requests[-1].model if conversation.requests else None,
+        trigger="agent",
+        clock="utc",
+        start_us=time_us,
+        calls_tool=False,
+    )
+    usage.record_in(request)
+    return request
 
 
 def _read(log: LogFile) -> Records:
@@ -84,7 +115,9 @@ def _read(log: LogFile) -> Records:
         if entry.type == "compaction" or entry.parent_id not in (None, previous_id):
             conversation.compacted = True
         previous_id = entry.id
-        if entry.type != "message" or message is None:
+        if entry.type in _SUMMARIES and entry.usage:
+            yield _summary_call(conversation, entry, entry.usage)
+        elif entry.type != "message" or message is None:
             if entry.type not in ("session", "compaction"):
                 log.skipped(entry.type)
         elif message.role == "assistant":

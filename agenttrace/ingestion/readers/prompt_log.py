@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from agenttrace.ingestion.fields import Seconds
-from agenttrace.ingestion.identity import CallIds, SessionIds, unique_id
+from agenttrace.ingestion.identity import CallIds, SessionIds, looks_unique, unique_id
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.call_log import ModelCall, call_records, link_calls
@@ -20,12 +20,14 @@ from agenttrace.ingestion.readers.shared.messages import (
 from agenttrace.ingestion.readers.shared.records import (
     Moment,
     as_object,
+    checked_end_us,
     content_id,
     first_name,
     json_values,
     optional_us,
 )
 from agenttrace.ingestion.readers.shared.usage import ApiUsage
+from agenttrace.store.doubts import EARLIEST_DATE_US
 from agenttrace.store.facts import Request
 
 _Name = str | int | None
@@ -33,8 +35,6 @@ _TokenIds = list[Annotated[int, msgspec.Meta(ge=0, lt=2**32)]]
 _PROMPT_KEY = re.compile(
     rb'"(?:messages|prompt_token_ids)"\s*:\s*\[|"(?:prompt|input)"\s*:\s*["\[]'
 )
-# A time before 2001 counts from the start of the trace.
-_EARLIEST_UTC_US = 10**15
 _RECORDS_TO_JUDGE_BY = 5
 _ALIASES = {
     "start_time": ("timestamp", "time", "created"),
@@ -57,6 +57,8 @@ class _Row(msgspec.Struct, gc=False):
     model: _Name = None
     tenant: _Name = None
     deployment: _Name = None
+    declared_end: bool | None = None
+    declared_wait_s: Seconds | None = None
     prompt: Any = None
     prompt_token_ids: _TokenIds | None = None
     response: Any = None
@@ -91,21 +93,21 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _call(log: LogFile, record: dict[str, Any], names: _Names) -> ModelCall:
-    """Raises ValueError for a damaged record."""
+def _call(log: LogFile, record: dict[str, Any], names: _Names) -> ModelCall | None:
+    """None for a call that failed before a model ran. Raises ValueError for a damaged record."""
     fields = _fields(record)
     row = msgspec.convert(fields, _Row, strict=False)
     response = as_object(row.response)
-    start_us, end_us = optional_us(row.start_time), optional_us(row.end_time)
+    start_us = optional_us(row.start_time)
+    end_us = checked_end_us(start_us, optional_us(row.end_time))
     if start_us is not None and end_us is None and row.duration_s is not None:
         end_us = start_us + round(row.duration_s * 1e6)
-    if start_us is not None and end_us is not None and end_us < start_us:
-        raise ValueError("the call ends before it starts")
-    is_utc = start_us is not None and start_us >= _EARLIEST_UTC_US
+    is_utc = start_us is not None and start_us >= EARLIEST_DATE_US
     logged_id = first_name(row.request_id, response.get("id"))
     request_id, session_id = names.of(record, logged_id, first_name(row.session_id), is_utc)
     request = Request(
         request_id=request_id,
+        id_may_repeat=not (logged_id and looks_unique(logged_id)),
         session_id=session_id,
         agent=first_name(row.agent),
         model=first_name(row.model, response.get("model")),
@@ -115,10 +117,16 @@ def _call(log: LogFile, record: dict[str, Any], names: _Names) -> ModelCall:
         start_us=start_us,
         end_us=end_us,
         first_token_s=row.first_token_s,
+        declared_end=row.declared_end,
+        declared_wait_s=row.declared_wait_s,
         stop=stop_reason(response) or stop_reason(fields),
     )
     usage = fields.get("usage") or response.get("usage") or fields
     msgspec.convert(usage, ApiUsage, strict=False).record_in(request)
+
+    has_failed = bool(fields.get("error") or response.get("error"))
+    if has_failed and request.input_tokens is None:
+        return None
 
     call = ModelCall(request)
     prompt = request_messages(fields | {"input": row.prompt}) or row.prompt
@@ -138,6 +146,8 @@ def _call(log: LogFile, record: dict[str, Any], names: _Names) -> ModelCall:
         # The model wrote JSON.
         reply = Message("assistant", [row.response])
     call.set_reply(reply, log.options)
+    if has_failed and request.output_exact:
+        request.output_exact = False
     if isinstance(row.response, str) and not call.tool_calls:
         # Bare text does not show whether tool calls came with it.
         request.calls_tool = None
@@ -151,7 +161,10 @@ def _read(log: LogFile) -> Records:
         try:
             if not isinstance(record, dict):
                 raise ValueError("a record must be a JSON object")
-            calls.append(_call(log, record, names))
+            if call := _call(log, record, names):
+                calls.append(call)
+            else:
+                log.skipped("failed call")
         except (ValueError, RecursionError) as error:
             log.damaged(line, str(error))
     yield from call_records(link_calls(calls), log.options)

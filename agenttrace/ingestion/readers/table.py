@@ -1,30 +1,48 @@
 """Any table with a row for each model call: CSV, TSV, JSON lines or Parquet."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, get_args
 
 import msgspec
 import polars as pl
 
-from agenttrace.base.errors import InputError
+from agenttrace.base.errors import InputError, warn
 from agenttrace.ingestion import hashed_traces
 from agenttrace.ingestion.block_ids import BlockIdEncoder
 from agenttrace.ingestion.identity import CallIds, SessionIds, content_id, unique_id
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers import table_columns as columns
 from agenttrace.ingestion.readers.base import Reader
-from agenttrace.ingestion.readers.table_rows import Layout, Row, find_layout, rows_of
+from agenttrace.ingestion.readers.table_counts import with_whole_counts, without_empty_usage
+from agenttrace.ingestion.readers.table_rows import (
+    Layout,
+    Row,
+    find_layout,
+    rows_of,
+    with_every_key,
+)
 from agenttrace.ingestion.readers.table_values import TypedColumns
 from agenttrace.store.facts import Clock, Request, ToolCall, ToolStatus, fact_schema
+from agenttrace.store.local_ids import REPEAT_MARK
 from agenttrace_predictors.arguments import summarize_arguments
 
 _BATCH_ROWS = 100_000
 _BATCH_CHARS = 32 << 20
-_SHOWN_COLUMNS = 12
+_MAX_IGNORED_COLUMNS = 200
+_CACHE_COUNT = re.compile("cache.*token|token.*cache", re.IGNORECASE)
 # With these a call is told from every other. A later row for it may have more output or tools.
 _IDENTITY = ("session_id", "start_us", "step", "agent", "model", "input_tokens")
+# Calls also differ in these. The store compares them, so they are no part of an id.
+_LABELS = ("tenant", "deployment")
+
+
+def _joined(names: Sequence[str]) -> pl.Expr:
+    return pl.concat_str(
+        (pl.col(name).cast(pl.String).fill_null("") for name in names), separator="\t"
+    )
 
 
 def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
@@ -49,7 +67,10 @@ class _Table:
         headers = {field: layout.header[position] for field, position in fields.items()}
         typed = TypedColumns(self._log, headers, has_semicolons=layout.delimiter == ";")
         rows = rows_of(self._log, layout, list(fields.values()))
-        batches: Iterator[pl.DataFrame] = map(typed.read, _batches(rows))
+        is_whole = columns.plain_name(headers.get("input_tokens", "")).endswith("prompttokens")
+        batches: Iterator[pl.DataFrame] = (
+            with_whole_counts(self._log, typed.read(batch), is_whole) for batch in _batches(rows)
+        )
         if "step" in fields and not fields.keys() & columns.START_FIELDS.keys():
             batches = _in_step_order(list(batches))
         for batch in batches:
@@ -64,20 +85,22 @@ class _Table:
             batch = batch.with_columns(session_id="global_session_id")
         has_sessions = "session_id" in batch.columns
         schema = fact_schema(Request) | {"step": pl.Float64}
-        absent = {*_IDENTITY, "request_id", "context_id", "output_tokens"} - {*batch.columns}
+        absent = {*_IDENTITY, *_LABELS, "request_id", "context_id"} - {*batch.columns}
         batch = batch.with_columns(pl.lit(None, schema[name]).alias(name) for name in absent)
-        parts = [pl.col(name).cast(pl.String).fill_null("") for name in _IDENTITY]
-        contents = batch.select(pl.concat_str(parts, separator="\t")).to_series().to_list()
+        contents = batch.select(_joined(_IDENTITY)).to_series().to_list()
         if clock is None:
             contents = self._with_positions(contents, batch["session_id"].to_list())
+        labels = batch.select(_joined(_LABELS)).to_series()
 
         request_ids, session_ids = [], []
         named = (batch[name].to_list() for name in ("request_id", "session_id", "output_tokens"))
-        for content, request, session, output in zip(contents, *named, strict=True):
+        for content, label, request, session, output in zip(
+            contents, labels.to_list(), *named, strict=True
+        ):
             if request:
                 request_ids.append(unique_id(request, content if clock else self._file_key))
             else:
-                request_ids.append(self._call_ids.of(f"{content}\t{output}"))
+                request_ids.append(self._call_ids.of(f"{content}\t{output}", label))
             if session and not is_global:
                 session = self._session_ids.of(session, f"{content}\t{output}")
             # Among rows that have sessions, one without is a conversation of one turn.
@@ -90,7 +113,8 @@ class _Table:
         )
         return batch.with_columns(
             logged_session="session_id",
-            request_id=pl.Series(request_ids, dtype=pl.String),
+            request_id=_marked(batch, pl.Series(request_ids, dtype=pl.String)),
+            id_may_repeat=pl.col("request_id").ne_missing(pl.Series(request_ids, dtype=pl.String)),
             session_id=pl.Series(session_ids, dtype=pl.String),
         ).with_columns(
             context_id=pl.when(~is_main).then(
@@ -111,6 +135,7 @@ class _Table:
 
     def _with_prefixes(self, batch: pl.DataFrame) -> pl.DataFrame:
         if "hash_ids" not in batch.columns:
+            batch = without_empty_usage(batch)
             has_history = pl.col("session_id").is_not_null() & pl.col("input_tokens").is_not_null()
             source = pl.when(has_history).then(pl.lit("inferred")).otherwise(pl.lit("none"))
             return batch.with_columns(prefix_source=source)
@@ -162,6 +187,18 @@ class _Table:
                 block_size=pl.lit(self._block_size),
             )
         )
+
+
+def _marked(batch: pl.DataFrame, ids: pl.Series) -> pl.Series:
+    """Rows of one id are one call only if they agree, so ids are marked with what must agree."""
+    if all(batch[name].null_count() == batch.height for name in ("request_id", *_LABELS)):
+        return ids
+    traits = pl.col(*_IDENTITY, *_LABELS)
+    if "tool" in batch.columns:
+        # The rows of a call's further tools need not say it all again.
+        traits = traits.forward_fill().over(ids)
+    marks = batch.select(traits).select(pl.struct(pl.all()).hash().cast(pl.String)).to_series()
+    return ids + REPEAT_MARK + marks
 
 
 def _in_step_order(batches: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -223,11 +260,6 @@ def has_mapped_columns(log: LogFile) -> bool:
     return bool(layout and not columns.missing_columns(layout.header, log.options.column_map))
 
 
-def _listed(header: list[str]) -> str:
-    more = ", ..." if len(header) > _SHOWN_COLUMNS else ""
-    return ", ".join(name[:40] for name in header[:_SHOWN_COLUMNS]) + more
-
-
 def hint(log: LogFile) -> str | None:
     """For a file of no known format: how to have it read, if it is named as a table."""
     is_table = log.path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
@@ -236,7 +268,7 @@ def hint(log: LogFile) -> str | None:
         return None
     return (
         "not a known log format. If its rows are model calls, say what its columns hold with "
-        f"--map COLUMN=FIELD. They are: {_listed(layout.header)}"
+        f"--map COLUMN=FIELD. They are: {columns.listed(layout.header)}"
     )
 
 
@@ -252,7 +284,8 @@ def _read(log: LogFile) -> Iterator[pl.DataFrame | ToolCall]:
     layout = find_layout(log)
     if layout is None:
         raise InputError(f"{log.location}: not a table: no header was found")
-    listed = _listed(layout.header)
+    layout = with_every_key(log, layout)
+    listed = columns.listed(layout.header)
     if missing := columns.missing_columns(layout.header, log.options.column_map):
         raise InputError(
             f"{log.location}: --map names {missing[0]!r}, but the columns are {listed}"
@@ -263,6 +296,11 @@ def _read(log: LogFile) -> Iterator[pl.DataFrame | ToolCall]:
             f"{log.location}: a table needs token counts with times or sessions, or sessions with "
             f"agents or tools. Name them with --map COLUMN=FIELD. The columns are {listed}"
         )
+    ignored = columns.ignored_columns(layout.header, fields)
+    for name in ignored[:_MAX_IGNORED_COLUMNS]:
+        log.note("ignored_column", name)
+    if counts := [name for name in ignored if _CACHE_COUNT.search(name)]:
+        warn(f"ignored the cache counts in {columns.listed(counts)}. Name them with --map.")
     return _Table(log).read(layout, fields)
 
 

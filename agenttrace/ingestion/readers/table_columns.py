@@ -18,13 +18,21 @@ END_FIELDS = {"end_us": 1.0, "end_time": None}
 DURATION_FIELDS = {"duration_s": 1e6, "duration_ms": 1e3}
 FIRST_TOKEN_FIELDS = {"first_token_s": 1e6, "first_token_ms": 1e3}
 
-COUNT_FIELDS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
+# Anthropic's names, for counts that its `input_tokens` leaves out, and the fields that they fill.
+BESIDE_THE_INPUT = {
+    "cache_read_input_tokens": "cached_tokens",
+    "cache_creation_input_tokens": "cache_write_tokens",
+}
+COUNT_FIELDS = (
+    *("input_tokens", "cached_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
+    *(*BESIDE_THE_INPUT, "output_tokens", "reasoning_tokens", "total_tokens"),
+)
 LABEL_FIELDS = ("agent", "model", "tenant", "deployment", "project", "stop")
-FLAG_FIELDS = ("output_exact", "calls_tool", "compacted")
+FLAG_FIELDS = ("output_exact", "calls_tool", "compacted", "declared_end")
 FIELDS = (
     *("request_id", "session_id", "global_session_id", "context_id", "step", "trigger"),
     *(*START_FIELDS, *END_FIELDS, *DURATION_FIELDS, *FIRST_TOKEN_FIELDS),
-    *(*COUNT_FIELDS, *LABEL_FIELDS, *FLAG_FIELDS, "hash_ids"),
+    *(*COUNT_FIELDS, *LABEL_FIELDS, *FLAG_FIELDS, "declared_wait_s", "hash_ids"),
     *("tool", "call_id", "command", "arguments", "elapsed_s", "run_s", "status"),
 )
 
@@ -35,6 +43,11 @@ _OTHER_HEADERS = {
     # Azure's headers, BurstGPT's, OpenAI's and Mooncake's.
     "input_tokens": ("ContextTokens", "Request tokens", "prompt_tokens", "input_length"),
     "output_tokens": ("GeneratedTokens", "Response tokens", "completion_tokens", "output_length"),
+    "cached_tokens": ("cached_input_tokens", "prompt_tokens_details.cached_tokens"),
+    "cache_read_input_tokens": ("cache_read_tokens",),
+    "cache_creation_input_tokens": ("cache_creation_tokens",),
+    "cache_write_1h_tokens": ("cache_creation.ephemeral_1h_input_tokens",),
+    "timestamp_ns": ("start_time_unix_nano",),
     "duration_s": ("Elapsed time", "latency_s"),
     "duration_ms": ("latency_ms",),
     "first_token_s": ("ttft_s",),
@@ -42,6 +55,21 @@ _OTHER_HEADERS = {
     "stop": ("stop_reason", "finish_reason"),
     "tool": ("tool_name",),
 }
+
+
+_SHOWN_COLUMNS = 12
+
+
+def listed(header: Sequence[str]) -> str:
+    """The first columns, for a message.
+
+    Parameters
+    ----------
+    header
+        Their names.
+    """
+    more = ", ..." if len(header) > _SHOWN_COLUMNS else ""
+    return ", ".join(name[:40] for name in header[:_SHOWN_COLUMNS]) + more
 
 
 def plain_name(header: str) -> str:
@@ -92,6 +120,22 @@ def find_fields(header: Sequence[str], column_map: Mapping[str, str]) -> dict[st
         if named & fields.keys() & group.keys():
             fields = {f: at for f, at in fields.items() if f in named or f not in group}
     return fields
+
+
+def ignored_columns(header: Sequence[str], fields: Mapping[str, int]) -> list[str]:
+    """The columns that fill no field. Of a JSON object that fills some, its other keys.
+
+    Parameters
+    ----------
+    header
+        The table's columns.
+    fields
+        From ``find_fields``.
+    """
+    used = {header[position] for position in fields.values()}
+    opened = {name[:dot] for name in used for dot, char in enumerate(name) if char == "."}
+    closed, shown = set(header) - opened - {""}, set(header) - opened - used - {""}
+    return [name for name in header if name in shown and name.rpartition(".")[0] not in closed]
 
 
 def describes_calls(fields: Mapping[str, int]) -> bool:

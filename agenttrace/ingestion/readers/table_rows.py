@@ -20,6 +20,7 @@ _MAX_TITLE_LINES = 50
 _JSON_SAMPLE_ROWS = 1000
 _JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _JSON_DECODER = msgspec.json.Decoder(dict[str, Any])
+_KEY_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 # A line number, and the cells of the wanted columns.
 Row = tuple[int, Sequence[str | None]]
@@ -62,6 +63,29 @@ def find_layout(log: LogFile) -> Layout | None:
     return max(layouts, key=lambda lay: len(find_fields(lay.header, column_map)), default=None)
 
 
+def with_every_key(log: LogFile, layout: Layout) -> Layout:
+    """The layout, with the JSON keys that only later records have.
+
+    Parameters
+    ----------
+    log
+        The table.
+    layout
+        From ``find_layout``, which sees only the first records.
+    """
+    if layout.delimiter is not None or log.is_parquet:
+        return layout
+    keys = dict.fromkeys(layout.header)
+    if any("." in column for column in log.options.column_map):
+        for _, record in log.preview().json_lines(_JSON_DECODER):
+            keys.update(dict.fromkeys(_flattened(record)))
+    else:
+        for _, shallow in log.preview().json_lines(_KEY_DECODER):
+            if not shallow.keys() <= keys.keys():
+                keys.update(dict.fromkeys(shallow))
+    return Layout(list(keys))
+
+
 def rows_of(log: LogFile, layout: Layout, positions: Sequence[int]) -> Iterator[Row]:
     if layout.delimiter is not None:
         yield from _delimited_rows(log, layout, layout.delimiter, positions)
@@ -85,7 +109,7 @@ def _flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _as_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    return msgspec.json.encode(value).decode()
+    return str(value) if type(value) is int else msgspec.json.encode(value).decode()
 
 
 def _reader(lines: Any, delimiter: str) -> Any:
@@ -120,7 +144,7 @@ def _delimited_rows(
         except StopIteration:
             return
         except csv.Error as error:
-            log.damaged(line, str(error))
+            log.damaged(line, str(error), layout.header_line + reader.line_num - end)
             cells = []
         end = layout.header_line + reader.line_num
         if not "".join(cells).strip() or (
@@ -133,13 +157,19 @@ def _delimited_rows(
                 last_sound = end
                 yield line, picked
                 continue
-            log.damaged(line, f"a quotation mark is not closed until line {end}")
+            log.damaged(line, f"a quotation mark is not closed until line {end}", end - line + 1)
         elif not cells[0].startswith("#"):
             through = f" (a quotation runs to line {end})" if end > line else ""
-            log.damaged(line, f"{len(cells)} cell(s) under a header of {width}{through}")
+            fault = f"{len(cells)} cell(s) under a header of {width}{through}"
+            log.damaged(line, fault, end - line + 1)
 
 
 def _has_swallowed_rows(cells: list[str], delimiter: str, width: int) -> bool:
-    """Whether the last cell's later lines all look like rows of the table."""
-    later_lines = cells[-1].splitlines()[1:]
-    return bool(later_lines) and all(line.count(delimiter) == width - 1 for line in later_lines)
+    """Whether a cell's later lines look like rows of the table, and not like text."""
+    for position, cell in enumerate(cells):
+        found = [line.count(delimiter) for line in cell.splitlines()[1:] if line.strip()]
+        # A second stray quotation mark in the same column ends the cell in the middle of a row.
+        row_like = found.count(width - 1) + (0 < position < width - 1 and found[-1:] == [position])
+        if 3 * row_like > 2 * len(found):
+            return True
+    return False

@@ -6,20 +6,23 @@ from typing import get_args
 import polars as pl
 
 from agenttrace.base.errors import InputError
-from agenttrace.ingestion import cells
+from agenttrace.ingestion import cells, dates
 from agenttrace.ingestion.fields import MAX_SECONDS, MAX_TOKENS
 from agenttrace.ingestion.log_file import LogFile, place
 from agenttrace.ingestion.readers import table_columns as columns
 from agenttrace.ingestion.readers.table_rows import Row
+from agenttrace.store.doubts import EARLIEST_DATE_US
 from agenttrace.store.facts import Clock, Trigger
 
-NULL_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _MAX_US = MAX_SECONDS * 1e6
 # A number of seconds since 1970 is at least this, and a trace is shorter: three years.
 _EARLIEST_EPOCH_S = 1e8
+# The year 2100.
+_LATEST_EPOCH_US = 4.1e15
 # From 2020 to 2050.
 _SPREADSHEET_DAYS = (43_831, 54_789)
 _SHOWN_CHARS = 40
+_SAMPLE_ROWS = 1000
 
 
 class TypedColumns:
@@ -67,7 +70,7 @@ class TypedColumns:
                 count = self._number(field, MAX_TOKENS)
                 self._reject(field, count != count.floor(), "is not a whole number")
                 typed[field] = count.cast(pl.Int64, strict=False)
-            elif field in ("elapsed_s", "run_s", "step"):
+            elif field in ("elapsed_s", "run_s", "step", "declared_wait_s"):
                 typed[field] = self._number(field, MAX_SECONDS)
             elif field in columns.FLAG_FIELDS:
                 text = self._value_text(field)
@@ -96,11 +99,12 @@ class TypedColumns:
         self._reject(field, self._value_text(field).is_null(), "is empty")
         if self.clock is None and start_us.count():
             is_late = start_us >= _EARLIEST_EPOCH_S * 1e6
-            is_epoch = self._units_us[field] is None or 2 * is_late.sum() > start_us.count()
+            is_epoch = self._units_us[field] is None or 2 * is_late.sum() > (start_us > 0).sum()
             self.clock = "utc" if is_epoch else "trace"
         if field := self._first_of(columns.END_FIELDS):
             end_us = self._moment_us(field, columns.END_FIELDS[field])
-            self._reject(field, end_us < start_us, "is before the start")
+            is_placeholder = (end_us < EARLIEST_DATE_US) & (start_us >= EARLIEST_DATE_US)
+            self._reject(field, (end_us < start_us) & ~is_placeholder, "is before the start")
         elif field := self._first_of(columns.DURATION_FIELDS):
             end_us = start_us + self._span_us(field, columns.DURATION_FIELDS[field])
         else:
@@ -113,7 +117,7 @@ class TypedColumns:
 
     def _value_text(self, field: str) -> pl.Series:
         text = self._text[field]
-        return text.set(text.str.to_lowercase().is_in(NULL_WORDS).fill_null(False), None)
+        return text.set(text.str.to_lowercase().is_in(cells.NULL_WORDS).fill_null(False), None)
 
     def _reject(self, field: str, is_bad: pl.Series, fault: str) -> None:
         rows = is_bad.arg_true()
@@ -143,8 +147,13 @@ class TypedColumns:
 
     def _unit_us(self, field: str, text: pl.Series) -> float | None:
         """Small numbers are seconds from the trace's start; large ones count from 1970."""
+        # A 0 may stand for no time, and is the same in every unit.
+        text = text.filter(~text.str.contains(r"^0(?:\.0*)?$"))
+        if text.is_empty():
+            return self._units_us.get(self._start_field or "", 1e6)
         numbers = self._numbers[field].read(text).drop_nulls().drop_nans().sort()
-        if 2 * len(numbers) <= text.count():
+        is_compact = text.head(_SAMPLE_ROWS).str.contains(dates.COMPACT).all()
+        if is_compact or 2 * len(numbers) <= text.count():
             return None
         if field == self._start_field and numbers.is_between(*_SPREADSHEET_DAYS).all():
             header = self._headers[field]
@@ -155,4 +164,13 @@ class TypedColumns:
             )
         typical = numbers[len(numbers) // 2]
         units_us = (1e-3, 1.0, 1e3)
-        return next((unit for unit in units_us if typical * unit >= _EARLIEST_EPOCH_S * 1e6), 1e6)
+        unit_us = next((u for u in units_us if typical * u >= _EARLIEST_EPOCH_S * 1e6), 1e6)
+        is_date = EARLIEST_DATE_US <= typical * unit_us <= _LATEST_EPOCH_US
+        if field == self._start_field and typical >= _EARLIEST_EPOCH_S and not is_date:
+            header = self._headers[field]
+            raise cells.AmbiguousCell(
+                0,
+                f"{header} holds numbers such as {typical:.0f}, which are no recent time in any "
+                f"unit. Name the unit, as with --map {header}=timestamp_ns or timestamp_ms",
+            )
+        return unit_us

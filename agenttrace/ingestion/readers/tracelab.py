@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from agenttrace.ingestion.fields import Milliseconds, Tokens, epoch_us
+from agenttrace.ingestion.identity import RepeatedIds
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.codex_ids import CallNames
@@ -112,6 +113,7 @@ def _tool_call(request: Request, index: int, tool: _Tool) -> ToolCall:
 
 def _read(log: LogFile) -> Records:
     names: defaultdict[str, CallNames] = defaultdict(CallNames)
+    ids = RepeatedIds()
     seen: set[tuple[str, int, str | None]] = set()
     for _, row in json_records(log, _Round):
         if (key := (row.session_id, row.round_index, row.round_id)) in seen:
@@ -119,6 +121,8 @@ def _read(log: LogFile) -> Records:
             continue
         seen.add(key)
         request = _request(row, names)
+        # A resumed session repeats a call at its size, and a relay repeats only the id.
+        request.request_id = ids.of(request.request_id, request.input_tokens)
         calls = [_tool_call(request, index, tool) for index, tool in enumerate(row.tools)]
         yield request
         yield from calls

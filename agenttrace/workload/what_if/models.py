@@ -2,25 +2,18 @@
 
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from agenttrace.base.errors import InputError
-from agenttrace.store.distinct import distinct_calls
+from agenttrace.store.derive import resolve_calls
 from agenttrace.store.facts import Request, SourceFile
 from agenttrace.store.parts import FactTable
 from agenttrace.store.prefixes import dense_index
 from agenttrace.store.timeline import build_timeline
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.what_if.splice import Copied, spliced, with_prompts
-
-
-class _FactsOfOneModel(FactTable):
-    @cached_property
-    def _parts(self) -> list[tuple[pl.LazyFrame, int]]:
-        return [(part.with_columns(model=pl.lit("")), rows) for part, rows in super()._parts]
 
 
 def _without_model(workload: Workload) -> Workload:
@@ -30,9 +23,16 @@ def _without_model(workload: Workload) -> Workload:
     """
     workload.block_size()
     files = workload.store.fact_files
-    facts = _FactsOfOneModel(Request, files(Request))
     sources = FactTable(SourceFile, files(SourceFile)).select(pl.all())
-    timeline = build_timeline(facts, distinct_calls(facts, sources).rows, sources)
+    facts, calls = resolve_calls({Request: FactTable(Request, files(Request))}, sources)
+    of_one_model = facts[Request].changed(lambda part: part.with_columns(model=pl.lit("")))
+    timeline = build_timeline(of_one_model, calls.rows, sources)
+    stored = workload.store.whole.scan("requests").select("input_tokens").collect().to_series()
+    if not stored.equals(timeline.requests["input_tokens"]):
+        raise InputError(
+            f"{workload.store.path}: an earlier release counted or ordered its calls otherwise. "
+            "Ingest into this store again to rebuild its tables."
+        )
     placed = timeline.requests[workload.requests["request_index"]]
     segment, blocks = placed["segment"].to_numpy(), placed["blocks"].to_numpy()
     return with_prompts(workload, (timeline.forest, segment, blocks))

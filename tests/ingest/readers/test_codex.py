@@ -175,3 +175,30 @@ def test_tracelab_rounds_of_a_rollout_add_no_calls(tmp_path):
     counts = {"input_tokens_total": 1000, "prefix_tokens": 500, "output_tokens": 10}
     write_lines(tmp_path / "rounds.jsonl", [known | counts | {"timing_events": events}])
     assert agenttrace.open(tmp_path).requests.height == 2
+
+
+@pytest.mark.parametrize(
+    "names_parent",
+    [
+        {"parent_thread_id": "parent"},
+        {"source": {"subagent": {"thread_spawn": {"parent_thread_id": "parent"}}}},
+        {"session_id": "parent"},
+    ],
+)
+@pytest.mark.parametrize("copied_at", [50, 52])
+def test_copied_history_counts_once_whatever_names_the_parent(tmp_path, names_parent, copied_at):
+    history = restamped(PARENT[2:], copied_at)
+    child = [*meta(50, "child", **names_parent), *history, *turn(60, (1500, 5), (3700, 35))]
+    write_lines(tmp_path / "a-child.jsonl", child)
+    write_lines(tmp_path / "b-parent.jsonl", PARENT)
+    assert rows(agenttrace.open(tmp_path).requests, "context_id", "input_tokens") == [
+        *(("parent", 1000), ("parent", 1200), ("child", 1500))
+    ]
+
+
+@pytest.mark.parametrize("position", [2, 3])
+def test_usage_that_is_reported_twice_counts_once_in_either_order(tmp_path, position):
+    records = turn(1, (1000, 10), (1000, 10))
+    counts = {"input_tokens": 1000, "output_tokens": 10}
+    records.insert(position, line(3, "token_usage_record", response_id="r", usage=counts))
+    assert rows(open_lines(tmp_path, meta(0, "t") + records).requests, "input_tokens") == [1000]

@@ -216,3 +216,27 @@ def test_a_span_sent_to_both_a_collector_and_langfuse_counts_once(tmp_path):
     fields = {"startTime": iso(0), "usageDetails": {"input": 1000, "output": 10}}
     write_lines(tmp_path / "langfuse.jsonl", [ids | fields])
     assert agenttrace.open(tmp_path).requests.height == 1
+
+
+def test_a_parent_that_had_ended_is_a_call_of_its_own(tmp_path):
+    spans = [
+        span(1, None, 0, 2, used(640)),
+        span(2, 1, 2, 4, used(704)),
+        span(3, 2, 9, 10, used(768)),
+    ]
+    assert rows(open_document(tmp_path, spans).requests, "input_tokens") == [640, 704, 768]
+
+
+def test_prefill_and_decode_in_two_traces_are_one_call(tmp_path):
+    served = {"gen_ai.request.id": "r", "gen_ai.latency.time_to_first_token": 0.5}
+    spans = [
+        span(1, None, 0, 2, used(900, 1, read=64) | served),
+        span(1, None, 2, 9, used(900, 300, read=896) | served, trace=8),
+    ]
+    columns = ("output_tokens", "cached_tokens", "duration_s", "first_token_s")
+    assert rows(open_document(tmp_path, spans).requests, *columns) == [(300, 64, 9, 2.5)]
+
+
+def test_a_failed_call_has_no_exact_output(tmp_path):
+    failed = span(1, None, 0, 2, used(900, 3)) | {"status": {"code": "STATUS_CODE_ERROR"}}
+    assert rows(open_document(tmp_path, [failed]).requests, "output_exact") == [False]

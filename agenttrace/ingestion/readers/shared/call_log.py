@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
+from agenttrace.ingestion.identity import RepeatedIds
 from agenttrace.ingestion.options import ReadOptions
 from agenttrace.ingestion.readers.shared.conversation import seconds_between, tool_call
 from agenttrace.ingestion.readers.shared.messages import Message
@@ -21,6 +22,7 @@ from agenttrace.ingestion.readers.shared.prompt_text import (
 from agenttrace.ingestion.readers.shared.repeated_text import RepeatFinder, Sentences, sentences_of
 from agenttrace.ingestion.readers.shared.usage import count_cache_once
 from agenttrace.store.facts import Request, ToolCall
+from agenttrace.store.local_ids import REPEAT_MARK
 
 Prompt = str | list[Message]
 
@@ -115,13 +117,21 @@ def _tool_calls(request: Request, reply: Message) -> list[ToolCall]:
 
 def link_calls(calls: list[ModelCall]) -> list[ModelCall]:
     """Put calls in time order, each once, and find sessions and contexts from earlier calls."""
+    ids = RepeatedIds()
+    for call in calls:
+        request = call.request
+        traits = (request.start_us, request.session_id, request.tenant, request.input_tokens)
+        request.request_id = ids.of(request.request_id, traits)
+        for tool in call.tool_calls or ():
+            tool.request_id = request.request_id
     distinct = {call.request.request_id: call for call in calls}.values()
     calls = sorted(distinct, key=lambda call: call.request.start_us or 0)
     count_cache_once((call.emitter, call.request) for call in calls)
     past = _EarlierCalls()
-    sessions: dict[str | None, str | None] = {}
+    sessions_by_tenant: defaultdict[str | None, dict[str | None, str | None]] = defaultdict(dict)
     for call in calls:
         request = call.request
+        sessions = sessions_by_tenant[request.tenant]
         is_new_session = request.session_id not in sessions
         session_id = sessions.get(request.session_id, request.session_id)
         may_join = call.weak_session and is_new_session and call.quoted_reply_hash is not None
@@ -138,7 +148,7 @@ def link_calls(calls: list[ModelCall]) -> list[ModelCall]:
             if earlier:
                 request.context_id = earlier.request.context_id
             elif not is_new_session:
-                request.context_id = f"{session_id}/{request.request_id}"
+                request.context_id = f"{session_id}/{request.request_id.replace(REPEAT_MARK, '~')}"
         if answered and not answered.is_continued:
             _continue(answered, call)
         past.add(call)
@@ -148,7 +158,7 @@ def link_calls(calls: list[ModelCall]) -> list[ModelCall]:
 class _EarlierCalls:
     def __init__(self) -> None:
         self._by_prompt: dict[tuple[object, str | None, int, int | None], ModelCall] = {}
-        self._by_tool_call: dict[tuple[object, str | None], ModelCall] = {}
+        self._by_tool_call: dict[tuple[object, str | None, str | None], ModelCall] = {}
         self._last_steps: set[int] = set()
 
     def add(self, call: ModelCall) -> None:
@@ -161,7 +171,7 @@ class _EarlierCalls:
                 self._by_prompt[session, request.tenant, call.steps[-1], reply] = call
             for tool in call.tool_calls or ():
                 if isinstance(session, str) or len(tool.call_id) >= _MIN_UNIQUE_CALL_ID_CHARS:
-                    self._by_tool_call[session, tool.call_id] = call
+                    self._by_tool_call[session, request.tenant, tool.call_id] = call
 
     def extended_by(self, call: ModelCall, session: object) -> ModelCall | None:
         """The longest such prompt. Among equal ones, that whose reply this call quotes."""
@@ -178,7 +188,8 @@ class _EarlierCalls:
 
     def answered_by(self, call: ModelCall, session: object) -> ModelCall | None:
         """The call whose tool results this one brings, though the client edited the history."""
-        found = (self._by_tool_call.get((session, call_id)) for call_id in call.failed)
+        tenant = call.request.tenant
+        found = (self._by_tool_call.get((session, tenant, call_id)) for call_id in call.failed)
         return next(filter(None, found), None)
 
 

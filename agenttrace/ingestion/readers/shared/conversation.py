@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from agenttrace.ingestion.identity import RepeatedIds
 from agenttrace.ingestion.readers.shared.records import unquoted
 from agenttrace.store.facts import Request, ToolCall, ToolStatus, Trigger
 from agenttrace_predictors.arguments import summarize_arguments
@@ -42,12 +43,15 @@ class Conversation:
         agent: str = "main",
         project: str | None = None,
         is_subagent: bool = False,
+        file_ids: RepeatedIds | None = None,
     ) -> None:
         self.session_id = session_id
         self.context_id = context_id or session_id
         self.requests: list[Request] = []
         # Set when the log says that the context was rewritten.
         self.compacted = False
+        # Shared by the conversations of a file that holds several.
+        self._ids = file_ids or RepeatedIds()
         self._agent = agent
         self._project = project
         self._is_subagent = is_subagent
@@ -74,8 +78,9 @@ class Conversation:
             start_us = end_us if self._latest_us is None else self._latest_us
         if start_us is not None and end_us is not None:
             start_us = min(start_us, end_us)
+        place = len(self.requests) if end_us is None else end_us
         request = Request(
-            request_id=request_id,
+            request_id=self._ids.of(request_id, (self.context_id, place)),
             session_id=self.session_id,
             context_id=self.context_id,
             agent=self._agent,

@@ -3,14 +3,16 @@
 import contextlib
 import datetime
 import json
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from agenttrace.ingestion import identity, json_repair
+from agenttrace.ingestion import dates, identity, json_repair
 from agenttrace.ingestion.fields import MAX_SECONDS, epoch_us
 from agenttrace.ingestion.log_file import LogFile
+from agenttrace.store.doubts import EARLIEST_DATE_US
 
 T = TypeVar("T")
 
@@ -20,6 +22,8 @@ Moment = int | float | str
 # The same as a number alone, within the range that `moment_us` takes.
 Epoch = Annotated[float, msgspec.Meta(ge=0, lt=MAX_SECONDS * 1e9)]
 
+_COMPACT = re.compile(dates.COMPACT)
+_AFTER_ANY_EPOCH_S = 1e10
 _ANY_JSON = msgspec.json.Decoder()
 _SORTED_JSON = msgspec.json.Encoder(order="sorted")
 
@@ -96,16 +100,42 @@ def moment_us(moment: Moment) -> int:
         try:
             moment = int(text) if text.isdigit() else float(text)
         except ValueError:
-            try:
-                return epoch_us(datetime.datetime.fromisoformat(text.removesuffix(" UTC")))
-            except (ValueError, OverflowError):
-                raise ValueError(f"{text[:40]!r} is not an ISO 8601 time or a number") from None
+            return _date_us(text)
+    if moment > _AFTER_ANY_EPOCH_S and _COMPACT.match(str(moment)):
+        return _date_us(str(moment))
     if not 0 <= moment < MAX_SECONDS * 1e9:
         raise ValueError(f"the time {str(moment)[:40]} is out of range")
     for units_per_second in (1, 1_000, 1_000_000):
         if moment < MAX_SECONDS * units_per_second:
             return round(moment * (1_000_000 // units_per_second))
     return int(moment) // 1000
+
+
+def _date_us(text: str) -> int:
+    # fromisoformat would take a digit of a compact date for the separator.
+    if not _COMPACT.match(text):
+        with contextlib.suppress(ValueError, OverflowError):
+            return epoch_us(datetime.datetime.fromisoformat(text.removesuffix(" UTC")))
+    # One date alone cannot show whether its day or its month comes first.
+    time_us = None if re.match(dates.YEAR_LAST, text) else dates.written_us(text)
+    if time_us is None:
+        raise ValueError(f"{text[:40]!r} is not an ISO 8601 time or a number")
+    return time_us
+
+
+def checked_end_us(start_us: int | None, end_us: int | None) -> int | None:
+    """The end, or None for a placeholder. Raises ValueError if it is before the start.
+
+    Parameters
+    ----------
+    start_us, end_us
+        As logged.
+    """
+    if start_us is None or end_us is None or end_us >= start_us:
+        return end_us
+    if end_us <= 0 or end_us < EARLIEST_DATE_US <= start_us:
+        return None
+    raise ValueError("it ends before it starts")
 
 
 def optional_us(moment: Moment | None) -> int | None:

@@ -11,9 +11,11 @@ from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Records
 from agenttrace.ingestion.readers.shared.call_log import ModelCall, call_records, link_calls
 from agenttrace.ingestion.readers.shared.conversation import seconds_between
+from agenttrace.ingestion.readers.shared.split_calls import prefill_halves
 from agenttrace.store.facts import Context, ToolCall
 
-SpanKind = Literal["model", "tool", "agent", "other"]
+# A turn begins with a user's message. A tool's span may hold a wait for approval and then its run.
+SpanKind = Literal["model", "tool", "agent", "turn", "tool_approval", "tool_run", "other"]
 
 
 @dataclass(eq=False, slots=True)
@@ -25,10 +27,14 @@ class Span:
     start_us: int
     end_us: int | None
     failed: bool = False
+    refused: bool = False
+    # A call on the side, such as one for a title, which no tool follows.
+    is_aside: bool = False
     session_id: str | None = None
     tenant: str | None = None
     agent: str | None = None
     response_id: str | None = None
+    server_id: str | None = None
     # Set for a model span, and for any other that carries usage.
     call: ModelCall | None = None
     # Set for a tool span. Its request is not yet known.
@@ -47,7 +53,19 @@ class Span:
 def span_records(log: LogFile, spans: Iterable[Span]) -> Records:
     traces: defaultdict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
-        traces[span.trace_id][span.span_id] = span
+        trace = traces[span.trace_id]
+        if trace.setdefault(span.span_id, span).start_us != span.start_us:
+            # Ids that are counted may begin again.
+            span.span_id += f"@{span.start_us}"
+        trace[span.span_id] = span
+    served = [
+        (span, span.server_id, span.call.request)
+        for trace in traces.values()
+        for span in trace.values()
+        if span.server_id and span.call and span.has_usage
+    ]
+    for position in prefill_halves([(server_id, request) for _, server_id, request in served]):
+        served[position][0].kind, served[position][0].call = "other", None
     found = [_Trace(log, trace) for trace in traces.values()]
     calls = link_calls([call for trace in found for call in trace.calls.values()])
     contexts = [context for trace in found for context in trace.attach_tools()]
@@ -58,7 +76,9 @@ def span_records(log: LogFile, spans: Iterable[Span]) -> Records:
 class _Trace:
     def __init__(self, log: LogFile, spans: dict[str, Span]) -> None:
         self._log = log
-        self._spans = sorted(spans.values(), key=lambda span: (span.start_us, span.span_id))
+        self._spans = sorted(
+            spans.values(), key=lambda span: (span.start_us, span.kind != "turn", span.span_id)
+        )
         for span in self._spans:
             span.ancestors = _ancestors(span, spans)
         self._session_id = next(filter(None, (span.session_id for span in self._spans)), None)
@@ -81,15 +101,16 @@ class _Trace:
                 covered.update(layers, (a for a in span.ancestors if a.kind == "agent"))
             else:
                 covered.update(layers)
-        ends_us: dict[str, int] = {}
+        ends_us: dict[tuple[str, int | None], int] = {}
         for span in self._spans:
             if span.call is None or span in covered or (span.failed and not span.has_usage):
                 continue
             # Two instrumentations side by side give overlapping spans with one response id.
             if span.response_id and span.has_usage:
-                if span.start_us < ends_us.get(span.response_id, 0):
+                response = (span.response_id, span.call.request.output_tokens)
+                if span.start_us < ends_us.get(response, 0):
                     continue
-                ends_us[span.response_id] = span.end_us or 0
+                ends_us[response] = span.end_us or 0
             yield span, span.call
 
     def _placed(self, span: Span, call: ModelCall) -> ModelCall:
@@ -100,14 +121,14 @@ class _Trace:
         agent = _agent_span(span)
         request.agent = agent.agent if agent else span.agent
         request.input_estimated = request.input_estimated or span.kind == "agent"
-        if span.kind == "agent":
+        if span.kind == "agent" or span.failed:
             request.output_exact = False
         for layer in _layers_around(span):
             if layer.call:
                 request.model = request.model or layer.call.request.model
         # An agent that a tool starts begins afresh each time. One at the top carries on from trace
         # to trace of its session.
-        if spawn := _spawning_tool(span):
+        if (spawn := _spawning_tool(span)) and not span.is_aside:
             request.context_id = f"{request.session_id}/{spawn.span_id}"
         elif request.agent:
             request.context_id = f"{request.session_id}/{request.agent}"
@@ -118,10 +139,17 @@ class _Trace:
         latest: dict[tuple[Span | None, Span | None] | None, ModelCall] = {}
         owners: dict[Span, ModelCall] = {}
         answering: set[ModelCall] = set()
+        timed: dict[Span, ToolCall] = {}
+        is_new_turn = False
         for span in self._spans:
             place = (_spawning_tool(span), _agent_span(span))
-            if call := self.calls.get(span):
+            is_new_turn = is_new_turn or span.kind == "turn"
+            if (call := self.calls.get(span)) and span.is_aside:
+                call.request.trigger = "agent"
+            elif call:
                 request = call.request
+                if is_new_turn:
+                    request.trigger, is_new_turn = "user", False
                 if latest.get(place) in answering:
                     request.trigger = request.trigger or "tool"
                 if place not in latest and (spawn := place[0]):
@@ -134,9 +162,12 @@ class _Trace:
                 if owner := latest.get(place) or latest.get(None):
                     owners[span] = owner
                     answering.add(owner)
-                    _add_tool(owner, span, span.tool)
+                    timed[span] = _add_tool(owner, span, span.tool)
                 else:
                     self._log.skipped("tool span without a model call")
+        for span in self._spans:
+            if span.ancestors and (tool := timed.get(span.ancestors[0])):
+                _add_phase(tool, span)
         if answering:
             # Tools are traced here, so a call that no tool span follows used none.
             for call in self.calls.values():
@@ -147,7 +178,7 @@ class _Trace:
             ]
 
 
-def _add_tool(owner: ModelCall, span: Span, tool: ToolCall) -> None:
+def _add_tool(owner: ModelCall, span: Span, tool: ToolCall) -> ToolCall:
     known = owner.tool_calls or []
     # A span may lack the arguments that the reply has.
     asked = next((t for t in known if t.start_us is None and t.call_id == tool.call_id), tool)
@@ -162,7 +193,18 @@ def _add_tool(owner: ModelCall, span: Span, tool: ToolCall) -> None:
         run_s=seconds,
         status="error" if span.failed else "unfinished" if span.end_us is None else "ok",
     )
+    if span.refused:
+        timed.status, timed.elapsed_s, timed.run_s = "refused", seconds or None, None
     owner.tool_calls, owner.request.calls_tool = [*known, timed], True
+    return timed
+
+
+def _add_phase(tool: ToolCall, span: Span) -> None:
+    if span.kind == "tool_approval" and span.refused:
+        tool.status, tool.run_s = "refused", None
+    elif span.kind == "tool_run":
+        tool.run_s = seconds_between(span.start_us, span.end_us)
+        tool.status = "error" if span.failed else tool.status
 
 
 def _ancestors(span: Span, spans: dict[str, Span]) -> list[Span]:
@@ -179,8 +221,16 @@ def _layers_around(span: Span) -> list[Span]:
     for ancestor in span.ancestors:
         if ancestor.kind in ("tool", "agent"):
             break
-        layers.append(ancestor)
+        if _covers(ancestor, span):
+            layers.append(ancestor)
     return layers
+
+
+def _covers(outer: Span, inner: Span) -> bool:
+    """Some tracers make each call the parent of the next. Going by the middle of the inner span
+    tells those from wrappers, and allows for two machines' clocks."""
+    middle_us = (inner.start_us + (inner.end_us or inner.start_us)) // 2
+    return outer.start_us <= middle_us <= (outer.end_us or middle_us)
 
 
 def _agent_span(span: Span) -> Span | None:

@@ -8,11 +8,25 @@ import msgspec
 from agenttrace.ingestion.fields import Tokens
 from agenttrace.store.facts import Request
 
+# No reply is longer, so a total that leaves more than this unexplained is of something else.
+_MAX_REASONING_TOKENS = 200_000
+
+
+class CacheTiers(msgspec.Struct, gc=False):
+    """Anthropic's split of cache writes by how long they are kept."""
+
+    ephemeral_1h_input_tokens: Tokens | None = None
+
 
 class _PromptDetails(msgspec.Struct, gc=False):
     cached_tokens: Tokens | None = None
     cache_write_tokens: Tokens | None = None
     cache_creation_tokens: Tokens | None = None
+    cache_creation_token_details: CacheTiers | None = None
+
+
+class _ReplyDetails(msgspec.Struct, gc=False):
+    reasoning_tokens: Tokens | None = None
 
 
 class ApiUsage(msgspec.Struct, gc=False):
@@ -20,31 +34,63 @@ class ApiUsage(msgspec.Struct, gc=False):
 
     prompt_tokens: Tokens | None = None
     completion_tokens: Tokens | None = None
+    total_tokens: Tokens | None = None
     prompt_tokens_details: _PromptDetails | None = None
+    completion_tokens_details: _ReplyDetails | None = None
+    # DeepSeek's name for the cached count.
+    prompt_cache_hit_tokens: Tokens | None = None
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     input_tokens_details: _PromptDetails | None = None
     cache_read_input_tokens: Tokens | None = None
     cache_creation_input_tokens: Tokens | None = None
+    cache_creation: CacheTiers | None = None
 
     def record_in(self, request: Request) -> None:
+        """Give a call these counts.
+
+        Parameters
+        ----------
+        request
+            The call, which is changed in place.
+        """
         details = self.prompt_tokens_details or self.input_tokens_details or _PromptDetails()
-        read = first_known(self.cache_read_input_tokens, details.cached_tokens)
-        written = first_known(
+        read = first_reported(
+            self.cache_read_input_tokens, details.cached_tokens, self.prompt_cache_hit_tokens
+        )
+        written = first_reported(
             self.cache_creation_input_tokens,
             details.cache_write_tokens,
             details.cache_creation_tokens,
         )
         prompt = first_known(self.prompt_tokens, self.input_tokens)
-        is_anthropic = self.prompt_tokens is None and self.input_tokens_details is None
-        if prompt is not None and is_anthropic:
-            prompt += (read or 0) + (written or 0)
         output = first_known(self.completion_tokens, self.output_tokens)
-        record_usage(request, prompt, output, read, written)
+        # Anthropic's own usage has no total. One that has was rewritten, and the total tells how.
+        is_anthropic = self.prompt_tokens is None and self.input_tokens_details is None
+        if prompt is not None and is_anthropic and not self.total_tokens:
+            prompt += (read or 0) + (written or 0)
+        tiers = self.cache_creation or details.cache_creation_token_details or CacheTiers()
+        record_usage(
+            *(request, prompt, output, read, written),
+            written_1h=tiers.ephemeral_1h_input_tokens,
+            reasoning=(self.completion_tokens_details or _ReplyDetails()).reasoning_tokens,
+            total=self.total_tokens,
+        )
 
 
 def first_known(*counts: int | None) -> int | None:
     return next((count for count in counts if count is not None), None)
+
+
+def first_reported(*counts: int | None) -> int | None:
+    """One count that has several names. Emitters fill the names that they do not use with 0.
+
+    Parameters
+    ----------
+    *counts
+        The value under each name.
+    """
+    return next(filter(None, counts), first_known(*counts))
 
 
 def record_usage(
@@ -53,14 +99,58 @@ def record_usage(
     output: int | None,
     cached: int | None = None,
     written: int | None = None,
+    *,
+    written_1h: int | None = None,
+    reasoning: int | None = None,
+    total: int | None = None,
 ) -> None:
-    """No prompt is empty: all zeros are what a client writes when no usage came back."""
+    """Give a call its counts. All zeros are what a client writes when no usage came back.
+
+    Parameters
+    ----------
+    request
+        The call, which is changed in place.
+    prompt, output
+        The tokens sent and generated.
+    cached, written, written_1h
+        Those read from the cache, written to it, and of these written for an hour.
+    reasoning
+        The tokens of reasoning, which may or may not be in ``output``.
+    total
+        The log's own sum, which shows what the other counts leave out.
+    """
     if not (prompt or output or cached or written):
         return
+    if total and prompt is not None and output is not None:
+        prompt, output = completed(prompt, output, cached or 0, written or 0, reasoning or 0, total)
     request.input_tokens, request.output_tokens = prompt, output
     request.cached_tokens, request.cache_write_tokens = cached, written
+    request.cache_write_1h_tokens, request.total_tokens = written_1h, total or None
     request.output_exact = None if output is None else True
     request.prefix_source = "none" if prompt is None else "inferred"
+
+
+def completed(
+    prompt: int, output: int, read: int, written: int, reasoning: int, total: int
+) -> tuple[int, int]:
+    """The prompt and the output, each with what the total shows that it left out.
+
+    Parameters
+    ----------
+    prompt, output, read, written, reasoning
+        The counts as logged.
+    total
+        The log's own sum. Where nothing explains it, the counts stay as they are.
+    """
+    excess = total - prompt - output
+    for cache in (0, read + written, read, written):
+        if excess - cache in (0, reasoning):
+            return prompt + cache, output + excess - cache
+    # Some servers count reasoning in the total and nowhere else.
+    cache = 0 if prompt >= read + written else written if prompt >= read else read + written
+    if 0 < excess - cache <= _MAX_REASONING_TOKENS and not reasoning:
+        return prompt + cache, output + excess - cache
+    return prompt, output
 
 
 def count_cache_once(requests: Iterable[tuple[Hashable, Request]]) -> None:
