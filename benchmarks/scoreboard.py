@@ -4,7 +4,8 @@
 
 DATA holds weka/train, weka/test, claude-code/train, claude-code/test and mooncake. Models are
 fitted on train and policies scored on test. For Mooncake, the first 60% of the hour fits the models
-and warms the cache, and the rest is scored.
+and warms the cache, and the rest is scored. Requests are in flight, and figures are pooled over the
+cells that are not overloaded.
 """
 
 # Smoke run: {data}
@@ -14,6 +15,7 @@ import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 
 import polars as pl
 
@@ -36,20 +38,20 @@ class Trace:
 
 
 TRACES = (
-    Trace("Weka", "weka", ["return-time", "next-agent"], [32, 128], ["1M", "2M", "4M"]),
+    Trace("Weka", "weka", ["return-time", "next-agent"], [16, 32, 64], ["1M", "2M", "4M"]),
     Trace("Mooncake", "mooncake", ["return-time"], [None], [512 * n * 1000 for n in (2, 4, 8, 16)]),
     Trace(
         "Claude Code",
         "claude-code",
         ["return-time", "tool-latency", "next-agent"],
-        [16],
-        ["0.25M", "0.5M"],
+        [8, 16],
+        ["0.25M", "0.5M", "1M"],
     ),
 )
 
 
 def score(trace, data, models, policy="all"):
-    """A row for each policy and cell."""
+    """A row for each policy and each cell that a server could have."""
     warm_up = None
     if (data / "train").is_dir():
         train, scored = load_workload(data / "train"), load_workload(data / "test")
@@ -66,18 +68,36 @@ def score(trace, data, models, policy="all"):
         "capacity": trace.capacities,
         "models": models,
         "warm_up": warm_up,
+        "in_flight": True,
     }
     return pl.concat(
         agenttrace.replay(scored, concurrency=slots, **settings).table
         for slots in trace.concurrencies
-    )
+    ).filter(~pl.col("overloaded"))
 
 
-def cells(rows):
-    if not rows["gap_closed"].count():
-        return ["-"] * 3
-    hit_rate, gap, memory = rows.select("hit_rate", "gap_closed", "lru_memory").mean().row(0)
-    return [f"{hit_rate:.1%}", f"{gap:z.2f}", f"{memory:.2f}"]
+def pooled(table):
+    """Each policy's hit rate, prefill saved and gap closed. All cells score the same requests."""
+    means = table.group_by("policy").agg(pl.mean("hit_rate", "prefill_saved"))
+    rates = dict(means.select("policy", "hit_rate").iter_rows())
+    gap = rates["belady"] - rates["lru"]
+    return {
+        name: (rate, saved, (rate - rates["lru"]) / gap if gap else 0.0)
+        for name, rate, saved in means.iter_rows()
+    }
+
+
+def print_cells(tables):
+    print("| Trace | Concurrency | Tokens | `lru` | `learned` | `belady` | `lru_memory` |")
+    print("|---|" + "--:|" * 6)
+    for trace, table in zip(TRACES, tables, strict=True):
+        for (slots, tokens), rows in table.group_by(
+            "concurrency", "capacity_tokens", maintain_order=True
+        ):
+            rates = dict(rows.select("policy", "hit_rate").iter_rows())
+            shown = " | ".join(f"{rates[name]:.1%}" for name in ("lru", "learned", "belady"))
+            memory = rows.filter(policy="learned")["lru_memory"].item()
+            print(f"| {trace.title} | {slots or '-'} | {tokens:,} | {shown} | {memory:.2f} |")
 
 
 def main():
@@ -85,20 +105,25 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--keep-models", type=Path, help="a folder that keeps them between runs")
     options = parser.parse_args()
-    # Mooncake's warm-up is its training data, and 128 slots are over half of Weka's sessions.
+    # Mooncake's warm-up is its training data, and the smoke run has few sessions.
     warnings.simplefilter("ignore", agenttrace.AgenttraceWarning)
     with tempfile.TemporaryDirectory() as scratch:
         models = options.keep_models or Path(scratch)
         tables = [score(t, options.data / t.folder, models / t.folder) for t in TRACES]
 
-    by_trace = pl.concat(table.group_by("policy").agg(pl.mean("gap_closed")) for table in tables)
-    means = dict(by_trace.group_by("policy").mean().iter_rows())
-    headings = [f"{t.title} {measure}" for t in TRACES for measure in ("hits", "gap", "memory")]
+    scores = [pooled(table) for table in tables]
+    gaps = {name: [each[name][2] for each in scores if name in each] for name in POLICIES}
+    headings = [f"{t.title} {measure}" for t in TRACES for measure in ("hits", "prefill", "gap")]
     print(f"| Policy | {' | '.join(headings)} |")
     print("|---|" + "--:|" * len(headings))
-    for name in sorted(means, key=lambda name: (-(means[name] or 0), name)):
-        figures = [cell for table in tables for cell in cells(table.filter(policy=name))]
+    for name in sorted(filter(gaps.get, gaps), key=lambda name: (-mean(gaps[name]), name)):
+        figures = [
+            "{:.1%} | {:.1%} | {:z.2f}".format(*each[name]) if name in each else "- | - | -"
+            for each in scores
+        ]
         print(f"| `{name}`{' (oracle)' * POLICIES[name].oracle} | {' | '.join(figures)} |")
+    print()
+    print_cells(tables)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policy import policy_arguments
 from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cache.rows import Contestant, Outcome, Setting, run_rows
+from agenttrace.experiment.cluster.group import usual_cost
 from agenttrace.experiment.cluster.outcome import ClusterOutcome
 from agenttrace.experiment.cluster.scenario import CacheScenario, Design, Scenario
 from agenttrace.experiment.cluster.simulator import Simulator, UnsupportedPartError
@@ -92,7 +93,11 @@ class Evaluator:
         """The workload as one cache sees it, re-timed onto that many slots."""
         if concurrency not in self._caches:
             workload = apply_what_ifs(self.logged.retime(concurrency), self.experiment["what_if"])
-            self._caches[concurrency] = PolicyContext(compile_workload(workload), self._models)
+            given = self.experiment
+            cost = usual_cost(given["model"], given["weight_dtype"], given["kv_dtype"])
+            self._caches[concurrency] = PolicyContext(
+                compile_workload(workload), self._models, cost=cost
+            )
         return self._caches[concurrency].compiled
 
     def place(self, design: Design, base: Either) -> Either:

@@ -14,7 +14,7 @@ from agenttrace.pipeline.study import Part
 from agenttrace.report.page import labelled, with_caveats_once
 from agenttrace.store.reading import Store
 from agenttrace.studies.compare import ORIGINAL, Comparison
-from agenttrace.studies.replay.scoreboard import FORMATS, Scoreboard
+from agenttrace.studies.replay.scoreboard import FORMATS, Scoreboard, best_online_policy
 from agenttrace.studies.simulate.simulation import Simulation, best_design
 from agenttrace.training.evaluation import Evaluation
 
@@ -123,7 +123,7 @@ class PipelineResult(Result):
 
     def _winners(self) -> list[Section]:
         policies = [
-            (part.label, board.concurrency, *_best_policy(board))
+            (part.label, board.concurrency, *best_online_policy(board))
             for part, board in self._of(Scoreboard)
         ]
         designs = [
@@ -162,12 +162,3 @@ def _stacked(tables: list[tuple[Part, pl.DataFrame]]) -> pl.DataFrame:
         added = {name: pl.lit(value) for name, value in place.items() if name not in table.columns}
         placed.append(table.with_columns(**added).select(*added, *table.columns))
     return pl.concat(placed, how="diagonal_relaxed") if placed else pl.DataFrame()
-
-
-def _best_policy(board: Scoreboard) -> tuple[str | None, float | None]:
-    online = board.table.filter(~pl.col("oracle")).drop_nulls("gap_closed")
-    if not (board.eviction_matters and online.height):
-        return None, None
-    means = online.group_by("policy", maintain_order=True).agg(pl.col("gap_closed").mean())
-    policy, gap_closed = means.sort("gap_closed", descending=True, maintain_order=True).row(0)
-    return policy, gap_closed

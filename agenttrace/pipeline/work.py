@@ -82,7 +82,8 @@ def replay_policies(sessions: Sessions, models: Fitted | None, /, **options: Any
     workload = sessions.scored()
     if options.get("what_if") and "capacity" not in options:
         # A what-if is scored on the caches that the original gets.
-        original = compile_workload(workload.retime(options.get("concurrency")))
+        retimed = workload.retime(options.get("concurrency"))
+        original = compile_workload(retimed, in_flight=options.get("in_flight", False))
         options["capacity"] = original.default_capacities()
     return replay(workload, models=models.folder if models else None, **options)
 

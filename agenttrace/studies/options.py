@@ -52,6 +52,7 @@ class ReplayOptions(PrecisionOptions, total=False):
     host_mode: HostMode
     model: Annotated[str | None, Option("NAME", "The served model, or its config.json.")]
     concurrency: _Slots
+    in_flight: Annotated[bool, Option("", "Pin each prompt until its request ends.", False)]
     orders: Annotated[int, Option("COUNT", "Orders of sessions, for intervals.", 1, (1, 10**9))]
     warm_up: Annotated[Number | str, Option("SPAN", "Leave the start unscored: 20% or 10min.")]
     shared_prefix: Annotated[Size, Option("TOKENS", "Make a model's prompts share their start.")]

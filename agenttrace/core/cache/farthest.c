@@ -24,13 +24,19 @@ void *farthest_create(Cache *cache) {
     return self;
 }
 
-/* Also notes how far up the answer holds. */
+/* Also notes how far up the answer holds. Requests in flight end out of order, so the next user
+ * after the last to release a block may have come already. */
 static double key_of_last_block(Farthest *self, Run *run) {
-    int64_t entry = self->first[run->last_request], stop = self->first[run->last_request + 1];
-    int32_t same_from = 0;
-    while (entry < stop && self->end[entry] < run->end) same_from = self->end[entry++];
-    ((FarthestRun *)run->state)->same_from = same_from;
-    return entry < stop ? -(double)self->user[entry] : -INFINITY;
+    int32_t user = run->last_request, *same_from = &((FarthestRun *)run->state)->same_from;
+    *same_from = 0;
+    do {
+        int64_t entry = self->first[user], stop = self->first[user + 1];
+        for (; entry < stop && self->end[entry] < run->end; entry++)
+            *same_from = MAX(*same_from, self->end[entry]);
+        if (entry >= stop || self->user[entry] <= user) return -INFINITY;
+        user = self->user[entry];
+    } while (user <= self->latest_request);
+    return -(double)user;
 }
 
 void farthest_on_evictable(void *self, Run *run) {

@@ -1,10 +1,14 @@
 /* One cache, requests in a fixed order, each an instant.
  *
+ * With "end_us", a request instead pins its prompt until then, or as much of it as fits beside
+ * those still running. The result "running_blocks" has what all of them pin once it has started.
+ *
  * With "host_blocks", what the cache evicts moves to a host tier of that size, which drops what
  * came to it first and gives up what a request finds there. With "log_evictions", the result
  * "evictions" has a row of EVICTION_FIELDS for each. */
 #include "cache/ghosts.h"
 #include "cache/policy.h"
+#include "cluster/heap.h"
 
 /* Some policies look at every leaf for every victim, so this is far below POLL_INTERVAL. */
 enum { REQUESTS_PER_POLL = 2048, EVICTION_FIELDS = 4 };
@@ -12,6 +16,8 @@ enum { REQUESTS_PER_POLL = 2048, EVICTION_FIELDS = 4 };
 typedef struct {
     Cache *cache;
     int32_t request;
+    const int64_t *end_us;
+    Heap running; /* each request's tip, by its end and then its number */
     int64_t host_blocks;
     Ghosts host;
     bool logs_evictions;
@@ -43,6 +49,30 @@ static void on_evict(void *replay, const Run *run, int32_t blocks) {
     if (self->logs_evictions) log_eviction(self, run, blocks);
 }
 
+static void end_requests(Replay *self, int64_t until_us) {
+    while (self->running.count && self->end_us[self->running.entries[0].order] <= until_us) {
+        Entry ended = heap_pop(&self->running);
+        self->cache->now_us = MAX(self->cache->now_us, self->end_us[ended.order]);
+        cache_release(self->cache, (int32_t)ended.order, ended.item);
+    }
+}
+
+/* Returns the hit, and sets how many of the prompt's blocks the cache took. */
+static int32_t serve(Replay *self, int32_t request, int32_t *taken) {
+    Cache *cache = self->cache;
+    if (!self->end_us) {
+        *taken = (int32_t)MIN(cache->prompts->blocks[request], cache->capacity_blocks);
+        return cache_serve(cache, request);
+    }
+    Run *tip = cache_pin(cache, request);
+    int32_t hit = tip->end;
+    *taken = (int32_t)MIN(cache->prompts->blocks[request], hit + cache_available_blocks(cache));
+    tip = cache_allocate(cache, request, tip, *taken);
+    heap_push(cache->call, &self->running,
+              (Entry){(double)self->end_us[request], (uint64_t)request, tip});
+    return hit;
+}
+
 /* Returns the hit in both tiers together. */
 static int32_t serve_with_host(Replay *self, int32_t request, int32_t *host_hit) {
     Cache *cache = self->cache;
@@ -50,9 +80,9 @@ static int32_t serve_with_host(Replay *self, int32_t request, int32_t *host_hit)
     ghosts_take(&self->host, request, cached, blocks);
     bool continues = self->host.piece_count && self->host.pieces[0].queue != NOT_A_GHOST;
     *host_hit = continues ? self->host.pieces[0].end - cached : 0;
-    cache_serve(cache, request);
-    if (blocks > cache->capacity_blocks)
-        ghosts_add(&self->host, 0, request, (int32_t)cache->capacity_blocks, blocks);
+    int32_t taken;
+    serve(self, request, &taken);
+    if (taken < blocks) ghosts_add(&self->host, 0, request, taken, blocks);
     ghosts_limit(&self->host, 0, self->host_blocks);
     return cached + *host_hit;
 }
@@ -68,6 +98,11 @@ void routine_replay(Call *call) {
     int64_t *peak_blocks = call_result_i64(call, "peak_blocks", 1);
 
     Replay self = {.cache = cache, .logs_evictions = call_has(call, "log_evictions")};
+    int64_t *running_blocks = NULL;
+    if (call_has(call, "end_us")) {
+        self.end_us = call_i64(call, "end_us", prompts.count, 0, MAX_TIME_US);
+        running_blocks = call_result_i64(call, "running_blocks", prompts.count);
+    }
     if (call_has(call, "host_blocks")) {
         self.host_blocks = call_integer(call, "host_blocks", 1, MAX_CAPACITY_BLOCKS);
         ghosts_init(&self.host, call, &prompts);
@@ -79,10 +114,13 @@ void routine_replay(Call *call) {
     for (int32_t request = 0; request < prompts.count; request++) {
         if (request % REQUESTS_PER_POLL == REQUESTS_PER_POLL - 1) call_poll(call);
         if (time_us[request] < cache->now_us) call_fail(call, "time_us is not in order");
+        end_requests(&self, time_us[request]);
         cache->now_us = time_us[request];
         self.request = request;
+        int32_t taken;
         hit_blocks[request] = host_hits ? serve_with_host(&self, request, &host_hits[request])
-                                        : cache_serve(cache, request);
+                                        : serve(&self, request, &taken);
+        if (running_blocks) running_blocks[request] = cache->pinned_blocks;
         *peak_blocks = MAX(*peak_blocks, cache->cached_blocks);
     }
     if (self.logs_evictions)

@@ -8,7 +8,7 @@ import numpy as np
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Value
 from agenttrace.core import Arguments, Array
-from agenttrace.experiment.cache.compile import Compiled
+from agenttrace.experiment.cache.compile import Compiled, recorded_durations_s
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.hardware.cost import Cost
@@ -32,6 +32,11 @@ class PolicyContext:
         if self.cost is None or not self.cost.token_s:
             return 0.0
         return self.cost.attention_s * self.compiled.block_size / self.cost.token_s
+
+    @property
+    def counts_from_finish(self) -> bool:
+        """Whether blocks are released, and start to age, at a request's end and not its start."""
+        return self.compiled.end_us is not None
 
     def predictor(self, name: str, method: str | None = None) -> Predictor:
         if self.models is None:
@@ -57,7 +62,27 @@ class PolicyContext:
         """Idle ages in seconds, and for each request the chance of no return by each of them."""
         predictor = self.predictor("return-time")
         edges_s = np.array(predictor.settings["age_edges_s"], np.float64)
-        return edges_s, self.predict(predictor, ["survival"])["survival"]
+        survival = self.predict(predictor, ["survival"])["survival"]
+        if not self.counts_from_finish:
+            return edges_s, survival
+        return edges_s, _from_finish(
+            edges_s, survival, recorded_durations_s(self.compiled.workload)
+        )
+
+
+def _from_finish(edges_s: Array, survival: Array, took_s: Array) -> Array:
+    """The curves from each request's end, given that its context had not returned by then."""
+    knots_s = np.append(0, edges_s)
+    curves = np.column_stack([np.ones(len(survival)), survival])
+
+    def at(age_s: Array) -> Array:
+        place = np.interp(age_s, knots_s, np.arange(len(knots_s)))
+        before = np.minimum(place.astype(np.intp), len(edges_s) - 1)
+        low, high = (np.take_along_axis(curves, before + step, 1) for step in (0, 1))
+        return np.asarray(low + (high - low) * (place - before))
+
+    still_away = at(took_s[:, None] + edges_s) / np.maximum(at(took_s[:, None]), 1e-9)
+    return np.asarray(still_away.clip(0, 1), np.float32)
 
 
 def no_inputs(context: PolicyContext) -> Arguments:

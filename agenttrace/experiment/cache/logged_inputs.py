@@ -38,7 +38,7 @@ def contexts(context: PolicyContext) -> Arguments:
 def running_contexts(context: PolicyContext) -> Arguments:
     """For policies that count idle time from a request's end, where the log has that."""
     workload = context.compiled.workload
-    if workload.requests["duration_s"].is_null().all():
+    if context.counts_from_finish or workload.requests["duration_s"].is_null().all():
         return contexts(context)
     return {**contexts(context), "running_us": _running_us(workload)}
 

@@ -1,6 +1,8 @@
 """LRU's hits at every capacity, from one pass over the trace."""
 
 import bisect
+import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +10,8 @@ import polars as pl
 
 from agenttrace.core import Array, int64s, run_routine
 from agenttrace.experiment.cache.compile import Compiled
+
+_GRID_RATIO = 1.01
 
 
 @dataclass(frozen=True)
@@ -76,3 +80,23 @@ class LruCurve:
         return pl.DataFrame(
             {"capacity_tokens": capacity_tokens, "hit_tokens": self.hit_tokens(blocks)}
         ).with_columns(hit_rate=pl.col("hit_tokens") / max(self.input_tokens, 1))
+
+
+class InFlightLru:
+    """No single pass gives LRU's hits with requests in flight, so it is run at the sizes that a
+    search asks for. Those lie on one grid, so that searches share their runs."""
+
+    def __init__(self, compiled: Compiled, first_scored: int) -> None:
+        @functools.cache
+        def hit_tokens(step: int) -> int:
+            hits = compiled.hit_blocks("lru", {}, math.ceil(_GRID_RATIO**step))
+            return int(compiled.hit_tokens(hits)[first_scored:].sum())
+
+        self._hit_tokens = hit_tokens
+        all_blocks = max(1, int(compiled.workload.prompts.blocks.sum(dtype="int64")))
+        self._steps = range(math.ceil(math.log(all_blocks, _GRID_RATIO)) + 1)
+
+    def memory_multiple(self, capacity_blocks: int, hit_tokens: int) -> float:
+        """How many times this capacity LRU needs to hit as many tokens, to within 1%."""
+        step = bisect.bisect_left(self._steps, hit_tokens, key=self._hit_tokens)
+        return math.ceil(_GRID_RATIO**step) / capacity_blocks

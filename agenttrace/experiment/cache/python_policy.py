@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from numbers import Real
 from typing import Any
@@ -22,6 +22,9 @@ from agenttrace_predictors import Predictor
 _CREATE, _REQUEST, _HIT, _LEAF_ADDED, _LEAF_REMOVED, _EVICT, _CHOOSE = range(7)
 _MESSAGE_FIELDS, _ANSWER = 10, 3
 _REQUESTS_KEPT = 4096
+_NO_REPLY_YET: dict[str, Any] = dict.fromkeys(
+    ("stop", "calls_tool", "tool", "command", "output_tokens")
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +34,8 @@ class SeenRequest:
     ``session`` and ``context`` (one conversation on one model) are numbers to keep state by.
     ``tool`` and ``command`` are those of the reply's last tool call. ``predictions`` has the
     outputs of each of the policy's ``predictors``; for ``tool-latency`` those of the last tool
-    call, and none where there is no call.
+    call, and none where there is no call. With ``in_flight``, a request that is still running has
+    no ``predictions``, and None for all that comes from its reply.
     """
 
     position: int
@@ -139,7 +143,14 @@ class _Listener:
         self._predictions = {
             name: _predict(name, context.predictor(name), workload) for name in _predictors(policy)
         }
-        self._request = lru_cache(_REQUESTS_KEPT)(self._read_request)
+        self._finished = lru_cache(_REQUESTS_KEPT)(self._read_request)
+        self._end_us = context.compiled.end_us
+
+    def _request(self, position: int, now_us: float) -> SeenRequest:
+        request = self._finished(position)
+        if self._end_us is None or self._end_us[position] <= now_us:
+            return request
+        return replace(request, predictions={}, **_NO_REPLY_YET)
 
     def _read_request(self, position: int) -> SeenRequest:
         # Copies, since a view's base would show other requests' predictions.
@@ -161,7 +172,7 @@ class _Listener:
             return
         cache, now_s = self._caches[int(number)], now_us / 1e6
         if event == _REQUEST:
-            cache.policy.on_request(self._request(int(argument)), now_s)
+            cache.policy.on_request(self._request(int(argument), now_us), now_s)
         elif event == _CHOOSE:
             self.message[_ANSWER] = _lowest_leaf(cache, now_s)
         elif event == _LEAF_REMOVED:
@@ -170,11 +181,11 @@ class _Listener:
         else:
             first = end - argument if event == _EVICT else start
             tokens = int(first) * self._block_size, int(end) * self._block_size
-            run = CachedRun(*tokens, used_us / 1e6, self._request(int(user)))
+            run = CachedRun(*tokens, used_us / 1e6, self._request(int(user), now_us))
             if event == _LEAF_ADDED:
                 cache.leaves.append((run, order))
             elif event == _HIT:
-                cache.policy.on_hit(run, self._request(int(argument)), now_s)
+                cache.policy.on_hit(run, self._request(int(argument), now_us), now_s)
             else:
                 cache.policy.on_evict(run, now_s)
 

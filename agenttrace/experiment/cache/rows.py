@@ -13,10 +13,11 @@ from agenttrace.base.cores import usable_cores
 from agenttrace.base.options import Spec
 from agenttrace.base.waiting import awaited
 from agenttrace.core import Arguments, Array
-from agenttrace.experiment.cache.compile import Compiled
-from agenttrace.experiment.cache.lru_curve import LruCurve
+from agenttrace.experiment.cache.compile import MAX_OVERFLOW_SHARE, Compiled
+from agenttrace.experiment.cache.lru_curve import InFlightLru, LruCurve
 from agenttrace.experiment.cache.policy import Policy
 from agenttrace.experiment.options import EXCLUSIVE
+from agenttrace.hardware.cost import Cost
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Setting:
     keeps_request_hits: bool = False
     keeps_evictions: bool = False
     host_mode: str = EXCLUSIVE
+    cost: Cost | None = None
 
     @property
     def host_blocks(self) -> int:
@@ -42,6 +44,24 @@ class Setting:
 
     def scored_tokens(self, hit_blocks: Array) -> int:
         return int(self.compiled.hit_tokens(hit_blocks)[self.first_scored :].sum())
+
+    def prefill_saved(self, hit_blocks: Array) -> float | None:
+        """The share of the time to prefill every scored prompt whole that these hits save."""
+        if self.cost is None:
+            return None
+        saved_s, whole_s = (
+            float(self.cost.prefill_work_s(0, tokens[self.first_scored :]).sum())
+            for tokens in (self.compiled.hit_tokens(hit_blocks), self.compiled.input_tokens)
+        )
+        return saved_s / whole_s if whole_s else 0.0
+
+    def overflow(self, capacity_tokens: int) -> dict[str, object]:
+        """With requests in flight, how often running prompts alone would not fit."""
+        if self.compiled.end_us is None:
+            return {}
+        running_blocks = self.compiled.running_blocks[self.first_scored :]
+        share = float(np.mean(running_blocks > self.compiled.blocks_in(capacity_tokens)))
+        return {"overflow_share": share, "overloaded": share > MAX_OVERFLOW_SHARE}
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,7 @@ class Outcome:
     hit_tokens: int
     hit_blocks: int
     hit_rate: float
+    prefill_saved: float | None
     host_hit_tokens: int
     seconds: float
     request_hit_blocks: Array | None
@@ -87,6 +108,7 @@ def _run(setting: Setting, contestant: Contestant, tokens: int, stop: threading.
         hit_tokens,
         int(hits[setting.first_scored :].sum(dtype="int64")),
         compiled.hit_rate(hits, setting.first_scored),
+        setting.prefill_saved(hits),
         hit_tokens - setting.scored_tokens(device_hits) if host_blocks else 0,
         seconds,
         hits if setting.keeps_request_hits else None,
@@ -120,11 +142,14 @@ def run_rows(
 def score(setting: Setting, outcomes: Sequence[Outcome], curve: LruCurve) -> pl.DataFrame:
     """``outcomes`` must have ``lru`` and ``belady`` at each capacity."""
     hits = {(one.spec.label, one.capacity_tokens): one.hit_tokens for one in outcomes}
+    is_instant = setting.compiled.end_us is None
+    sizer = curve if is_instant else InFlightLru(setting.compiled, setting.first_scored)
 
     def row(outcome: Outcome) -> Mapping[str, object]:
         tokens = outcome.capacity_tokens
         lru, belady = hits["lru", tokens], hits["belady", tokens]
         blocks = setting.compiled.blocks_in(tokens) + setting.host_blocks
+        is_like_lru = not is_instant and outcome.hit_tokens == lru
         tiers = {
             "host_capacity_tokens": setting.host_tokens,
             "host_mode": setting.host_mode,
@@ -138,8 +163,10 @@ def score(setting: Setting, outcomes: Sequence[Outcome], curve: LruCurve) -> pl.
             "hit_blocks": outcome.hit_blocks,
             **(tiers if setting.host_tokens else {}),
             "hit_rate": outcome.hit_rate,
+            "prefill_saved": outcome.prefill_saved,
             "gap_closed": (outcome.hit_tokens - lru) / (belady - lru) if belady != lru else None,
-            "lru_memory": curve.memory_multiple(blocks, outcome.hit_tokens),
+            "lru_memory": 1.0 if is_like_lru else sizer.memory_multiple(blocks, outcome.hit_tokens),
+            **setting.overflow(tokens),
             "oracle": outcome.spec.entry.oracle,
             "seconds": outcome.seconds,
         }

@@ -6,16 +6,10 @@ import numpy as np
 import polars as pl
 
 from agenttrace.core import Arguments, Array, int32s
+from agenttrace.experiment.cache.compile import recorded_durations_s
 from agenttrace.workload.snapshot import Workload
 
 Subagents = Literal["recorded", "beside", "block"]
-
-
-def recorded_durations_s(workload: Workload) -> Array:
-    """Where the log has none, the median of those that it has."""
-    duration_s = pl.col("duration_s").clip(0)
-    known = duration_s.fill_null(duration_s.median()).fill_null(0)
-    return workload.requests.select(known).to_series().to_numpy()
 
 
 def dependency_arguments(

@@ -69,6 +69,12 @@ def deployment_of(plan: GroupPlan) -> Deployment:
     return deploy(model, gpu, plan.tensor_parallel, plan.data_parallel, plan.expert_parallel)
 
 
+def usual_cost(model: str | None, weight_dtype: str | None, kv_dtype: str | None) -> Cost:
+    """The estimated costs of a served model, or of the default one, on the default GPU."""
+    plan = GroupPlan(1, model=model, weight_dtype=weight_dtype, kv_dtype=kv_dtype)
+    return estimate_cost(deployment_of(plan))
+
+
 def settle_group(plan: GroupPlan, calibration: Calibration | None) -> Group:
     """Costs are those of ``plan``, or else the estimates, as ``calibration`` corrects them."""
     deployment = deployment_of(plan)

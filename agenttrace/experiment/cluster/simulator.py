@@ -134,7 +134,7 @@ class Simulator:
                 arguments = policy_arguments(scenario.eviction(), replace(predictions, cost=cost))
             except UnsupportedError as reason:
                 raise UnsupportedPartError("policy", scenario.policy, reason) from None
-            self._policies[key] = predictions.counted_from_finish(arguments)
+            self._policies[key] = arguments
         return self._policies[key]
 
     def _rule_arguments(self, scenario: Scenario, context: RuleContext) -> Arguments:

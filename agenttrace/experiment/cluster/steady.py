@@ -8,7 +8,7 @@ import polars as pl
 
 from agenttrace.base.errors import InputError
 from agenttrace.core import Array
-from agenttrace.experiment.cluster.dependencies import recorded_durations_s
+from agenttrace.experiment.cache.compile import recorded_durations_s
 from agenttrace.workload.snapshot import Workload
 
 # The load has ramped up once sessions are as old as at this share of their requests.

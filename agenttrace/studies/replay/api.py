@@ -27,6 +27,7 @@ from agenttrace.experiment.cache.noise import corrupted_share
 from agenttrace.experiment.cache.policies import find_policies
 from agenttrace.experiment.cache.policy import Policy, policy_arguments
 from agenttrace.experiment.cache.rows import Contestant, Setting, run_rows, score
+from agenttrace.experiment.cluster.group import usual_cost
 from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.experiment.tuned_config import with_config
 from agenttrace.hardware.models import optional_model
@@ -38,7 +39,6 @@ from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload, warn_of_few_sessions
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import WhatIfSpecs, apply_what_ifs
-from agenttrace_predictors import Bundle
 
 DEFAULT_POLICIES = ("lru", "fifo", "learned", "belady", "belady-bypass", "infinite")
 # gap_closed needs these two, whether or not they were asked for.
@@ -56,6 +56,8 @@ def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Score
     model, host, what_if = given["model"], given["host_capacity"], given["what_if"]
     per_request, evictions, orders = given["per_request"], given["evictions"], given["orders"]
     warm_up, shared_prefix = given["warm_up"], given["shared_prefix"]
+    in_flight = given["in_flight"]
+    cost = usual_cost(model, given["weight_dtype"], given["kv_dtype"])
     choices = with_config(given["config"], policy=given["policy"])["policy"]
     specs = _with_noisy_copies(find_policies(choices or DEFAULT_POLICIES), given["noise"])
     named = {spec.label for spec in find_policies([p for p in choices if p != "all"])}
@@ -75,7 +77,8 @@ def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Score
         # Predictors and what-ifs take labels as strings; nothing else here needs them so.
         workload = load_workload(source, compact=bundle is None and not what_if)
     with _timed(setup_seconds, "compile"):
-        compiled = _compile(workload.retime(given["concurrency"]), what_if, shared_prefix)
+        retimed = workload.retime(given["concurrency"])
+        compiled = _compile(retimed, what_if, shared_prefix, in_flight)
         first_scored = variations.first_scored(compiled.workload, warm_up)
         curve = LruCurve.of(compiled, first_scored)
     slots = compiled.workload.concurrency
@@ -84,12 +87,14 @@ def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Score
     if bundle is not None:
         warn_of_overlap(bundle, workload)
     with _timed(setup_seconds, "inference"):
-        contestants, unsupported = _prepare(specs, named, compiled, bundle)
+        contestants, unsupported = _prepare(
+            specs, named, PolicyContext(compiled, bundle, cost=cost)
+        )
     specs = [spec for spec in specs if spec.label not in unsupported]
     shown = [spec.label for spec in specs]
 
     exporting = per_request is not None, evictions is not None
-    setting = Setting(compiled, first_scored, host_tokens, *exporting, host_mode)
+    setting = Setting(compiled, first_scored, host_tokens, *exporting, host_mode, cost)
     outcomes = run_rows(setting, contestants, capacities)
     tables = [score(setting, outcomes, curve)]
     outcomes = [outcome for outcome in outcomes if outcome.spec.label in shown]
@@ -101,10 +106,12 @@ def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Score
     for seed in range(1, orders):
         assert slots is not None
         announce(f"Replaying order {seed + 1} of {orders}")
-        other = _compile(variations.in_another_order(workload, slots, seed), what_if, shared_prefix)
+        retimed = variations.in_another_order(workload, slots, seed)
+        other = _compile(retimed, what_if, shared_prefix, in_flight)
         first = variations.first_scored(other.workload, warm_up)
-        setting = Setting(other, first, host_tokens, host_mode=host_mode)
-        outcomes = run_rows(setting, _prepare(specs, set(shown), other, bundle)[0], capacities)
+        setting = Setting(other, first, host_tokens, host_mode=host_mode, cost=cost)
+        contestants, _ = _prepare(specs, set(shown), PolicyContext(other, bundle, cost=cost))
+        outcomes = run_rows(setting, contestants, capacities)
         tables.append(score(setting, outcomes, LruCurve.of(other, setting.first_scored)))
 
     rates = {name: tables[0].filter(policy=name)["hit_rate"] for name in _REFERENCES}
@@ -113,6 +120,8 @@ def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Score
     table = table.with_columns(concurrency=pl.lit(slots, pl.Int64))
     caveats = [*data_caveats(workload.store), *compiled.workload.notes]
     caveats += [f"The host tier is {host_mode}."] * bool(host_tokens)
+    if in_flight:
+        caveats += _duration_caveats(compiled.workload)
     if first_scored:
         caveats.append(f"The first {first_scored:,} requests warm the cache and are not scored.")
     if shared_prefix is not None:
@@ -123,12 +132,23 @@ def replay(source: Source | Workload, **options: Unpack[ReplayOptions]) -> Score
     return scoreboard
 
 
-def _compile(workload: Workload, what_if: WhatIfSpecs, shared_prefix: int | str | None) -> Compiled:
+def _compile(
+    workload: Workload, what_if: WhatIfSpecs, shared_prefix: int | str | None, in_flight: bool
+) -> Compiled:
     workload = apply_what_ifs(workload, what_if)
     if shared_prefix is not None:
         tokens = token_count(shared_prefix, "the length of a shared prefix")
         workload = variations.with_shared_prefix(workload, tokens)
-    return compile_workload(workload)
+    return compile_workload(workload, in_flight=in_flight)
+
+
+def _duration_caveats(workload: Workload) -> list[str]:
+    unknown, requests = workload.requests["duration_s"].null_count(), workload.requests.height
+    if unknown == requests:
+        return ["The log does not say how long requests took, so each is an instant."]
+    if unknown:
+        return [f"{unknown:,} of {requests:,} requests have no logged end: they take the median."]
+    return []
 
 
 @contextmanager
@@ -162,10 +182,9 @@ def _check_load(compiled: Compiled, capacities: list[int], orders: int) -> None:
 
 
 def _prepare(
-    specs: list[Spec[Policy]], required: set[str], compiled: Compiled, bundle: Bundle | None
+    specs: list[Spec[Policy]], required: set[str], context: PolicyContext
 ) -> tuple[list[Contestant], dict[str, str]]:
     """Those that can run, then any missing reference; and why the others cannot."""
-    context = PolicyContext(compiled, bundle)
     contestants, unsupported = [], {}
     for label, spec in {spec.label: spec for spec in [*specs, *find_policies(_REFERENCES)]}.items():
         try:

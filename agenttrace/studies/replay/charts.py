@@ -31,6 +31,18 @@ def _hit_rates(table: pl.DataFrame, axes: Axes) -> None:
             points = rows["capacity_tokens"], rows["hit_rate"]
             axes.plot(*points, line, markersize=4, color=color, label=label(policy))
     capacity = "capacity in tokens"
+    if "overloaded" in table.columns and table["overloaded"].any():
+        too_small = table.filter("overloaded")["capacity_tokens"].unique()
+        axes.vlines(
+            too_small,
+            0,
+            1,
+            "#b8c0cc",
+            linewidth=6,
+            alpha=0.5,
+            label="overloaded",
+            transform=axes.get_xaxis_transform(),
+        )
     if "host_capacity_tokens" in table.columns:
         capacity += f", over a {short_count(table['host_capacity_tokens'][0])} host tier"
     axes.set(xlabel=f"{capacity} (grey: oracles)", ylabel="input tokens hit")
@@ -39,23 +51,13 @@ def _hit_rates(table: pl.DataFrame, axes: Axes) -> None:
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 
-def _mean_gaps(table: pl.DataFrame) -> pl.DataFrame:
-    gap = pl.col("gap_closed")
-    return (
-        table.filter(~pl.col("oracle"), gap.is_not_null())
-        .group_by("policy", maintain_order=True)
-        .agg(mean=gap.mean(), least=gap.min(), most=gap.max())
-        .sort("mean", descending=True, maintain_order=True)
-    )
-
-
 def _gap_closed(gaps: pl.DataFrame, axes: Axes) -> None:
     places = range(gaps.height)
     axes.hlines(places, gaps["least"], gaps["most"], "#b8c0cc", linewidth=3)
-    axes.plot(gaps["mean"].clip(_LOWEST_GAP), places, "o")
+    axes.plot(gaps["gap_closed"].clip(_LOWEST_GAP), places, "o")
     if (gaps["least"] < _LOWEST_GAP).any():
         axes.set_xlim(_LOWEST_GAP - 0.05, max(1, *gaps["most"]) + 0.1)
-    for place, gap in enumerate(gaps["mean"]):
+    for place, gap in enumerate(gaps["gap_closed"]):
         if gap < _LOWEST_GAP:
             axes.annotate(
                 f"off scale: {gap:.1f}",
@@ -69,13 +71,16 @@ def _gap_closed(gaps: pl.DataFrame, axes: Axes) -> None:
     for reference in (0, 1):
         axes.axvline(reference, color=GREY, linewidth=1)
     axes.set_yticks(places, [label(name) for name in gaps["policy"]])
-    axes.set(ylim=(gaps.height - 0.5, -0.5), xlabel="0 is LRU, 1 is Belady (mean and range)")
+    axes.set(
+        ylim=(gaps.height - 0.5, -0.5),
+        xlabel="0 is LRU, 1 is Belady (pooled, and range over sizes)",
+    )
 
 
-def charts(table: pl.DataFrame, eviction_matters: bool) -> list[Chart]:
+def charts(table: pl.DataFrame, pooled: pl.DataFrame) -> list[Chart]:
     drawn = [Chart("hit_rate", "Hit rate by capacity", partial(_hit_rates, table))]
-    gaps = _mean_gaps(table)
-    if eviction_matters and gaps.height > 1:
+    gaps = pooled.filter(~pl.col("oracle"))
+    if gaps.height > 1:
         title = "Share of the gap to Belady closed"
         height_in = max(3.0, 0.7 + 0.21 * gaps.height)
         drawn.append(Chart("gap_closed", title, partial(_gap_closed, gaps), height_in))

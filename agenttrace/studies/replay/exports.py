@@ -41,12 +41,9 @@ def evictions(compiled: Compiled, outcomes: Sequence[Outcome]) -> pl.DataFrame:
     )
 
 
-def _victims(compiled: Compiled, logged: Array, request_ids: pl.Series) -> pl.DataFrame:
-    """Cuts each logged eviction wherever the next user of its blocks changes, deepest first.
-
-    A cached block has had no use since its last user's, so that request's next uses are its own.
-    """
-    position, user, start, end = int64s(logged).reshape(-1, 4).T
+def _by_next_user(compiled: Compiled, user: Array, start: Array, end: Array) -> Array:
+    """Cuts these spans of each user's prompt wherever their next user changes. The rows of the
+    result are each piece's span number, start, end, and next user or -1."""
     uses = compiled.next_uses
     # One more stretch for each prompt, after its last entry: the blocks never used again.
     after = uses.first[1:]
@@ -58,11 +55,31 @@ def _victims(compiled: Compiled, logged: Array, request_ids: pl.Series) -> pl.Da
     deepest = np.searchsorted(places, (user << 32) | end)
 
     pieces = deepest - shallowest + 1
-    row = np.repeat(np.arange(len(pieces)), pieces)
-    stretch = np.repeat(deepest + np.cumsum(pieces) - pieces, pieces) - np.arange(len(row))
-    position, user, returns_at = position[row], user[row], int64s(next_user[stretch])
-    first_block = np.where(stretch == shallowest[row], start[row], stretch_end[stretch - 1])
+    span = np.repeat(np.arange(len(pieces)), pieces)
+    stretch = np.repeat(deepest + np.cumsum(pieces) - pieces, pieces) - np.arange(len(span))
+    first_block = np.where(stretch == shallowest[span], start[span], stretch_end[stretch - 1])
+    return int64s(
+        [span, first_block, np.minimum(end[span], stretch_end[stretch]), next_user[stretch]]
+    )
+
+
+def _victims(compiled: Compiled, logged: Array, request_ids: pl.Series) -> pl.DataFrame:
+    """A row for each piece of a logged eviction that has one next user, deepest first.
+
+    Requests in flight end out of order, so the last to release a block may not be the last that
+    asked for it. Its next users are then followed until one is still to come.
+    """
+    position, user, start, end = int64s(logged).reshape(-1, 4).T
+    pieces = _by_next_user(compiled, user, start, end)
+    while (has_come := (pieces[3] >= 0) & (pieces[3] < position[pieces[0]])).any():
+        row, start, end, returns_at = pieces[:, has_come]
+        later = _by_next_user(compiled, returns_at, start, end)
+        later[0] = row[later[0]]
+        pieces = np.hstack([pieces[:, ~has_come], later])
+    row, first_block, end, returns_at = pieces[:, np.lexsort((-pieces[1], pieces[0]))]
+    position, user = position[row], user[row]
     time_us = compiled.workload.time_us
+    released_us = time_us if compiled.end_us is None else compiled.end_us
     return pl.DataFrame(
         {
             "position": position,
@@ -70,8 +87,8 @@ def _victims(compiled: Compiled, logged: Array, request_ids: pl.Series) -> pl.Da
             "last_position": user,
             "last_request_id": request_ids.gather(user),
             "start_block": first_block,
-            "end_block": np.minimum(end[row], stretch_end[stretch]),
-            "idle_s": (time_us[position] - time_us[user]) / 1e6,
+            "end_block": end,
+            "idle_s": (time_us[position] - released_us[user]) / 1e6,
             "next_position": returns_at,
             "next_use_in_s": (time_us[returns_at] - time_us[position]) / 1e6,
         }

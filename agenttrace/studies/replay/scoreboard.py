@@ -9,6 +9,7 @@ import polars as pl
 from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.base.sections import not_run_notes
 from agenttrace.base.wording import short_count
+from agenttrace.experiment.cache.compile import MAX_OVERFLOW_SHARE
 from agenttrace.experiment.cache.lru_curve import LruCurve
 from agenttrace.studies.replay.charts import charts
 
@@ -18,7 +19,7 @@ MIN_HEADROOM = 0.01
 _LEAST_GAP_CLOSED = 0.01
 _SUMMARY_POLICIES = 4
 _POLICY_LABEL = pl.col("policy") + pl.when("oracle").then(pl.lit(" (oracle)")).otherwise(pl.lit(""))
-FORMATS = {"gap_closed": "z,.2f", "lru_memory": "z,.2f"}
+FORMATS = {"prefill_saved": ".1%", "gap_closed": "z,.2f", "lru_memory": "z,.2f"}
 _WITH_INTERVALS = ("hit_rate", "gap_closed", "lru_memory")
 
 
@@ -58,14 +59,49 @@ class Scoreboard(Result):
 
     @property
     def eviction_matters(self) -> bool:
-        """Whether Belady leads LRU by a point of hit rate or more at some capacity."""
-        return max(self._headroom.values()) >= MIN_HEADROOM
+        """Whether Belady leads LRU by a point of hit rate or more at some capacity that is not
+        overloaded."""
+        return bool(self._contested)
+
+    @property
+    def _overloaded(self) -> dict[int, float]:
+        """The ``overflow_share`` at each capacity that no server could have."""
+        if "overloaded" not in self.table.columns:
+            return {}
+        rows = self.table.filter("overloaded").select("capacity_tokens", "overflow_share")
+        return dict(rows.iter_rows())
+
+    @property
+    def _contested(self) -> list[int]:
+        """The capacities at which policies are ranked."""
+        sizes = (size for size, lead in self._headroom.items() if lead >= MIN_HEADROOM)
+        return [size for size in sizes if size not in self._overloaded]
+
+    def _pooled(self) -> pl.DataFrame:
+        """Each policy over the contested capacities, best first. Gains and gaps are summed before
+        they are divided, so that a cell with a small gap has a small say."""
+        gap, weight = pl.col("gap_closed"), pl.col("capacity_tokens").replace_strict(self._headroom)
+        return (
+            self.table.filter(pl.col("capacity_tokens").is_in(self._contested))
+            .with_columns(weight=weight)
+            .group_by("policy", "oracle", maintain_order=True)
+            .agg(
+                (gap * pl.col("weight")).sum() / pl.col("weight").sum(),
+                pl.col("lru_memory").mean(),
+                least=gap.min(),
+                most=gap.max(),
+            )
+            .sort("gap_closed", descending=True, maintain_order=True)
+        )
 
     @property
     def _title(self) -> str:
+        title = "Eviction policies"
+        if "overloaded" in self.table.columns:
+            title += " with requests in flight"
         if self.concurrency is None:
-            return "Eviction policies at recorded times"
-        return f"Eviction policies, re-timed to {self.concurrency} concurrent sessions"
+            return f"{title} at recorded times"
+        return f"{title}, re-timed to {self.concurrency} concurrent sessions"
 
     def to_json(self) -> list[dict[str, Any]]:
         return json_rows(self.table)
@@ -74,28 +110,29 @@ class Scoreboard(Result):
         return {"table": self.table, "lru_curve": self.lru_curve}
 
     def _verdict(self) -> list[str]:
+        notes = [
+            f"At {size:,} tokens, running prompts alone do not fit at {share:.0%} of arrivals. A "
+            f"server would queue them, so past {MAX_OVERFLOW_SHARE:.0%} a size is not ranked."
+            for size, share in self._overloaded.items()
+        ]
+        idle = [
+            size for size in self._headroom if size not in [*self._contested, *self._overloaded]
+        ]
         if not self.eviction_matters:
-            return ["Eviction does not matter at this load: Belady leads LRU by under a point."]
-        idle = [size for size, lead in self._headroom.items() if lead < MIN_HEADROOM]
-        is_noisy = pl.col("policy").str.contains(":noise=")
-        online = (
-            self.table.filter(~pl.col("oracle"), ~is_noisy, ~pl.col("capacity_tokens").is_in(idle))
-            .group_by("policy", maintain_order=True)
-            .agg(pl.col("gap_closed", "lru_memory").mean())
-            .sort("gap_closed", descending=True, maintain_order=True)
-        )
-        notes = []
+            verdict = "Eviction does not matter at this load: Belady leads LRU by under a point."
+            return [*notes, verdict if idle else "Raise the capacity, or lower the concurrency."]
+        online = self._pooled().filter(~pl.col("oracle"), ~pl.col("policy").str.contains(":noise="))
         if online.height > 1:
-            name, gap_closed, memory = online.row(0)
+            name, gap_closed, memory = online.select("policy", "gap_closed", "lru_memory").row(0)
             if gap_closed >= _LEAST_GAP_CLOSED:
                 notes.append(
-                    f"Best online policy: {name}. On average it closes {gap_closed:.0%} of the gap "
+                    f"Best online policy: {name}. In all it closes {gap_closed:.0%} of the gap "
                     f"from LRU to Belady, and LRU needs {memory:.2f} times the memory to match it."
                 )
             elif gap_closed > 0:
                 notes.append("None of these online policies closes 1% of the gap to Belady.")
             else:
-                notes.append("None of these online policies beats LRU on average.")
+                notes.append("None of these online policies beats LRU in all.")
         if idle:
             sizes = " or ".join(f"{size:,}" for size in idle)
             notes.append(
@@ -108,7 +145,7 @@ class Scoreboard(Result):
         table = self.table.sort(
             pl.col("capacity_tokens").rle_id(), -pl.col("hit_tokens"), maintain_order=True
         )
-        columns = [pl.col("capacity_tokens"), _POLICY_LABEL, pl.col("hit_rate")]
+        columns = [pl.col("capacity_tokens"), _POLICY_LABEL, pl.col("hit_rate", "prefill_saved")]
         if "host_hit_tokens" in table.columns:
             from_host = pl.col("host_hit_tokens") / pl.col("input_tokens").clip(1)
             columns.append(from_host.alias("host_hit_rate"))
@@ -126,10 +163,14 @@ class Scoreboard(Result):
             if self.concurrency is None
             else f"when re-timed to {self.concurrency} concurrent sessions"
         )
+        if len(self._overloaded) == len(self._headroom):
+            return []
         if not self.eviction_matters:
             return [Finding("< 1 pt", f"separates LRU from Belady {load}, so no policy can gain.")]
         missed = pl.col("input_tokens") - pl.col("hit_tokens")
-        online = self.table.filter(~pl.col("oracle")).with_columns(missed=missed)
+        online = self.table.filter(
+            ~pl.col("oracle"), ~pl.col("capacity_tokens").is_in(list(self._overloaded))
+        ).with_columns(missed=missed)
         lru = online.filter(policy="lru").select("capacity_tokens", lru_missed="missed")
         savings = (
             online.join(lru, on="capacity_tokens")
@@ -151,15 +192,13 @@ class Scoreboard(Result):
         notes, not_run = self._verdict(), not_run_notes(self.unsupported)
         if not self.eviction_matters:
             return [Section(self._title, None, notes, caveats=not_run)]
-        ranked = (
-            self.table.group_by("policy", "oracle", maintain_order=True)
-            .agg(pl.col("hit_rate", "gap_closed").mean())
-            .sort("gap_closed", "hit_rate", descending=True, nulls_last=True, maintain_order=True)
-        )
+        ranked = self._pooled()
         best = ranked.filter(~pl.col("oracle"))["policy"].head(_SUMMARY_POLICIES)
         kept = ranked.filter(pl.col("policy").is_in([*best, "lru", "learned", "belady"]))
         shown = kept.select(_POLICY_LABEL, "gap_closed")
         for (tokens,), rows in self.table.group_by("capacity_tokens", maintain_order=True):
+            if tokens in self._overloaded:
+                continue
             rates = dict(rows.select("policy", "hit_rate").iter_rows())
             label = f"hit at {short_count(tokens)}"
             label = f"hit at {tokens:,}" if label in shown.columns else label
@@ -171,6 +210,7 @@ class Scoreboard(Result):
 
     def _sections(self) -> list[Section]:
         legend = (
+            "prefill_saved is the share of prefill time that the hits save. "
             "gap_closed is 0 for LRU and 1 for Belady. "
             "lru_memory is how many times the memory LRU needs to hit as much."
         )
@@ -181,8 +221,14 @@ class Scoreboard(Result):
             self._title,
             self._shown_table(),
             [*self._verdict(), legend, f"Before the runs: {setup}."],
-            charts=charts(self.table, self.eviction_matters),
+            charts=charts(self.table, self._pooled()),
             caveats=[*self._caveats, *not_run_notes(self.unsupported)],
             formats=FORMATS,
         )
         return [section]
+
+
+def best_online_policy(board: Scoreboard) -> tuple[str | None, float | None]:
+    """With its pooled ``gap_closed``; None where eviction does not matter."""
+    online = board._pooled().filter(~pl.col("oracle")).select("policy", "gap_closed")  # noqa: SLF001
+    return online.row(0) if online.height else (None, None)
