@@ -5,15 +5,13 @@ import pytest
 
 import agenttrace
 from agenttrace.experiment.cluster.cluster import build_cluster
-from agenttrace.experiment.cluster.cluster_file import uniform_plan
+from agenttrace.experiment.cluster.cluster_file import ClusterPlan, TierPlan, uniform_plan
 from agenttrace.experiment.cluster.rules import Rule
 from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
 from agenttrace.studies.plan.designs import mark_of
 from agenttrace.studies.plan.engines import ENGINES
-from agenttrace.studies.plan.layouts import Layout
-from agenttrace.studies.plan.points import Point
 from agenttrace.studies.plan.settings import engine_settings
-from agenttrace.studies.plan.support import HINT, MARKS, ORACLE, PATCH, STOCK, filled
+from agenttrace.studies.plan.support import HINT, MARKS, ORACLE, PATCH, STOCK
 from support.stores import hashed_request, store_of
 
 KV_BYTES_PER_TOKEN = 327_680
@@ -22,7 +20,7 @@ KV_BYTES_PER_TOKEN = 327_680
 def test_every_policy_and_router_has_a_mark_on_every_engine():
     entries = agenttrace.catalog("deployability").entries["deployability"]
     marks = {(entry["kind"], entry["name"]): entry["marks"] for entry in entries}
-    for kind in ("router", "policy"):
+    for kind in ("router", "policy", "queue"):
         for name, entry in REGISTRIES[kind].items():
             assert list(marks[kind, name]) == ["vllm", "sglang", "dynamo", "tensorrt-llm"]
             assert set(marks[kind, name].values()) <= ({ORACLE} if entry.oracle else {*MARKS[:3]})
@@ -35,11 +33,12 @@ def test_a_router_that_no_engine_lists_needs_a_patch(monkeypatch):
 
 @pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
 def test_what_an_engine_offers_is_registered_and_names_only_real_parameters(engine):
-    for kind, offers in (("policy", engine.policies), ("router", engine.routers)):
+    for kind, offers in engine.offers.items():
         for name, offer in offers.items():
             defaults = {each.name: each.default for each in REGISTRIES[kind][name].parameters}
-            assert "<" not in filled(offer.setting + offer.hint, defaults)
-            assert set(offer.built_in) <= set(defaults)
+            filled = offer.filled(defaults)
+            assert "<" not in filled.setting + filled.hint + filled.replica
+            assert {*offer.built_in, *offer.offsets} <= set(defaults)
 
 
 @pytest.mark.parametrize(
@@ -51,8 +50,11 @@ def test_what_an_engine_offers_is_registered_and_names_only_real_parameters(engi
         ("vllm", "round-robin", "lfu", False, PATCH),
         ("sglang", "round-robin", "slru:hits=3", False, STOCK),
         ("sglang", "cache-aware:tree_tokens=5", "lru", False, PATCH),
-        ("sglang", "p2c", "lru", False, PATCH),
-        ("sglang", "p2c:memory_weight=0", "lru", False, STOCK),
+        ("vllm", "p2c", "lru", False, PATCH),
+        ("vllm", "p2c:memory_weight=0", "lru", False, STOCK),
+        ("sglang", "p2c:memory_weight=0", "lru", False, PATCH),
+        ("vllm", "sticky", "lru", True, HINT),
+        ("dynamo", "ppd", "lru", True, STOCK),
         ("sglang", "least-loaded", "lru", True, PATCH),
         ("sglang", "sticky", "learned-hints", False, PATCH),
         ("tensorrt-llm", "round-robin", "learned-hints:threshold=2", True, HINT),
@@ -64,14 +66,12 @@ def test_marks(engine, router, policy, is_split, mark):
     assert mark_of(Design(router=router, policy=policy), ENGINES[engine], is_split) == mark
 
 
-def settings_of(engine, router, policy="lru", prefill_replicas=0):
-    """Four replicas of Llama 3 70B on 4 GPUs, each with a million tokens of host memory."""
-    cluster = build_cluster(uniform_plan(4, prefill_replicas), tensor_parallel=4)
-    measures = {"host_capacity_tokens": 10**6}
-    point = Point(
-        Design(router=router, policy=policy), Layout(4, prefill_replicas), STOCK, measures, 0
-    )
-    return engine_settings(ENGINES[engine], point, cluster)
+def settings_of(engine, router, policy="lru", prefill_replicas=0, queue="fcfs", **hardware):
+    """Four replicas, by default of Llama 3 70B on 4 GPUs, with a million tokens of host memory."""
+    plan = ClusterPlan(uniform_plan(4, prefill_replicas).replicas, (TierPlan("host", "1M"),))
+    cluster = build_cluster(plan, **{"tensor_parallel": 4} | hardware)
+    design = Design(router=router, policy=policy, queue=queue)
+    return engine_settings(ENGINES[engine], design, cluster)
 
 
 def after(command, flag):
@@ -94,7 +94,7 @@ def test_dynamo_joins_the_connectors_of_split_pools_and_host_memory():
     assert after(settings["1 prefill replica"], "--disaggregation-mode") == "prefill"
     joined = json.loads(after(settings["3 decode replicas"], "--kv-transfer-config"))
     transfer, host = joined["kv_connector_extra_config"]["connectors"]
-    assert transfer["kv_connector"] == "NixlConnector"
+    assert transfer == {"kv_connector": "NixlConnector", "kv_role": "kv_consumer"}
     assert host["kv_connector_extra_config"]["cpu_bytes_to_use"] == 10**6 * KV_BYTES_PER_TOKEN
     assert after(settings["router"], "--router-prefill-load-scale") == "7.5"
 
@@ -103,7 +103,54 @@ def test_tensorrt_llm_takes_host_memory_in_bytes_for_each_gpu_and_hints_with_eac
     settings = settings_of("tensorrt-llm", "least-loaded", "learned-hints:threshold=2")
     cache = json.loads(after(settings["4 replicas"], "echo"))["kv_cache_config"]
     assert cache["host_cache_size"] == 10**6 * KV_BYTES_PER_TOKEN // 4
+    assert cache["use_kv_cache_manager_v2"] is False
     assert "hints(threshold=2).tensorrt_llm()" in settings["each request"]
+
+
+def test_latent_kv_takes_one_copy_of_host_memory_in_vllm_and_one_a_gpu_in_sglang():
+    # A token is 61 layers x 576 values x 2 bytes.
+    deepseek = {"model": "deepseek-v3", "gpu": "h200", "tensor_parallel": 8}
+    on_vllm = settings_of("vllm", "random", **deepseek)
+    host = json.loads(after(on_vllm["4 replicas"], "--kv-transfer-config"))
+    assert host["kv_connector_extra_config"]["cpu_bytes_to_use"] == 70_272 * 10**6
+    assert on_vllm["host memory"].startswith("70.3 GB")
+    on_sglang = settings_of("sglang", "random", **deepseek)
+    assert after(on_sglang["4 replicas"], "--hicache-size") == "71"
+    assert on_sglang["host memory"].startswith("562 GB")
+
+
+def test_commands_carry_the_precision_and_the_layout():
+    hardware = {"model": "deepseek-v3", "kv_dtype": "fp8", "capacity": "1M"}
+    hardware |= {"tensor_parallel": 8, "data_parallel": 4, "expert_parallel": 32}
+    on_vllm = settings_of("vllm", "random", **hardware)
+    assert (
+        "--tensor-parallel-size 8 --data-parallel-size 4 --enable-expert-parallel --nnodes 4 "
+        in on_vllm["4 replicas"]
+    )
+    assert after(on_vllm["4 replicas"], "--kv-cache-dtype") == "fp8"
+    assert after(on_vllm["4 replicas"], "--kv-cache-memory-bytes") == str(250_000 * 61 * 576)
+    assert "4 machines" in on_vllm["machines"]
+    assert "fp8 weights" in on_vllm["weights"]
+    on_sglang = settings_of("sglang", "random", **hardware)["4 replicas"]
+    assert "--tp-size 32 --attn-dp-size 4 --ep-size 32 --nnodes 4 " in on_sglang
+    assert after(on_sglang, "--max-total-tokens") == "250000"
+
+
+def test_weights_are_quantized_on_loading_only_where_the_engine_can():
+    assert "--quantization fp8" in settings_of("vllm", "random", weight_dtype="fp8")["4 replicas"]
+    assert "fp8 weights" in settings_of("tensorrt-llm", "random", weight_dtype="fp8")["weights"]
+    assert "int4 weights" in settings_of("vllm", "random", weight_dtype="int4")["weights"]
+    assert "weights" not in settings_of("vllm", "random")
+
+
+def test_what_a_part_needs_of_the_replicas_is_in_their_command():
+    assert "--kv-events-config" in settings_of("vllm", "llm-d")["4 replicas"]
+    ordered = settings_of("vllm", "random", queue="longest-prefix:window=64")["4 replicas"]
+    assert after(ordered, "--cache-aware-admission-window") == "64"
+    split = settings_of("sglang", "prefix-hash", "slru:hits=1", prefill_replicas=1)
+    assert split["router"].startswith("smg launch --pd-disaggregation")
+    assert '{"protected_threshold":2}' in split["1 prefill replica"]
+    assert "--disaggregation-decode-enable-radix-cache" in split["3 decode replicas"]
 
 
 def test_a_plan_recommends_only_what_the_engine_offers():

@@ -17,7 +17,7 @@ from agenttrace.experiment.options import DEFAULT_REPLICAS, MAX_REPLICAS, STOCK,
 from agenttrace.studies.options import DEFAULT_SLO_SHARE, PlanOptions
 from agenttrace.studies.plan import observed
 from agenttrace.studies.plan.contest import finalists
-from agenttrace.studies.plan.designs import Candidates, levels
+from agenttrace.studies.plan.designs import Candidates, levels, specs_of
 from agenttrace.studies.plan.engines import find_engine
 from agenttrace.studies.plan.layouts import Layout, layouts_of
 from agenttrace.studies.plan.points import Point, Points
@@ -94,7 +94,7 @@ def plan(source: Source | Workload, **options: Unpack[PlanOptions]) -> Plan:
         _frame([{"role": role, **point.row()} for role, point in answers.items()]),
         _frame([point.row() for point in points.measured.values()]),
         comparison,
-        {} if server is None else engine_settings(server, chosen, cluster),
+        {} if server is None else engine_settings(server, chosen.design, cluster),
         {f"{refusal.kind} {refusal.label}": refusal.reason for refusal in points.never_run()},
         token_bytes,
         comparison_notes,
@@ -187,7 +187,7 @@ def _cluster_caveats(scenario: Scenario, chosen: Point, engine: Engine | None) -
     others = [
         spec
         for part, spec in scenario.parts().items()
-        if part not in ("router", "policy") and spec != STOCK[part]
+        if part not in specs_of(scenario) and spec != STOCK[part]
     ]
     if engine and others:
         caveats.append(f"The marks and settings leave out {' and '.join(others)}.")
@@ -196,8 +196,8 @@ def _cluster_caveats(scenario: Scenario, chosen: Point, engine: Engine | None) -
     copies = group.deployment.tensor_parallel / group.deployment.kv_shards
     if chosen.layout.host_capacity is not None and copies > 1:
         caveats.append(
-            f"These GPUs hold {copies:g} copies of the KV. An engine "
-            "that offloads each needs that many times the host memory, which the settings allow."
+            f"These GPUs hold {copies:g} copies of the KV, and an engine may offload each. "
+            "The settings give the host memory that it takes in all."
         )
     return caveats
 

@@ -16,15 +16,15 @@ ONLINE = "online"
 
 
 def specs_of(design: Design, is_cluster: bool = True) -> dict[str, Spec[Any]]:
-    """The parts that a plan chooses. One cache has no router."""
-    kinds = ("router", "policy") if is_cluster else ("policy",)
+    """The parts that an engine may offer. One cache has only a policy."""
+    kinds = ("router", "policy", "queue") if is_cluster else ("policy",)
     return {kind: parse_spec(kind, design.parts()[kind], REGISTRIES[kind]) for kind in kinds}
 
 
 def mark_of(
     design: Design, engine: Engine | None, is_split: bool = False, is_cluster: bool = True
 ) -> str:
-    """How hard the design is to deploy: as hard as its router or policy, whichever is harder."""
+    """How hard the design is to deploy: as hard as the hardest of its router, policy and queue."""
     if engine is None:
         return ORACLE if design.is_oracle else ONLINE
     specs = specs_of(design, is_cluster)
@@ -78,7 +78,7 @@ class Candidates:
 
 def _as_offered(policy: str, engine: Engine) -> str:
     """A policy that the engine has is meant in the engine's form."""
-    offer = engine.policies.get(policy.partition(":")[0])
+    offer = engine.offers["policy"].get(policy.partition(":")[0])
     return offer.label(policy) if offer else policy
 
 
@@ -90,7 +90,7 @@ def _labels(kind: str, given: Any, engine: Engine | None) -> list[str]:
         if item != "all":
             labels += [spec.label for spec in parse_specs(kind, item, REGISTRIES[kind])]
             continue
-        offered = {} if engine is None else engine.routers if kind == "router" else engine.policies
+        offered = {} if engine is None else engine.offers[kind]
         labels += [support.label(name) for name, support in offered.items()]
         labels += ["dynamo"] * (kind == "router")
         labels += [n for n, entry in REGISTRIES[kind].items() if not entry.oracle or n == "belady"]
@@ -98,15 +98,15 @@ def _labels(kind: str, given: Any, engine: Engine | None) -> list[str]:
 
 
 def deployability() -> list[dict[str, Any]]:
-    """Each policy's and router's mark on each engine, in the form that the engine offers."""
+    """The mark of each policy, router and queue on each engine, in the form that it offers."""
 
     def mark(engine: Engine, kind: str, name: str) -> str:
-        support = (engine.policies if kind == "policy" else engine.routers).get(name)
+        support = engine.offers[kind].get(name)
         label = name if support is None else support.label(name)
         return engine.mark(kind, parse_spec(kind, label, REGISTRIES[kind]))
 
     entries = []
-    for kind in ("policy", "router"):
+    for kind in ("policy", "router", "queue"):
         for name in REGISTRIES[kind]:
             marks = {engine.name: mark(engine, kind, name) for engine in ENGINES.values()}
             groups = {m: [e for e in marks if marks[e] == m] for m in MARKS if m in marks.values()}

@@ -103,7 +103,7 @@ class Plan(Result):
         if row["prefill_replicas"]:
             text += f", {row['prefill_replicas']} of them only for prefill"
         if row["host_capacity_tokens"]:
-            text += f", with {self._memory(row['host_capacity_tokens'])} of host memory each"
+            text += f", with {self._memory(row['host_capacity_tokens'])} of KV in host memory each"
         return text
 
     def _reached(self, row: Row) -> str:

@@ -1,41 +1,59 @@
-"""A planned design and layout, as an engine's own settings."""
+"""A design on a cluster, as an engine's own settings."""
 
-from agenttrace.base.wording import counted
+from agenttrace.base.wording import byte_size, counted
 from agenttrace.experiment.cluster.cluster import Cluster
+from agenttrace.experiment.cluster.scenario import Design
 from agenttrace.studies.plan.designs import specs_of
-from agenttrace.studies.plan.points import Point
-from agenttrace.studies.plan.support import Engine, Replica, filled
+from agenttrace.studies.plan.replica_commands import Replica
+from agenttrace.studies.plan.support import Engine
 
 
-def engine_settings(engine: Engine, point: Point, cluster: Cluster | None) -> dict[str, str]:
-    """What to start or send, by where it goes. One cache has no cluster, and only its policy."""
-    is_split = point.layout.prefill_replicas > 0
-    specs = specs_of(point.design, cluster is not None)
-    offers = {kind: engine.support(kind, spec, is_split) for kind, spec in specs.items()}
-    found = {kind: offer for kind, offer in offers.items() if offer}
-    flags = {kind: filled(offer.setting, specs[kind].values) for kind, offer in found.items()}
-    settings = {}
+def engine_settings(engine: Engine, design: Design, cluster: Cluster | None) -> dict[str, str]:
+    """What to start, send or see to, by where it goes. Parts that need a patch are left out.
+
+    Parameters
+    ----------
+    engine, design
+        What runs, and the router, policy and queue that it is to use.
+    cluster
+        None for one cache, which has only a policy.
+    """
+    is_split = cluster is not None and cluster.is_split
+    specs = specs_of(design, cluster is not None)
+    offers = {
+        kind: offer.filled(spec.values)
+        for kind, spec in specs.items()
+        if (offer := engine.support(kind, spec, is_split))
+    }
+    if cluster is None or cluster.replicas == 1:
+        offers.pop("router", None)
+    flags = tuple(offer.replica for offer in offers.values() if offer.replica)
+    settings: dict[str, str] = {}
+    notes: dict[str, str] = {}
     if cluster is None:
-        settings["eviction"] = flags["policy"] or "the engine's default"
-    for group in () if cluster is None else cluster.groups:
-        role = group.plan.role
-        replica = Replica(
-            role,
-            group.gpus,
-            group.deployment.kv_bytes_per_token_per_gpu,
-            point.measures["host_capacity_tokens"],
-            None if point.layout.capacity is None else group.capacity_tokens,
-            flags["policy"],
-        )
-        kind = "replica" if role == "both" else f"{role} replica"
-        settings[counted(group.plan.count, kind)] = engine.replica_command(replica)
-    if "router" in found and point.layout.replicas > 1:
-        program = found["router"].program
-        if is_split:
-            own = "" if program else flags["router"]
-            settings["router"] = f"{engine.split_router_command} {own}".strip()
-        else:
-            settings["router"] = f"{program or engine.router_command} {flags['router']}"
-    if hints := [filled(o.hint, specs[kind].values) for kind, o in found.items() if o.hint]:
+        settings["eviction"] = " ".join(flags) or "the engine's default"
+    else:
+        for group in cluster.groups:
+            replica = Replica(group, cluster.tier_tokens("host"), flags)
+            kind = "replica" if replica.role == "both" else f"{replica.role} replica"
+            settings[counted(group.plan.count, kind)] = engine.replica_command(replica)
+            notes |= _notes(engine, replica)
+    if router := offers.get("router"):
+        program = router.program or engine.router
+        command = program.split if is_split else program.pooled
+        settings["router"] = f"{command} {router.setting}".strip()
+    if hints := [offer.hint for offer in offers.values() if offer.hint]:
         settings["each request"] = "; ".join(hints)
-    return settings
+    return settings | notes
+
+
+def _notes(engine: Engine, replica: Replica) -> dict[str, str]:
+    model, notes = replica.deployment.model, {}
+    is_plain = model.weight_dtype == model.checkpoint_dtype == "bf16"
+    if not is_plain and not replica.quantizes_on_loading:
+        notes["weights"] = f"MODEL must be a checkpoint with {model.weight_dtype} weights"
+    if replica.host_tokens:
+        notes["host memory"] = f"{byte_size(engine.host_bytes(replica))} in all for each replica"
+    if replica.group.speculation:
+        notes["speculative decoding"] = "add the flags of your draft model"
+    return notes | engine.notes(replica)

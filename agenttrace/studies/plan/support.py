@@ -1,10 +1,11 @@
-"""What it takes to run a policy or router on an engine."""
+"""What it takes to run a policy, router or queue on an engine."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agenttrace.base.options import Spec, Value
+from agenttrace.studies.plan.replica_commands import Replica
 from agenttrace.studies.tune.space import value_text
 
 STOCK, HINT, PATCH, ORACLE = MARKS = ("stock flag", "request hint", "needs a patch", "oracle")
@@ -13,17 +14,31 @@ RECOMMENDED, BASELINE = "recommended", "baseline"
 
 
 @dataclass(frozen=True)
+class Router:
+    """How a routing program is started, before pooled replicas and before split ones."""
+
+    pooled: str
+    # None if it cannot route between prefill and decode replicas.
+    split: str | None = None
+
+
+@dataclass(frozen=True)
 class Support:
-    """How an engine offers one policy or router. In ``setting`` and ``hint``, ``<name>`` stands
-    for the value of that parameter. Any other parameter is fixed in the engine: at its value in
+    """How an engine offers one policy, router or queue. In its texts, ``<name>`` stands for the
+    value of that parameter. Any other parameter is fixed in the engine: at its value in
     ``built_in``, or else at its default."""
 
+    # What the router is started with.
     setting: str = ""
     # What a client must send with each request.
     hint: str = ""
+    # What each replica is started with.
+    replica: str = ""
     built_in: Mapping[str, Value] = field(default_factory=dict)
-    # A program of its own, in place of the engine's router, for pooled replicas only.
-    program: str = ""
+    # Added to a parameter that the engine counts from another point.
+    offsets: Mapping[str, int] = field(default_factory=dict)
+    # In place of the engine's own router.
+    program: Router | None = None
 
     def label(self, spec: str) -> str:
         """The spec, with the engine's own value for each parameter that it leaves open."""
@@ -32,57 +47,40 @@ class Support:
 
     def covers(self, spec: Spec[Any]) -> bool:
         return all(
-            f"<{each.name}>" in self.setting + self.hint
+            f"<{each.name}>" in self.setting + self.hint + self.replica
             or spec.values[each.name] == self.built_in.get(each.name, each.default)
             for each in spec.entry.parameters
         )
 
+    def filled(self, values: Mapping[str, Value]) -> "Support":
+        """With these values in the place of the parameters' names."""
 
-def filled(template: str, values: Mapping[str, Value]) -> str:
-    for name, value in values.items():
-        template = template.replace(f"<{name}>", value_text(value))
-    return template
+        def fill(text: str) -> str:
+            for name, value in values.items():
+                shown = int(value) + self.offsets[name] if name in self.offsets else value
+                text = text.replace(f"<{name}>", value_text(shown))
+            return text
 
-
-@dataclass(frozen=True)
-class Replica:
-    """What an engine is started with."""
-
-    # "both", "prefill" or "decode".
-    role: str
-    gpus: int
-    # Above an equal share where there are more GPUs than KV heads.
-    kv_bytes_per_token_per_gpu: int
-    host_tokens: int
-    # None for all that fits.
-    capacity_tokens: int | None
-    eviction: str
-
-    @property
-    def host_bytes_per_gpu(self) -> int:
-        return self.host_tokens * self.kv_bytes_per_token_per_gpu
+        return replace(
+            self, setting=fill(self.setting), hint=fill(self.hint), replica=fill(self.replica)
+        )
 
 
 @dataclass(frozen=True)
 class Engine:
     name: str
-    policies: Mapping[str, Support]
-    # The first is the one that its users are most likely to run.
-    routers: Mapping[str, Support]
+    # By kind and name. The first router is the one that its users are most likely to run.
+    offers: Mapping[str, Mapping[str, Support]]
+    router: Router
     replica_command: Callable[[Replica], str]
-    router_command: str
-    split_router_command: str
-    # Routers that also work with split pools, where those are not just its own.
-    split_routers: tuple[str, ...] | None = None
+    notes: Callable[[Replica], dict[str, str]]
+    host_bytes: Callable[[Replica], int]
 
     def support(self, kind: str, spec: Spec[Any], is_split: bool = False) -> Support | None:
-        found = (self.policies if kind == "policy" else self.routers).get(spec.entry.name)
+        found = self.offers[kind].get(spec.entry.name)
         if found is None or not found.covers(spec):
             return None
-        if kind == "router" and is_split:
-            own = [name for name, each in self.routers.items() if not each.program]
-            return found if spec.entry.name in (self.split_routers or own) else None
-        return found
+        return None if is_split and found.program and not found.program.split else found
 
     def mark(self, kind: str, spec: Spec[Any], is_split: bool = False) -> str:
         """Whatever the engine is not known to offer needs a patch."""

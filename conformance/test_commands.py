@@ -1,0 +1,129 @@
+"""Every command that `plan` prints for vLLM, SGLang and Dynamo passes that program's own parser."""
+
+import argparse
+import functools
+import importlib
+import shlex
+import sys
+from unittest import mock
+
+import pytest
+
+from agenttrace.experiment.cluster.cluster import build_cluster
+from agenttrace.experiment.cluster.cluster_file import ClusterPlan, TierPlan, uniform_plan
+from agenttrace.experiment.cluster.scenario import Design
+from agenttrace.studies.plan.engines import ENGINES
+from agenttrace.studies.plan.settings import engine_settings
+
+HOST = (TierPlan("host", "2M"),)
+CLUSTERS = {
+    "plain": build_cluster(uniform_plan(2)),
+    "split, with a host tier and FP8": build_cluster(
+        ClusterPlan(uniform_plan(2, 1).replicas, HOST),
+        weight_dtype="fp8",
+        kv_dtype="fp8",
+        capacity="300k",
+        context_limit="128k",
+    ),
+    "experts on several machines": build_cluster(
+        ClusterPlan(uniform_plan(2).replicas, HOST),
+        model="deepseek-v3",
+        tensor_parallel=4,
+        data_parallel=4,
+        expert_parallel=16,
+    ),
+}
+PLACEHOLDERS = {"URLS": "http://127.0.0.1:1", "URL": "http://127.0.0.1:1", "$RANK": "0"}
+
+
+def vllm_serve():
+    from vllm.entrypoints.common.cli_args import make_arg_parser
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    return make_arg_parser(FlexibleArgumentParser()).parse_args
+
+
+def sglang_server():
+    # Its arguments are declared beside GPU kernels and image code, which a parser never calls.
+    # PyTorch and transformers must look for those packages before the stubs are there.
+    for name in ("torch._dynamo", "transformers"):
+        importlib.import_module(name)
+    stubs = ("triton", "triton.language", "torchvision", "torchvision.io")
+    stubs += ("torchvision.transforms", "torchvision.transforms.functional")
+    sys.modules.update(dict.fromkeys(stubs, mock.MagicMock()))
+    try:
+        from sglang.srt.server_args import ServerArgs
+
+        parser = argparse.ArgumentParser()
+        ServerArgs.add_cli_args(parser)
+    finally:
+        for name in stubs:
+            del sys.modules[name]
+    return parser.parse_args
+
+
+def dynamo_worker():
+    # The public function goes on to build an engine's config.
+    from dynamo.vllm.args import _parse_cli_args  # noqa: PLC2701
+
+    return _parse_cli_args
+
+
+def dynamo_frontend():
+    from dynamo.frontend.frontend_args import FrontendArgGroup, FrontendConfig
+
+    parser = argparse.ArgumentParser()
+    FrontendArgGroup().add_arguments(parser)
+    return lambda words: FrontendConfig.from_cli_args(parser.parse_args(words)).validate()
+
+
+def router_of(package):
+    return lambda: importlib.import_module(f"{package}.launch_router").parse_router_args
+
+
+PARSERS = {
+    "vllm serve ": vllm_serve,
+    "vllm-router ": router_of("vllm_router"),
+    "python -m sglang.launch_server ": sglang_server,
+    "python -m sglang_router.launch_router ": router_of("sglang_router"),
+    "smg launch ": router_of("smg"),
+    "PYTHONHASHSEED=0 python -m dynamo.vllm ": dynamo_worker,
+    "python -m dynamo.frontend ": dynamo_frontend,
+}
+
+
+@functools.cache
+def parser_of(program):
+    return PARSERS[program]()
+
+
+def printed_commands():
+    for name in ("vllm", "sglang", "dynamo"):
+        for kind, offers in ENGINES[name].offers.items():
+            for part, offer in offers.items():
+                design = Design(**{"router": "random", kind: offer.label(part)})
+                for cluster in CLUSTERS.values():
+                    settings = engine_settings(ENGINES[name], design, cluster)
+                    for where, text in settings.items():
+                        is_command = "replica" in where or where == "router"
+                        if is_command and not text.startswith(("nginx", "llm-d")):
+                            yield text
+
+
+def parse(command):
+    (program,) = (each for each in PARSERS if command.startswith(each))
+    words = shlex.split(command.removeprefix(program))
+    return parser_of(program)([PLACEHOLDERS.get(word, word) for word in words])
+
+
+@pytest.mark.parametrize("program", PARSERS, ids=str.strip)
+def test_the_program_takes_what_we_print_and_refuses_an_unknown_flag(program):
+    commands = {command for command in printed_commands() if command.startswith(program)}
+    for command in commands:
+        parse(command)
+    with pytest.raises(SystemExit):
+        parse(f"{min(commands)} --no-such-flag")
+
+
+def test_every_command_has_a_parser():
+    assert all(command.startswith(tuple(PARSERS)) for command in printed_commands())
