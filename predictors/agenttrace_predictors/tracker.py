@@ -1,6 +1,7 @@
 """Keeps one session's history, event by event, as predictors take it."""
 
 import contextlib
+import copy
 import json
 import math
 import threading
@@ -8,17 +9,21 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from agenttrace_predictors.answers import ToolLatency
 from agenttrace_predictors.arguments import summarize_arguments
 from agenttrace_predictors.bundle import Bundle
 from agenttrace_predictors.hints import RETENTION_THRESHOLD, Hints, hints_from
 from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH, INPUTS, PAST_LENGTH
 from agenttrace_predictors.predictor import Value
+from agenttrace_predictors.return_curves import as_declared
 
 # One request's or tool call's fields. It holds no other record, so that history does not chain.
 Record = dict[str, Any]
 
 _MAX_CONTEXTS = 1024
+_STATE_VERSION = 1
 _TRIGGERS = ("user", "tool", "agent")
 
 
@@ -53,9 +58,11 @@ class Tracker:
     ----------
     bundle : Bundle
         The predictors, as :func:`load` returns them.
+    state : dict, optional
+        What :meth:`state` returned, with this bundle or another, to go on from there.
     """
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, *, state: dict[str, Any] | None = None) -> None:
         if not isinstance(bundle, Bundle):
             raise TypeError(f"Tracker takes what load() returns, not {type(bundle).__name__}")
         self._bundle = bundle
@@ -64,6 +71,41 @@ class Tracker:
         self._agents: deque[str | None] = deque(maxlen=HISTORY_LENGTH)
         self._finished: deque[Record] = deque(maxlen=FINISHED_CALLS)
         self._turns = 0
+        if state is not None:
+            self._restore(copy.deepcopy(state))
+
+    def state(self) -> dict[str, Any]:
+        """Return a copy of the session's history, which JSON can hold.
+
+        It has tool names and shortened arguments. A request or tool call that is under way is
+        saved as it stands: what is later reported of it reaches only this tracker.
+        """
+        with self._lock:
+            state = {
+                "version": _STATE_VERSION,
+                "turns": self._turns,
+                "agents": list(self._agents),
+                "finished": list(self._finished),
+                "contexts": [
+                    [*key, vars(own) | {"recent": list(own.recent)}]
+                    for key, own in self._contexts.items()
+                ],
+            }
+            # Callers may have passed NumPy's numbers.
+            return dict(json.loads(json.dumps(state, default=float)))
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        try:
+            if state["version"] != _STATE_VERSION:
+                raise ValueError(f"it has version {state['version']}, not {_STATE_VERSION}")
+            self._turns = state["turns"]
+            self._agents.extend(state["agents"])
+            self._finished.extend(state["finished"])
+            for context, model, own in state["contexts"]:
+                own["recent"] = deque(own["recent"], PAST_LENGTH)
+                self._contexts[context, model] = _Context(**own)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"this is not a tracker's state: {error!r}") from None
 
     def request(
         self,
@@ -75,6 +117,8 @@ class Tracker:
         trigger: str | None = None,
         input_tokens: int | None = None,
         shared_tokens: int | None = None,
+        declared_end: bool | None = None,
+        declared_wait_s: float | None = None,
         **fields: Value,
     ) -> "TrackedRequest":
         """Report that a request has arrived, and return its :class:`TrackedRequest`.
@@ -91,6 +135,10 @@ class Tracker:
             What it follows: a person's message, a tool's result, or a subagent's start.
         input_tokens, shared_tokens : int, optional
             The length of the prompt, and of its longest prefix that was seen before.
+        declared_end : bool, optional
+            The client says that the session ends with this call. ``return-time`` believes it.
+        declared_wait_s : float, optional
+            The client says how long after the reply its next call will come; likewise.
         **fields
             Any further inputs of the bundle's graphs.
         """
@@ -98,6 +146,8 @@ class Tracker:
         _require_time(time_s)
         if trigger not in (None, *_TRIGGERS):
             raise ValueError(f"trigger must be one of {_TRIGGERS} or None, not {trigger!r}")
+        if declared_wait_s is not None and not declared_wait_s >= 0:
+            raise ValueError(f"declared_wait_s must be 0 or more, not {declared_wait_s}")
         record: Record = {
             "time_s": time_s,
             "agent": agent,
@@ -105,6 +155,8 @@ class Tracker:
             "trigger": trigger,
             "input_tokens": input_tokens,
             "shared_tokens": shared_tokens,
+            "declared_end": declared_end,
+            "declared_wait_s": declared_wait_s,
             **fields,
         }
         with self._lock:
@@ -251,7 +303,19 @@ class TrackedRequest:
             if name == "next-agent":
                 raise ValueError("next-agent reads the reply: call reply() first")
             method = method or ("before-reply" if name == "return-time" else None)
-        return dict(_answer(self._tracker._bundle, name, method, self._record, self._recent))
+        answer = _answer(self._tracker._bundle, name, method, self._record, self._recent)
+        ends, wait_s = self._record["declared_end"], self._record["declared_wait_s"]
+        if name != "return-time" or not (ends or wait_s is not None):
+            return dict(answer)
+        replied_s = None if method == "before-reply" else self._record.get("replied_s")
+        curves = as_declared(
+            answer["survival"][None],
+            np.array(self._tracker._bundle[name].settings["age_edges_s"]),
+            ends=np.array([bool(ends)]),
+            wait_s=np.array([wait_s], float),
+            reply_s=np.array([replied_s], float) - self._record["time_s"],
+        )
+        return {output: values[0] for output, values in curves.items()}
 
     def hints(self, *, horizon_s: float = 60.0, threshold: float = RETENTION_THRESHOLD) -> Hints:
         """What to tell an engine with this request, from what is known before its reply.

@@ -1,4 +1,5 @@
 import gc
+import json
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,3 +90,36 @@ def test_hints_do_not_change_with_the_reply(loaded):
     assert request.hints(horizon_s=1).return_chance < before.return_chance <= 1
     request.reply(9, stop="end_turn", output_tokens=5000)
     assert request.hints() == before
+
+
+def test_a_restored_tracker_goes_on_as_the_first_would(loaded):
+    def turn(tracker, number):
+        request = tracker.request(number * 20, trigger="tool", input_tokens=np.int64(900 * number))
+        call = request.tool_call(number * 20 + 3, "Bash", {"command": "pytest -q"})
+        request.reply(number * 20 + 3, stop="tool_use", output_tokens=50 * number)
+        answers = [*call.predict()["cdf"], *request.predict("return-time")["hazard"]]
+        call.finish(number * 21 + 4, status="error")
+        return [*answers, request.predict("tool-intent")["probability"]]
+
+    first = Tracker(loaded)
+    for number in range(1, 6):
+        turn(first, number)
+    restored = Tracker(loaded, state=json.loads(json.dumps(first.state())))
+    assert turn(restored, 6) == turn(first, 6) != turn(Tracker(loaded), 6)
+    with pytest.raises(ValueError, match="not a tracker's state"):
+        Tracker(loaded, state={"version": 1})
+
+
+def test_a_declared_intent_is_believed(loaded):
+    def survival(**declared):
+        request = Tracker(loaded).request(0, trigger="tool", input_tokens=9000, **declared)
+        request.reply(100, stop="tool_use")
+        edges_s = loaded["return-time"].settings["age_edges_s"]
+        return dict(zip(edges_s, request.predict("return-time")["survival"], strict=True))
+
+    assert survival()[180] < 0.5
+    assert survival(declared_end=False) == survival()
+    assert min(survival(declared_end=True).values()) > 0.97
+    # The reply took 100 s, so the return is due at 300 s.
+    waiting = survival(declared_wait_s=200)
+    assert waiting[180] > 0.95 and waiting[512] < 0.05
