@@ -7,6 +7,7 @@ import numpy as np
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
 from agenttrace.training.graph import Graph, ints
+from agenttrace.training.kinds import STOP_KINDS, TOOL_KINDS, add_call_kinds
 from agenttrace.training.precedents import add_precedents
 from agenttrace.training.trainer import at_most, session_folds
 from agenttrace.training.words import Terms, vocabulary
@@ -17,18 +18,15 @@ from agenttrace_predictors.inputs import HISTORY_LENGTH, PAST_LENGTH
 _WORDS = ("agent", "model", "trigger")
 # How many of the latest values of each are used.
 _RECENT_WORDS = {
-    "recent_tools": 3,
-    "recent_commands": 2,
-    "recent_statuses": 2,
-    "recent_stops": 2,
-    "recent_triggers": 1,
-    "session_agents": 2,
+    **{"recent_tools": 3, "recent_commands": 1, "recent_statuses": 2},
+    **{"recent_triggers": 1, "session_agents": 2},
 }
+_RECENT_KINDS = 3
 _TURNS = ("turn", "session_turn", "user_turns", "turns_since_user")
 _TOKENS_PER_S = 40.0
-_MOST_TOOLS = 12
-_MOST_TERMS = 150
+_MOST_TERMS = 100
 _CALLS_READ = 4
+_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Arrivals:
 
     @classmethod
     def of(
-        cls, workload: Workload, is_labelled: Array, seed: int, most: int = 60_000, folds: int = 5
+        cls, workload: Workload, is_labelled: Array, seed: int, most: int = 60_000
     ) -> "Arrivals":
         inputs = Sample(RequestHistory(workload), at_most(np.flatnonzero(is_labelled), most, seed))
         graph, sessions = Graph(), inputs.sessions
@@ -57,15 +55,19 @@ class Arrivals:
         for name, count in _RECENT_WORDS.items():
             latest = graph.slice(graph.input(name), 0, count)
             categories.append(graph.word_index(latest, vocabulary(inputs[name][:, 0], sessions)))
-        numbers = [*_add_numbers(graph), *add_precedents(graph)]
-        if tools := vocabulary(inputs["recent_tools"][:, 0], sessions, _MOST_TOOLS):
-            numbers += _add_tool_mix(graph, tools)
-        terms = Terms.learn(inputs["recent_arguments"][:, 0], sessions, _MOST_TERMS)
+        kinds = add_call_kinds(
+            graph, graph.input("past_tools"), graph.input("past_commands"), workload
+        )
+        stop = graph.lookup(graph.slice(graph.input("recent_stops"), 0, 1), STOP_KINDS)
+        categories += [graph.slice(kinds, 0, _RECENT_KINDS), stop]
+        numbers = [*_add_numbers(graph), *add_precedents(graph), *_add_habits(graph, kinds)]
+        terms = Terms.learn(inputs["recent_arguments"][:, 0], sessions, _MOST_TERMS, portable=True)
         if terms.terms:
             numbers += _add_argument_words(graph, terms)
         matrix = graph.columns([*map(graph.to_float, categories), *numbers])
-        features, fold = graph.evaluate(matrix, inputs), session_folds(sessions, folds, seed)
-        return cls(graph, matrix, len(_WORDS) + sum(_RECENT_WORDS.values()), inputs, features, fold)
+        features, fold = graph.evaluate(matrix, inputs), session_folds(sessions, _FOLDS, seed)
+        category_columns = len(_WORDS) + sum(_RECENT_WORDS.values()) + _RECENT_KINDS + 1
+        return cls(graph, matrix, category_columns, inputs, features, fold)
 
     def sample(self) -> tuple[Sample, Array]:
         """The inputs and features of some hundred rows, on which to check an export."""
@@ -103,20 +105,41 @@ def _add_numbers(graph: Graph) -> list[str]:
     ]
 
 
-def _add_tool_mix(graph: Graph, tools: list[str]) -> list[str]:
-    """How often each tool is among the recent ones, how lately, and how often since the user
-    last spoke."""
-    op = graph.op
-    index = graph.word_index(graph.input("past_tools"), tools)
-    used = op("Gather", np.eye(len(tools) + 1), index)
-    recently = graph.slice(used, 0, HISTORY_LENGTH)
-    lately = op("Mul", recently, np.arange(HISTORY_LENGTH, 0.0, -1)[:, None])
-    in_task = graph.new_axis(_in_task(graph, np.arange(0.0, PAST_LENGTH)), 1)
-    return [
-        op("ReduceSum", recently, ints(1)),
-        op("ReduceMax", lately, ints(1)),
-        op("MatMul", in_task, used),
+def _add_habits(graph: Graph, kinds: str) -> list[str]:
+    """What the context has been doing: how often and how lately it used each kind of tool, and its
+    replies' lengths and endings, over all that it remembers and since the user last spoke."""
+    op, steps_back = graph.op, np.arange(0.0, PAST_LENGTH)
+    outputs, counts = graph.input("past_output_tokens"), graph.input("past_tool_counts")
+    in_task = _in_task(graph, steps_back)
+    is_ending = graph.to_float(op("Equal", counts, 0))
+    # Earlier replies that followed the same kind of call as this one does.
+    same_kind = op("Equal", graph.slice(kinds, 0, 1), graph.slice(kinds, 1, PAST_LENGTH))
+    is_alike = op("Add", op("Pad", graph.to_float(same_kind), ints(0, 0, 0, 1)), 0.002)
+    fixed = graph.for_each_row(np.stack([steps_back >= 0, 0.8**steps_back]), kinds)
+    views = op(
+        "Concat", *(graph.new_axis(v, 1) for v in (in_task, is_ending, is_alike)), fixed, axis=1
+    )
+
+    def totals(*values: str) -> str:
+        return op("MatMul", views, op("Concat", *(graph.new_axis(v, 2) for v in values), axis=2))
+
+    tokens, calls = (op("Max", graph.or_else(values, 0), 0) for values in (outputs, counts))
+    logs = op("Log", op("Add", tokens, 1))
+    has_output, has_count = graph.known(outputs), graph.known(counts)
+    sums = totals(logs, calls, is_ending)
+    means = op("Div", sums, totals(has_output, has_count, has_count))
+    usual = graph.log_mean(outputs)
+    used = op("Gather", np.eye(TOOL_KINDS), kinds)
+    features = [
+        means,
+        graph.slice(totals(tokens, calls), 0, 1),
+        op("ReduceSum", is_alike, ints(1)),
+        op("Sub", graph.slice(logs, 0, 2), usual),
+        op("ReduceSum", graph.slice(used, 0, HISTORY_LENGTH), ints(1)),
+        op("ReduceMax", op("Mul", used, PAST_LENGTH - steps_back[:, None]), ints(1)),
+        op("MatMul", graph.new_axis(in_task, 1), used),
     ]
+    return [graph.snap(graph.columns(features))]
 
 
 def _in_task(graph: Graph, places: Array) -> str:

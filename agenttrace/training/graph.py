@@ -84,10 +84,13 @@ class Graph:
         logs = op("Log", op("Add", op("Max", self.or_else(values, 0), 0), 1))
         return self.snap(op("Div", op("ReduceSum", logs, ints(1)), known))
 
-    def lookup(self, keys: str, table: Mapping[int, int]) -> str:
-        """Maps integers that are not negative; 0 for any that the table lacks."""
-        pairs = {"keys_int64s": [-1, *table], "values_int64s": [0, *table.values()]}
-        return self.op("LabelEncoder", keys, default_int64=0, **pairs)
+    def lookup(self, keys: str, table: Mapping[int, int] | Mapping[str, int]) -> str:
+        """Maps text, or integers that are not negative, to integers; 0 for any other key."""
+        # The operator refuses an empty table.
+        is_text = any(isinstance(key, str) for key in table)
+        known = {"keys_strings": [*table]} if is_text else {"keys_int64s": [-1, *table]}
+        values = [*table.values()] if is_text else [0, *table.values()]
+        return self.op("LabelEncoder", keys, values_int64s=values, default_int64=0, **known)
 
     def new_axis(self, value: Operand, *axes: int) -> str:
         return self.op("Unsqueeze", value, ints(*axes))
@@ -100,11 +103,7 @@ class Graph:
 
     def word_index(self, text: str, vocabulary: Sequence[str]) -> str:
         """A word's place in the vocabulary, counted from 1; 0 for any other word."""
-        # The operator refuses an empty table, and NUL is in no vocabulary.
-        keys, places = ["\0", *vocabulary], list(range(len(vocabulary) + 1))
-        return self.op(
-            "LabelEncoder", text, keys_strings=keys, values_int64s=places, default_int64=0
-        )
+        return self.lookup(text, {word: place for place, word in enumerate(["\0", *vocabulary])})
 
     def columns(self, values: Sequence[str]) -> str:
         """Joins values of shape [rows] or [rows, n] into one matrix."""
@@ -120,13 +119,19 @@ class Graph:
 
     def build(self, outputs: Mapping[str, tuple[str, Sequence[int]]]) -> bytes:
         """``outputs`` maps each public name to a float value and its shape after the row axis."""
+        # Values that only training looked at are left out.
+        needed, nodes = {value for value, _ in outputs.values()}, []
+        for node in reversed(self._nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes.append(node)
         renames = [helper.make_node("Identity", [v], [name]) for name, (v, _) in outputs.items()]
         graph = helper.make_graph(
-            [*self._nodes, *renames],
+            [*reversed(nodes), *renames],
             "agenttrace",
             list(self._inputs.values()),
             [_value(name, TensorProto.FLOAT, shape) for name, (_, shape) in outputs.items()],
-            self._constants,
+            [constant for constant in self._constants if constant.name in needed],
         )
         opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
@@ -136,7 +141,7 @@ class Graph:
     def evaluate(self, value: str, inputs: Inputs) -> Array:
         """Compute a value of the graph so far, flattened to [rows, n]. Training gets its features
         this way, so the graph is their only definition."""
-        model = self.build({"value": (self.op("Flatten", value, axis=1), [-1])})
+        model = self.build({"value": (self.to_float(self.op("Flatten", value, axis=1)), [-1])})
         given = {name: inputs[name] for name in self._inputs}
         return Predictor(model, {}, threads=0).predict_batch(given)["value"]
 

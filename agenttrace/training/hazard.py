@@ -77,31 +77,24 @@ class HazardTrees:
         per_bin: Array,
         categories: int,
         outcomes: Outcomes,
-        prior_logits: Array | None,
-        is_validation: Array,
+        prior_logits: Array,
         parameters: dict[str, Any],
-    ) -> tuple["HazardTrees", "HazardTrees"]:
-        """A trial that stops early on the validation samples, and as many trees on all samples."""
+    ) -> "HazardTrees":
+        """The first ``categories`` features are categories."""
         import lightgbm
 
         sample, bin_, label = outcomes.at_risk()
-        parameters = {"objective": "binary", **REPEATABLE, **parameters}
-        most, patience = parameters.pop("max_trees"), parameters.pop("patience", 20)
+        # About where early stopping ends on real logs, at half the cost of finding that out.
+        trees = min(int(np.sqrt(outcomes.happened.sum())) + 1, parameters["num_iterations"])
+        parameters = {"objective": "binary", **REPEATABLE, **parameters, "num_iterations": trees}
         data = lightgbm.Dataset(
             np.column_stack([features[sample], per_bin[sample, bin_]]),
             label,
-            init_score=None if prior_logits is None else prior_logits[bin_],
+            init_score=prior_logits[bin_],
             categorical_feature=list(range(categories)),
             params=parameters,
-            free_raw_data=False,
         )
-        held = is_validation[sample]
-        if not held.any() or held.all():
-            return (cls(lightgbm.train(parameters, data, most // 4)),) * 2
-        train, validation = (data.subset(np.flatnonzero(side).tolist()) for side in (~held, held))
-        stop = lightgbm.early_stopping(patience, verbose=False)
-        trial = lightgbm.train(parameters, train, most, [validation], callbacks=[stop])
-        return cls(trial), cls(lightgbm.train(parameters, data, max(trial.best_iteration, 1)))
+        return cls(lightgbm.train(parameters, data))
 
     def logits(self, features: Array, per_bin: Array) -> Array:
         bins = per_bin.shape[1]
@@ -115,30 +108,25 @@ class HazardTrees:
         return graph.op("Reshape", add_booster(graph, rows, self.booster), ints(-1, bins))
 
 
-def add_survival(graph: Graph, hazard: str) -> str:
-    """The chance of no event by the end of each bin."""
-    log_passing = graph.op(
-        "Log", graph.op("Max", graph.op("Sub", 1, hazard), _SMALLEST_PROBABILITY)
+def add_curves(graph: Graph, logits: str, edges_s: Array) -> dict[str, str]:
+    """The outputs of ``return-time``, as agenttrace_predictors.return_curves defines them."""
+    op, bins = graph.op, len(edges_s)
+    hazard = op("Sigmoid", logits)
+    # The floor keeps late bins from underflow, which would leave their index 0 / 0.
+    log_reached = op("MatMul", op("Softplus", logits), -np.tri(bins + 1, bins, -1).T)
+    reached = op("Exp", op("Max", log_reached, -60))
+    # A column for each bin to start waiting in and each to give up after, marking those between.
+    first, last = np.divmod(np.arange(bins * bins), bins)
+    place = np.arange(bins)[:, None]
+    spans = ((first <= place) & (place <= np.maximum(first, last))).astype(np.float32)
+    half_widths_s = spans * np.diff(edges_s, prepend=0)[:, None] / 2
+    both_ends_s = np.pad(half_widths_s, ((0, 1), (0, 0))) + np.pad(half_widths_s, ((1, 0), (0, 0)))
+    returns = op("MatMul", op("Mul", graph.slice(reached, 0, bins), hazard), spans)
+    rates = op(
+        "Reshape", op("Div", returns, op("MatMul", reached, both_ends_s)), ints(0, bins, bins)
     )
-    return graph.op("Exp", graph.op("CumSum", log_passing, np.array(1, np.int64)))
-
-
-def add_gittins_index(graph: Graph, hazard: str, edges_s: Array) -> str:
-    """For a sample that reaches the start of each bin: the most events a second that waiting can
-    yield, over all moments at which one could give up. An event is taken to fall mid-bin."""
-    bins = len(edges_s)
-    from_here_on = np.triu(np.ones((bins, bins), np.float32))
-    last_axis = np.array(2, np.int64)
-    # Axis 1 is the starting bin. Working from each start keeps late bins free of underflow.
-    ahead = graph.op("Mul", graph.new_axis(hazard, 1), from_here_on)
-    log_passing = graph.op("Log", graph.op("Max", graph.op("Sub", 1, ahead), _SMALLEST_PROBABILITY))
-    reaches = graph.op("Exp", graph.op("CumSum", log_passing, last_axis, exclusive=1))
-    events = graph.op("Mul", reaches, ahead)
-    waiting = graph.op("Sub", reaches, graph.op("Mul", events, 0.5))
-    waited_s = graph.op("Mul", waiting, from_here_on * np.diff(edges_s, prepend=0))
-    rate = graph.op(
-        "Div",
-        graph.op("CumSum", events, last_axis),
-        graph.op("Max", graph.op("CumSum", waited_s, last_axis), 1e-9),
-    )
-    return graph.op("ReduceMax", rate, ints(2), keepdims=0)
+    return {
+        "hazard": hazard,
+        "survival": graph.slice(reached, 1, bins + 1),
+        "retention": op("ReduceMax", rates, ints(2), keepdims=0),
+    }

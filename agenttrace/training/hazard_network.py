@@ -8,6 +8,7 @@ It is trained in numpy, since return-time must fit without the torch extra, and 
 network cannot leave out the bins in which a sample was not watched.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,17 +17,18 @@ from agenttrace.core import Array
 from agenttrace.training.graph import Graph
 from agenttrace.training.hazard import Outcomes
 
-_WIDTH = 160
+_WIDTH = 96
 _BIN_WIDTH = 24
 # The width, in bins, of the bumps that the smooth curves are made of.
 _BUMP_BINS = 1.5
 _INPUT_DROPOUT = 0.15
-_DROPOUT = 0.35
+_DROPOUT = 0.2
 _MAX_STEPS = 2000
 _BATCH_ROWS = 256
 _LEARNING_RATE = 0.004
 _WARM_UP_SHARE = 0.2
 _WEIGHT_DECAY = 0.3
+_LEAST_VARIANCE = 0.1
 _MOMENTUM, _VARIANCE_MOMENTUM = 0.9, 0.99
 
 Weights = dict[str, Array]
@@ -34,8 +36,8 @@ Weights = dict[str, Array]
 
 @dataclass(frozen=True)
 class HazardNetwork:
-    """Gives logits to add to a prior's. ``features`` are [samples, n] and ``per_bin`` is
-    [samples, bins, m], both finite and of about unit size."""
+    """Gives the logit of each bin's hazard. ``features`` are [samples, n] and ``per_bin`` is
+    [samples, bins, m]. Both are finite, and the first are of about unit size."""
 
     weights: Weights
 
@@ -43,13 +45,12 @@ class HazardNetwork:
     def fit(
         cls, features: Array, per_bin: Array, outcomes: Outcomes, prior_logits: Array, seed: int
     ) -> "HazardNetwork":
-        """Trains by AdamW, at a rate that rises and then falls to nothing."""
+        """Starts from the prior and trains by AdamW, at a rate that rises and then falls to 0."""
         random = np.random.default_rng(seed)
         _, bins, bin_features = per_bin.shape
+        centre, whitening = _whitening(per_bin, outcomes)
+        per_bin = (per_bin - centre) @ whitening
         network = cls(_initial_weights(features.shape[1], bins, bin_features, random))
-        watched, labels = np.zeros((2, len(features), bins), np.float32)
-        sample, bin_, label = outcomes.at_risk()
-        watched[sample, bin_], labels[sample, bin_] = 1, label
         prior_logits = prior_logits.astype(np.float32)
         per_epoch = -(-len(features) // _BATCH_ROWS)
         # With few events, a long training learns them by heart.
@@ -63,10 +64,10 @@ class HazardNetwork:
             {name: np.zeros_like(value) for name, value in network.weights.items()}
             for _ in range(2)
         )
+        dropout = _Dropout(random, _BATCH_ROWS * max(features.shape[1], _WIDTH))
         for step, rows in enumerate(batches, 1):
-            gradients = network.gradients(
-                features[rows], per_bin[rows], prior_logits, watched[rows], labels[rows], random
-            )
+            batch = features[rows], per_bin[rows], prior_logits, outcomes.take(rows)
+            gradients = network.gradients(*batch, dropout)
             done = step / (len(batches) + 1)
             rate = _LEARNING_RATE * min(done / _WARM_UP_SHARE, (1 - done) / (1 - _WARM_UP_SHARE))
             unbiased = (1 - _VARIANCE_MOMENTUM**step) ** 0.5 / (1 - _MOMENTUM**step)
@@ -75,10 +76,16 @@ class HazardNetwork:
                 variances[name] += (1 - _VARIANCE_MOMENTUM) * (gradient**2 - variances[name])
                 move = unbiased * means[name] / (np.sqrt(variances[name]) + 1e-8)
                 network.weights[name] -= rate * (move + _WEIGHT_DECAY * network.weights[name])
+        # The first layer of the bins takes over the whitening, which then costs a call nothing.
+        network.weights["bin"] = whitening @ network.weights["bin"]
+        network.weights["bin_bias"] -= centre @ network.weights["bin"]
+        network.weights["bias"] += prior_logits
         return network
 
     def logits(self, features: Array, per_bin: Array) -> Array:
-        return self._layers(features, per_bin, None)[-1]
+        rows, bins, _ = per_bin.shape
+        pairs = np.divmod(np.arange(rows * bins), bins)
+        return self._layers(features, per_bin, *pairs, None)[-1].reshape(rows, bins)
 
     def add_logits(self, graph: Graph, features: str, per_bin: str) -> str:
         """What ``logits`` computes, of shape [rows, bins]."""
@@ -87,27 +94,32 @@ class HazardNetwork:
         second = op("Relu", op("Gemm", first, w["second"], w["second_bias"]))
         steer = graph.new_axis(op("MatMul", second, w["steer"]), 1)
         own = op("Add", op("MatMul", per_bin, w["bin"]), w["bin_bias"])
-        narrow = op("Relu", op("Add", own, steer))
+        by_bin = op("MatMul", op("Relu", op("Add", own, steer)), w["out"])
         curves = op("Gemm", second, w["curves"] @ _bumps(len(w["bias"])), w["bias"])
-        return op("Add", curves, op("Flatten", op("MatMul", narrow, w["out"][:, None]), axis=1))
+        return op("Add", curves, by_bin)
 
     def gradients(
         self,
         features: Array,
         per_bin: Array,
         prior_logits: Array,
-        watched: Array,
-        labels: Array,
-        random: np.random.Generator | None,
+        outcomes: Outcomes,
+        dropout: "_Dropout | None" = None,
     ) -> Weights:
-        """The gradients of the mean negative log-likelihood; with dropout, if given ``random``."""
-        w = self.weights
-        inputs, first, second, narrow, logits = self._layers(features, per_bin, random)
-        kept_gain = 1.0 if random is None else 1 / (1 - _DROPOUT)
-        hazard = 0.5 + 0.5 * np.tanh((logits + prior_logits) / 2)
-        at_logits = (hazard - labels) * watched / len(features)
-        at_narrow = at_logits[..., None] * w["out"] * (narrow > 0)
-        at_steer, at_curves = at_narrow.sum(axis=1), at_logits @ _bumps(len(w["bias"])).T
+        """The gradients of the samples' mean negative log-likelihood."""
+        w, (sample, bin_, label) = self.weights, outcomes.at_risk()
+        inputs, first, second, narrow, logits = self._layers(
+            features, per_bin, sample, bin_, dropout
+        )
+        kept_gain = 1.0 if dropout is None else 1 / (1 - _DROPOUT)
+        hazard = 0.5 + 0.5 * np.tanh((logits + prior_logits[bin_]) / 2)
+        at_pair = (hazard - label) / len(features)
+        at_narrow = at_pair[:, None] * w["out"] * (narrow > 0)
+        at_logits = np.zeros(per_bin.shape[:2], logits.dtype)
+        at_bins = np.zeros((*at_logits.shape, _BIN_WIDTH), logits.dtype)
+        at_logits[sample, bin_], at_bins[sample, bin_] = at_pair, at_narrow
+        at_steer = np.ones(outcomes.bins, logits.dtype) @ at_bins
+        at_curves = at_logits @ _bumps(outcomes.bins).T
         at_second = (at_curves @ w["curves"].T + at_steer @ w["steer"].T) * (second > 0) * kept_gain
         at_first = at_second @ w["second"].T * (first > 0) * kept_gain
         return {
@@ -117,30 +129,57 @@ class HazardNetwork:
             "second_bias": at_second.sum(axis=0),
             "curves": second.T @ at_curves,
             "steer": second.T @ at_steer,
-            "bin": np.tensordot(per_bin, at_narrow, ((0, 1), (0, 1))),
-            "bin_bias": at_narrow.sum(axis=0),
-            "out": np.tensordot(at_logits, narrow),
+            "bin": per_bin[sample, bin_].T @ at_narrow,
+            "bin_bias": at_bins.sum(axis=0),
+            "out": at_pair @ narrow,
             "bias": at_logits.sum(axis=0),
         }
 
     def _layers(
-        self, features: Array, per_bin: Array, random: np.random.Generator | None
+        self,
+        features: Array,
+        per_bin: Array,
+        sample: Array,
+        bin_: Array,
+        dropout: "_Dropout | None",
     ) -> tuple[Array, Array, Array, Array, Array]:
-        def dropped(values: Array, share: float) -> Array:
-            if random is None:
-                return values
-            is_kept = random.random(values.shape, np.float32) >= share
-            return np.asarray(values * is_kept / (1 - share))
-
-        w = self.weights
+        """The last two have a row for each pair of ``sample`` and ``bin_``."""
+        w, dropped = self.weights, dropout or (lambda values, share: values)
         inputs = dropped(features, _INPUT_DROPOUT)
-        first = dropped((inputs @ w["first"] + w["first_bias"]).clip(0), _DROPOUT)
-        second = dropped((first @ w["second"] + w["second_bias"]).clip(0), _DROPOUT)
-        narrow = (per_bin @ w["bin"] + w["bin_bias"] + (second @ w["steer"])[:, None]).clip(0)
+        first = dropped(np.maximum(inputs @ w["first"] + w["first_bias"], 0), _DROPOUT)
+        second = dropped(np.maximum(first @ w["second"] + w["second_bias"], 0), _DROPOUT)
+        own = per_bin[sample, bin_] @ w["bin"] + w["bin_bias"][bin_]
+        narrow = np.maximum(own + (second @ w["steer"])[sample], 0)
         curves = second @ w["curves"] @ _bumps(len(w["bias"])) + w["bias"]
-        return inputs, first, second, narrow, curves + narrow @ w["out"]
+        return inputs, first, second, narrow, curves[sample, bin_] + narrow @ w["out"]
 
 
+class _Dropout:
+    """Drawing a fresh mask would take as long as a layer, so masks are windows on one long draw."""
+
+    def __init__(self, random: np.random.Generator, most_values: int) -> None:
+        draws = random.random(4 * most_values, np.float32)
+        self._random = random
+        self._masks = {s: (draws >= s) / np.float32(1 - s) for s in (_INPUT_DROPOUT, _DROPOUT)}
+
+    def __call__(self, values: Array, share: float) -> Array:
+        mask = self._masks[share]
+        start = self._random.integers(len(mask) - values.size)
+        return np.asarray(values * mask[start : start + values.size].reshape(values.shape))
+
+
+def _whitening(per_bin: Array, outcomes: Outcomes) -> tuple[Array, Array]:
+    """Each bin's mean features, and a matrix that partly undoes their correlation. What tells is
+    mostly the differences between features, which are small beside the features themselves."""
+    centre = per_bin.mean(axis=0)
+    sample, bin_, _ = outcomes.at_risk()
+    variances, axes = np.linalg.eigh(
+        np.atleast_2d(np.cov((per_bin[sample, bin_] - centre[bin_]).T))
+    )
+    return centre, np.asarray(axes / np.sqrt(variances + _LEAST_VARIANCE) @ axes.T, np.float32)
+
+
+@functools.cache
 def _bumps(bins: int) -> Array:
     apart = np.subtract.outer(np.arange(bins), np.arange(bins)) / _BUMP_BINS
     bumps = np.exp(-(apart**2) / 2)

@@ -1,7 +1,6 @@
 """``output-length``: the output of this call and of the rest of its workflow (as in Chimera)."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 import polars as pl
@@ -13,8 +12,7 @@ from agenttrace.training.boosting import Committee
 from agenttrace.training.distribution import Bins, Curve
 from agenttrace.training.metrics import QUANTILE_LEVELS, coverage, pinball
 from agenttrace.training.quantile_forest import QuantileForest
-from agenttrace.training.tool_intent import IntentModel, intent_labels
-from agenttrace.training.trainer import Scores, Trained, Trainer
+from agenttrace.training.trainer import Scores, Trained, Trainer, fell_back
 from agenttrace.workload.history import RequestHistory, has_ended
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
@@ -33,7 +31,7 @@ _PARAMETERS = {
     "learning_rate": 0.1,
     "num_leaves": 31,
     "min_data_in_leaf": 30,
-    "feature_fraction": 0.5,
+    "feature_fraction": 0.4,
     "max_bin": 255,
 }
 # Trees and least leaf size. Calls of one workflow have nearly the same remainder, so its leaves
@@ -53,12 +51,10 @@ def output_labels(workload: Workload) -> dict[str, Array]:
     return {"": table["call"].to_numpy(), "remaining_": table["rest"].to_numpy()}
 
 
-def _add_first_stage(
-    arrivals: Arrivals, tokens: Array, intents: Array, seed: int
-) -> tuple[str, Array, Array]:
-    """Appends a boosted guess at the length, the likely size of its error, and the chance of a
-    tool call where logs give it. The forest trains on out-of-fold values, which are no better than
-    those it will be served. Also returns the columns that say most about the length."""
+def _add_first_stage(arrivals: Arrivals, tokens: Array, seed: int) -> tuple[str, Array, Array]:
+    """Appends a boosted guess at the length and the likely size of its error. The forest trains on
+    out-of-fold values, which are no better than those it will be served. Also returns the columns
+    that say most about the length."""
     graph, features, fold = arrivals.graph, arrivals.features, arrivals.fold
     inputs, sample = arrivals.sample()
     values, columns, expected = [], [], []
@@ -72,12 +68,7 @@ def _add_first_stage(
         return fitted
 
     guess = boost(np.log1p(tokens), _MAX_TREES, objective="huber", alpha=0.4, learning_rate=0.18)
-    boost(np.abs(np.log1p(tokens) - columns[0]), _MAX_TREES // 4, num_leaves=16)
-    with suppress(UnsupportedError):
-        intent = IntentModel.fit(arrivals, intents, seed)
-        values.append(intent.add_probability(graph, arrivals.matrix))
-        columns.append(intent.calibrated(intent.committee.out_of_fold(features, fold)))
-        expected.append(intent.calibrated(intent.committee.score(sample)))
+    boost(np.abs(np.log1p(tokens) - columns[0]), _MAX_TREES // 8, num_leaves=16, learning_rate=0.15)
     graph.require_match(graph.columns(values), inputs, np.column_stack(expected), 1e-3)
 
     gain = np.sum([booster.feature_importance("gain") for booster in guess.boosters], axis=0)
@@ -96,14 +87,18 @@ def _train(workload: Workload, seed: int) -> Trained:
         raise UnsupportedError(f"it needs {_MIN_LABELS} exact output counts and has {exact}")
     arrivals = Arrivals.of(workload, is_exact, seed)
     graph, rows = arrivals.graph, arrivals.inputs.rows
-    matrix, features, strongest = _add_first_stage(
-        arrivals, labels[""][rows], intent_labels(workload)[rows], seed
-    )
+    matrix, features, strongest = _add_first_stage(arrivals, labels[""][rows], seed)
     inputs, _ = arrivals.sample()
 
     outputs, caveats = {}, list(_caveats(workload, is_exact))
     settings = {"quantile_levels": QUANTILE_LEVELS.tolist()}
+    logs, guesses = np.log1p(labels[""][rows]), features[:, arrivals.features.shape[1]]
+    has_skill = np.abs(logs - guesses).mean() < np.abs(logs - np.median(logs)).mean()
+    if not has_skill:
+        caveats.append(fell_back("one distribution for all calls"))
     for prefix, size in _FORESTS.items():
+        # A tree whose leaves must hold every label cannot split.
+        size = size if has_skill else {"trees": 1, "leaf": len(rows)}
         known = ~np.isnan(labels[prefix][rows])
         tokens = labels[prefix][rows][known]
         if len(tokens) < _MIN_LABELS:

@@ -12,6 +12,8 @@ from agenttrace.training.trees import add_trees
 
 # Bounds the file's size on large logs.
 _MOST_LEAVES_PER_TREE = 1000
+# The features that are tried at one split.
+_MOST_TRIED = 40
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class QuantileForest:
         forest = RandomForestRegressor(
             trees,
             min_samples_leaf=max(leaf, len(labels) // _MOST_LEAVES_PER_TREE // 2),
-            max_features=0.4,
+            max_features=min(0.4, _MOST_TRIED / features.shape[1]),
             max_samples=0.6,
             random_state=seed,
             n_jobs=-1,

@@ -1,156 +1,200 @@
-"""The features of ``return-time``, as ONNX operators over raw inputs."""
+"""The features of ``return-time``, as ONNX operators over raw inputs.
+
+A call of one row costs about a microsecond an operator, whatever the operator's size. So all
+numbers travel in one matrix, and each step is one product with a constant. In the code below, a
+quantity is an array of coefficients: a row for each of its values, a column for each of the
+matrix's, and a last column for a constant.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from agenttrace.core import Array
 from agenttrace.training.graph import Graph, ints
-from agenttrace_predictors.inputs import HISTORY_LENGTH, PAST_LENGTH
+from agenttrace.training.kinds import STOP_KINDS, tool_kinds
+from agenttrace.training.words import vocabulary
+from agenttrace.workload.history import Sample
+from agenttrace_predictors.inputs import INPUTS, PAST_LENGTH
 
-WORD_INPUTS = ("stop", "trigger", "agent", "model", "tool", "command")
-_NUMBERS = (
-    *("output_tokens", "tool_count", "turn", "context_age_s"),
-    *("user_turns", "turns_since_user", "since_user_s"),
-)
+_WORDS = ("trigger", "agent", "model", "tool", "command", "stop")
+_COUNTERS = ("turn", "user_turns", "turns_since_user", "since_user_s", "context_age_s")
+# Each number, and what stands in for it where it is unknown. The network is also told that it is.
+_SCALARS = {
+    **dict.fromkeys((*_COUNTERS, "input_tokens", "shared_tokens"), 0),
+    **{"output_tokens": 200, "tool_count": 1},
+}
+_LISTS = {
+    **{"past_gaps_s": 10, "past_output_tokens": 200, "past_tool_counts": 1},
+    **{"recent_input_tokens": 0, "recent_durations_s": 6},
+}
+_LARGEST = 1e7
 
-# A rough time to generate a reply. It only lines gaps up with each other; the models do the rest.
+# A rough time to generate a reply. It lines gaps up with each other; the network does the rest.
 _REPLY_OVERHEAD_S = 3.0
 _TOKENS_PER_S = 55.0
-_USUAL_REPLY_TOKENS = 200.0
 
-# Three views of a context's earlier gaps, from those after a very like reply to simply the latest.
-# A reply's length hints at its tool where the log names none.
-_STEP_WEIGHTS = np.array([0.995, 0.95, 0.7])
-_LOG_LENGTH_SPREADS = np.array([0.12, 0.5, 5.0])
-_OTHER_TOOL_WEIGHTS = np.array([0.05, 0.2, 1.0])
-_OTHER_COMMAND_WEIGHTS = np.array([0.1, 0.7, 1.0])
-_UNLIKE_LENGTH_WEIGHT = 0.03
-# For a gap after a reply that called a tool where this one does not, or the reverse.
-_OTHER_ENDING_WEIGHT = 0.05
-_BINS_AHEAD = 3
-
-
-def add_features(graph: Graph, words: dict[str, list[str]]) -> tuple[str, int]:
-    """The feature matrix, and how many of its leading columns are categories."""
-    op, latest = graph.op, graph.slice
-    stops = latest(graph.input("recent_stops"), 0, 2)
-    last_tool = latest(graph.input("past_tools"), 0, 1)
-    categories = [graph.word_index(graph.input(name), words[name]) for name in WORD_INPUTS]
-    categories += [
-        graph.word_index(stops, words["stop"]),
-        graph.word_index(last_tool, words["tool"]),
+# Each view weighs the context's earlier gaps. A row has the log of the factor for a gap after a
+# reply of a slightly other length, of a very other length, with a tool call where this has none or
+# the reverse, with another tool, with another program; and for each step back. A reply's length
+# hints at its tool where the log names none.
+_VIEWS = -np.array(
+    [
+        [3.0, 0.5, 3, 3.0, 2.3, 0.005],
+        [0.0, 3.0, 3, 1.6, 0.4, 0.05],
+        [0.0, 0.0, 3, 3.0, 3.0, 0.1],
+        [0.0, 0.0, 3, 0.0, 0.0, 0.35],
+        [0.0, 0.0, 0, 0.0, 0.0, 0.03],
     ]
-
-    prompt, shared = (graph.columns([graph.input(n)]) for n in ("input_tokens", "shared_tokens"))
-    prompts = graph.columns([prompt, graph.input("recent_input_tokens")])
-    growth = op("Sub", latest(prompts, 0, 2), latest(prompts, 1, 3))
-    outputs = graph.input("past_output_tokens")
-    gaps_s = graph.input("past_gaps_s")
-    recent_gaps_s = latest(gaps_s, 0, HISTORY_LENGTH)
-    durations_s = graph.input("recent_durations_s")
-    idle_s = op("Sub", recent_gaps_s, durations_s)
-    reply_pace = op("Div", durations_s, _reply_s(graph, latest(outputs, 0, HISTORY_LENGTH)))
-    numbers = [
-        *map(graph.input, _NUMBERS),
-        prompt,
-        shared,
-        op("Sub", prompt, shared),
-        op("Div", shared, op("Max", prompt, 1)),
-        growth,
-        # What a prompt gained besides the reply before it: a tool's result, or a person's message.
-        op("Sub", growth, latest(outputs, 0, 2)),
-        latest(outputs, 0, 2),
-        latest(gaps_s, 0, 3),
-        latest(idle_s, 0, 2),
-        *map(graph.log_mean, (recent_gaps_s, gaps_s, idle_s, outputs, reply_pace)),
-        graph.log_mean(op("Div", idle_s, op("Add", durations_s, 0.1))),
-        op("ReduceMax", graph.or_else(gaps_s, -1), ints(1)),
-        op("ReduceMax", graph.or_else(recent_gaps_s, -1), ints(1)),
-        op("ReduceMin", graph.or_else(recent_gaps_s, 1e9), ints(1)),
-    ]
-    return graph.columns([*map(graph.to_float, categories), *numbers]), len(WORD_INPUTS) + 3
+)
+# The differences in the log of a reply's length that count as slight and as great.
+_SLIGHT, _GREAT = 0.3, 1.3
+_NEVER = -20.0
+# A gap is looked up in a table with this many rows for each unit of its logarithm.
+_STEPS_PER_LOG = 16
+_BLUR = 0.15
 
 
-def add_bin_features(graph: Graph, edges_s: Array, pooled_hazard: Array) -> str:
-    """Features of shape [rows, bins, n] that set each bin against the context's own pace, which
-    trees would need many splits to find."""
+@dataclass(frozen=True)
+class ReturnFeatures:
+    """Values of a graph: integers [rows, n], finite numbers [rows, m], and [rows, bins, k]."""
+
+    categories: str
+    numbers: str
+    per_bin: str
+
+
+def _quantities(widths: Mapping[str, int]) -> tuple[dict[str, Array], Array]:
+    """The quantity for each group of a matrix's columns, and the constant 1."""
+    *named, one = np.split(np.eye(sum(widths.values()) + 1), np.cumsum(list(widths.values())))
+    return dict(zip(widths, named, strict=True)), one
+
+
+def _computed(graph: Graph, matrix: str, quantities: list[Array]) -> str:
+    coefficients = np.concatenate(quantities).T
+    return graph.op("Gemm", matrix, coefficients[:-1], coefficients[-1])
+
+
+def _side_by_side(graph: Graph, names: list[str]) -> str:
+    """Inputs of shape [rows] as the columns of a matrix."""
+    stacked = graph.op("Concat", *map(graph.input, names), axis=0)
+    return graph.op("Transpose", graph.op("Reshape", stacked, ints(len(names), -1)))
+
+
+def add_features(graph: Graph, inputs: Sample, edges_s: Array) -> ReturnFeatures:
     op = graph.op
-    limits_s, bins = np.append(0, edges_s), len(edges_s)
-    middles_s = np.sqrt(np.maximum(limits_s[:-1], 1) * edges_s)
+    widths = {name: INPUTS[name].length or 1 for name in _SCALARS | _LISTS}
+    raw = op("Concat", _side_by_side(graph, [*_SCALARS]), *map(graph.input, _LISTS), axis=1)
+    is_unknown = op("IsNaN", raw)
+    stand_ins = np.repeat([*(_SCALARS | _LISTS).values()], [*widths.values()]).astype(float)
+    known = op("Clip", op("Where", is_unknown, stand_ins, raw), 0, _LARGEST)
+    sizes = _sizes(*_quantities(widths))
+    logs = op("Log", op("Max", _computed(graph, known, [*sizes.values()]), 1))
+    matrix = op("Concat", logs, graph.to_float(is_unknown), axis=1)
+    log, one = _quantities(
+        {name: len(size) for name, size in sizes.items()}
+        | {f"no {name}": width for name, width in widths.items()}
+    )
 
-    gaps_s = graph.input("past_gaps_s")
-    known = graph.new_axis(graph.known(gaps_s), 1)
-    gaps_s = graph.or_else(gaps_s, 0)
-    own_reply_s = _reply_s(graph, graph.columns([graph.input("output_tokens")]))
-    earlier_replies_s = _reply_s(graph, graph.input("past_output_tokens"))
+    lengths, endings = (log[name] - log[name][0] for name in ("outputs", "endings"))
+    no_gaps = np.concatenate([0 * one, log["no past_gaps_s"]])
+    apart = _computed(graph, matrix, [no_gaps, lengths / _SLIGHT, lengths / _GREAT, endings / 7])
+    words = _side_by_side(graph, [*_WORDS])
+    weights = _add_weights(graph, op("Min", op("Mul", apart, apart), 1))
+    per_bin, by_view = _add_gap_curves(graph, weights, graph.slice(logs, 0, 66), edges_s)
+    numbers = op("Concat", _computed(graph, matrix, _of_request(log)), by_view, axis=1)
+    return ReturnFeatures(_add_categories(graph, words, inputs), numbers, per_bin)
+
+
+def _sizes(raw: dict[str, Array], one: Array) -> dict[str, Array]:
+    """The quantities to take the logarithm of, each raised so that it is seldom below 1."""
+    outputs = np.concatenate([raw["output_tokens"], raw["past_output_tokens"]])
+    prompts = np.concatenate([raw["input_tokens"], raw["recent_input_tokens"]])
+    growth = prompts[:2] - prompts[1:3]
+    replies_s = outputs / _TOKENS_PER_S + _REPLY_OVERHEAD_S * one
+    gaps_s, durations_s = raw["past_gaps_s"], raw["recent_durations_s"]
     # What each earlier gap would have been after a reply as long as this one.
-    alike_gaps_s = op("Add", op("Relu", op("Sub", gaps_s, earlier_replies_s)), own_reply_s)
+    alike_gaps_s = np.concatenate([0 * one, gaps_s - replies_s[1:]]) + replies_s[0]
+    # This request has no gap yet, so its place holds its reply's time and its context's age.
+    pairs_s = np.stack([alike_gaps_s, np.concatenate([raw["context_age_s"], gaps_s])], axis=1)
+    return {
+        "gaps": np.concatenate(pairs_s) + one,
+        "outputs": outputs + 20 * one,
+        "endings": np.concatenate([raw["tool_count"], raw["past_tool_counts"]]) * 1000,
+        "durations": 4 * durations_s + one,
+        "idle": 20 * (gaps_s[: len(durations_s)] - durations_s) + one,
+        "counters": np.concatenate([raw[name] for name in _COUNTERS]) + one,
+        "prompt": np.concatenate([prompts[:1], raw["shared_tokens"]]) + one,
+        # What a prompt gained besides the reply before it is a tool's result or a person's message.
+        "growth": np.concatenate(
+            [prompts[:1] - raw["shared_tokens"], growth, -growth[:1], growth - outputs[1:3]]
+        )
+        + 10 * one,
+    }
 
-    def own_curves(gaps_s: str, weights: str) -> list[str]:
-        """For each view in ``weights``: the gaps' hazard, shrunk toward the pooled one and relative
-        to it; their survival; the share that ends within a few bins; their weight; and how far the
-        bin is from their mean. Each is [rows, views, bins]."""
-        passes = op("GreaterOrEqual", graph.new_axis(gaps_s, 2), limits_s)
-        reaching = op("MatMul", weights, graph.to_float(passes))
 
-        def at(places: Array) -> str:
-            return op("Gather", reaching, np.minimum(places, bins), axis=2)
+def _of_request(log: dict[str, Array]) -> list[Array]:
+    def mean(values: Array) -> Array:
+        return np.asarray(values.mean(axis=0, keepdims=True))
 
-        at_risk, total = at(np.arange(bins)), at(ints(0))
-        events = op("Add", op("Sub", at_risk, at(np.arange(bins) + 1)), pooled_hazard)
-        soon = op("Add", op("Sub", at_risk, at(np.arange(bins) + _BINS_AHEAD)), 0.5)
-        logs = graph.new_axis(op("Log", op("Add", gaps_s, 1)), 2)
-        return [
-            op("Div", events, op("Mul", op("Add", at_risk, 1), pooled_hazard)),
-            op("Div", at_risk, op("Add", total, 0.5)),
-            op("Div", soon, op("Add", at_risk, 1)),
-            at_risk,
-            op("Sub", np.log1p(middles_s), op("Div", op("MatMul", weights, logs), total)),
-        ]
-
-    age_s = graph.columns([graph.input("context_age_s")])
-    against_this_request = [
-        op("Sub", middles_s, own_reply_s),
-        op("Div", middles_s, own_reply_s),
-        op("Div", middles_s, op("Add", age_s, 1)),
+    gaps = log["gaps"][3::2]
+    return [
+        *(log[name] for name in ("counters", "prompt", "growth")),
+        log["prompt"][1:] - log["prompt"][:1],
+        log["outputs"][:3],
+        log["endings"][:2],
+        gaps[:3],
+        log["idle"][:2],
+        log["durations"][:1],
+        *map(mean, (gaps[:8], log["outputs"][1:], log["endings"][1:], log["idle"])),
+        mean(log["durations"] - log["outputs"][1:9]),
+        mean(log["durations"] - log["idle"]),
+        *(log[f"no {name}"][:1] for name in ("shared_tokens", "output_tokens", "tool_count")),
+        *(mean(log[f"no {name}"]) for name in ("past_output_tokens", "recent_durations_s")),
     ]
-    features = [
-        *own_curves(gaps_s, op("Mul", known, _STEP_WEIGHTS[1] ** np.arange(PAST_LENGTH))),
-        *own_curves(alike_gaps_s, op("Mul", known, _likeness(graph))),
-        *(graph.new_axis(feature, 1) for feature in against_this_request),
-    ]
-    return graph.snap(op("Transpose", op("Concat", *features, axis=1), perm=[0, 2, 1]))
 
 
-def _reply_s(graph: Graph, tokens: str) -> str:
-    known = graph.op("Max", graph.or_else(tokens, _USUAL_REPLY_TOKENS), 0)
-    return graph.op("Add", graph.op("Div", known, _TOKENS_PER_S), _REPLY_OVERHEAD_S)
+def _add_categories(graph: Graph, words: str, inputs: Sample) -> str:
+    """The index of each word, and the kind of each that is a tool, a program or a stop reason."""
+    earlier = [graph.slice(graph.input(name), 0, 1) for name in ("past_tools", "recent_stops")]
+    words = graph.op("Concat", words, *earlier, axis=1)
+    known = {word for name in _WORDS[:-1] for word in vocabulary(inputs[name], inputs.sessions)}
+    tools, programs = tool_kinds(inputs.history.workload)
+    kinds = graph.lookup(words, STOP_KINDS | tools | programs)
+    return graph.op("Concat", graph.word_index(words, sorted(known)), kinds, axis=1)
 
 
-def _likeness(graph: Graph) -> str:
-    """How much each earlier reply counts in each view, of shape [rows, views, PAST_LENGTH]."""
-    op = graph.op
+def _add_weights(graph: Graph, unlike: str) -> str:
+    """Each view's weight for this request and each earlier one: [rows, views, 1 + PAST_LENGTH]. A
+    last view weighs this request alone."""
+    op, places = graph.op, np.arange(PAST_LENGTH + 1)
 
-    def own_and_past(name: str) -> tuple[str, str]:
-        past = graph.input(f"past_{name.removesuffix('s')}s")
-        return graph.new_axis(graph.input(name), 1, 2), graph.new_axis(past, 1)
+    def same(name: str) -> str:
+        return op("Equal", graph.input(f"past_{name}s"), graph.new_axis(graph.input(name), 1))
 
-    def if_equal(one: str, other: str, otherwise: Array) -> str:
-        return op("Where", op("Equal", one, other), 1, otherwise.reshape(-1, 1))
+    are_same = graph.to_float(op("Concat", same("tool"), same("command"), axis=1))
+    are_same = op("Pad", op("Reshape", are_same, ints(0, 2, -1)), ints(0, 0, 1, 0, 0, 0))
+    ways = op("Concat", op("Reshape", unlike, ints(0, 4, -1)), are_same, axis=1)
+    of_numbers, of_words, of_step = np.split(_VIEWS, [3, 5], axis=1)
+    factors = np.column_stack([np.full(len(_VIEWS), _NEVER), of_numbers, -of_words])
+    start = np.where(places, of_words.sum(axis=1, keepdims=True) + of_step * (places - 1), _NEVER)
+    factors = np.vstack([factors, np.zeros(factors.shape[1])])
+    start = np.vstack([start, np.where(places, _NEVER, 0)])
+    return op("Exp", op("Add", op("MatMul", factors, ways), start))
 
-    own_length, past_lengths = (
-        op("Log", op("Add", op("Max", graph.or_else(tokens, _USUAL_REPLY_TOKENS), 0), 20))
-        for tokens in own_and_past("output_tokens")
-    )
-    closeness = graph.closeness(own_length, past_lengths, _LOG_LENGTH_SPREADS[:, None])
-    own_ending, past_endings = (
-        op("Greater", graph.or_else(count, 1), 0) for count in own_and_past("tool_count")
-    )
-    weights = op("Add", closeness, _UNLIKE_LENGTH_WEIGHT)
-    for factor in (
-        _STEP_WEIGHTS[:, None] ** np.arange(PAST_LENGTH),
-        if_equal(own_ending, past_endings, np.array(_OTHER_ENDING_WEIGHT)),
-        if_equal(*own_and_past("tool"), _OTHER_TOOL_WEIGHTS),
-        if_equal(*own_and_past("command"), _OTHER_COMMAND_WEIGHTS),
-    ):
-        weights = op("Mul", weights, factor)
-    return weights
+
+def _add_gap_curves(graph: Graph, weights: str, log_gaps: str, edges_s: Array) -> tuple[str, str]:
+    """For each view, and for gaps as they were and as they would have been: the logs of the weight
+    that reaches each bin and that ends in it, [rows, bins, n]; and of the whole weight and its sum
+    of log gaps, [rows, n]."""
+    op, bins = graph.op, len(edges_s)
+    logs = (np.arange(int(np.log(2 * _LARGEST) * _STEPS_PER_LOG))[:, None] + 0.5) / _STEPS_PER_LOG
+    passes = 1 / (1 + np.exp((np.log1p(edges_s) - logs) / _BLUR))
+    reaches = np.column_stack([np.ones(len(logs)), passes[:, :-1]])
+    table = np.column_stack([reaches, logs, 3 * (reaches - passes), np.ones(len(logs))]).round(4)
+    row = graph.to_integer(op("Mul", log_gaps, _STEPS_PER_LOG))
+    curves = op("Reshape", op("Gather", table, row), ints(0, PAST_LENGTH + 1, -1))
+    totals = op("Log", op("Add", op("MatMul", weights, curves), 0.1))
+    by_bin = op("Transpose", op("Reshape", totals, ints(0, -1, bins + 1)), perm=[0, 2, 1])
+    return graph.slice(by_bin, 0, bins), op("Gather", by_bin, np.array(bins, np.int64), axis=1)

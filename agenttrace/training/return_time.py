@@ -1,7 +1,5 @@
 """``return-time``: when a context sends its next request to the same model, if ever."""
 
-from functools import partial
-
 import numpy as np
 
 from agenttrace.base.errors import UnsupportedError
@@ -12,13 +10,22 @@ from agenttrace.training.graph import Graph
 from agenttrace.training.hazard import HazardTrees, Outcomes
 from agenttrace.training.hazard_network import HazardNetwork
 from agenttrace.training.metrics import reliability
-from agenttrace.training.network_inputs import add_ramps, add_standardized
-from agenttrace.training.return_features import WORD_INPUTS, add_bin_features, add_features
-from agenttrace.training.trainer import Scores, Trained, Trainer, at_most, means, session_folds
-from agenttrace.training.words import vocabulary
+from agenttrace.training.network_inputs import add_flags, add_ramps
+from agenttrace.training.return_features import add_features
+from agenttrace.training.trainer import (
+    TRIAL_ROWS,
+    Scores,
+    Trained,
+    Trainer,
+    at_most,
+    fell_back,
+    means,
+    validation_rows,
+)
 from agenttrace.workload.history import RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
+from agenttrace_predictors.return_curves import curves_of
 
 # Finest where agents come back, and still fine enough at half an hour to rank idle people.
 AGE_EDGES_S = np.array(
@@ -29,27 +36,14 @@ _BINS = len(AGE_EDGES_S)
 _BIN_NUMBERS = np.arange(_BINS, dtype=np.float32)[:, None]
 _MIN_RETURNS = 30
 _MAX_REQUESTS = 100_000
-_NETWORKS = 2
-_NETWORKS_SHARE = 0.6
-# Long gaps are few and decide most evictions. Random thresholds keep their hazards smooth.
-_PARAMETERS = {
-    "max_trees": 300,
-    "learning_rate": 0.08,
-    "num_leaves": 24,
-    "min_data_in_leaf": 20,
-    "lambda_l2": 20.0,
-    "feature_fraction": 0.5,
-    "extra_trees": True,
-    "max_bin": 63,
-}
 _EARLY_MAX_REQUESTS = 20_000
 _EARLY_PARAMETERS = {
-    "max_trees": 80,
+    "num_iterations": 80,
     "learning_rate": 0.12,
     "num_leaves": 16,
     "min_data_in_leaf": 40,
     "lambda_l2": 20.0,
-    "feature_fraction": 0.4,
+    "feature_fraction": 0.3,
     "max_bin": 31,
 }
 
@@ -87,95 +81,82 @@ def _train(workload: Workload, seed: int) -> Trained:
             f"it needs {_MIN_RETURNS} requests that continue an earlier one, and has {returns}"
         )
     is_usable = ~_may_be_under_way(workload, history)
-    methods = {"after-reply": _after_reply(workload, outcomes, is_usable, seed)}
-    caveats = []
+    after_reply, has_skill = _after_reply(workload, outcomes, is_usable, seed)
+    methods = {"after-reply": after_reply}
+    caveats = [] if has_skill else [fell_back("one curve for all requests")]
     try:
-        methods["before-reply"] = _before_reply(workload, outcomes, is_usable, seed)
+        methods["before-reply"] = _before_reply(workload, outcomes, is_usable, has_skill, seed)
     except UnsupportedError as reason:
         caveats.append(f"no before-reply method, as {reason}")
     pooled = outcomes.pooled_hazard()
     settings = {
         "age_edges_s": AGE_EDGES_S.tolist(),
         "pooled_hazard": pooled.tolist(),
-        "pooled_retention": _first_index(pooled),
+        "pooled_retention": float(
+            curves_of(np.cumprod(1 - pooled)[None], AGE_EDGES_S)["retention"][0, 0]
+        ),
         "method": "after-reply",
     }
     return Trained(methods["after-reply"], settings, methods, tuple(caveats))
 
 
-def _after_reply(workload: Workload, outcomes: Outcomes, is_usable: Array, seed: int) -> bytes:
-    """A weighted mean of the logits of boosted trees and of networks."""
-    history = RequestHistory(workload)
-    words = {name: vocabulary(history.column(name), history.sessions) for name in WORD_INPUTS}
-    graph, prior = Graph(), outcomes.prior_logits()
-    matrix, categories = add_features(graph, words)
-    bin_tensor = add_bin_features(graph, AGE_EDGES_S, outcomes.pooled_hazard())
-    numbered = graph.op("Concat", bin_tensor, graph.for_each_row(_BIN_NUMBERS, matrix), axis=2)
-    inputs = Sample(history, at_most(np.flatnonzero(is_usable), _MAX_REQUESTS, seed))
-    outcomes = outcomes.take(inputs.rows)
-
-    def values_of(matrix: str, bin_tensor: str) -> tuple[Array, Array]:
-        per_bin = graph.evaluate(bin_tensor, inputs)
-        return graph.evaluate(matrix, inputs), per_bin.reshape(len(per_bin), _BINS, -1)
-
-    features, per_bin = values_of(matrix, numbered)
-    smooth = (
-        add_ramps(graph, matrix, features, categories),
-        add_standardized(graph, bin_tensor, per_bin[..., :-1]),
+def _after_reply(
+    workload: Workload, outcomes: Outcomes, is_usable: Array, seed: int
+) -> tuple[bytes, bool]:
+    """The model, and whether it is the network; else it gives the pooled curve."""
+    inputs = Sample(
+        RequestHistory(workload), at_most(np.flatnonzero(is_usable), _MAX_REQUESTS, seed)
     )
-    ramps, standardized = values_of(*smooth)
-    is_validation = session_folds(inputs.sessions, 5, seed) == 0
-    _, trees = HazardTrees.fit(
-        features, per_bin, categories, outcomes, prior, is_validation, {**_PARAMETERS, "seed": seed}
-    )
-    networks = [
-        HazardNetwork.fit(ramps, standardized, outcomes, prior, seed + n) for n in range(_NETWORKS)
-    ]
-    shares = [1 - _NETWORKS_SHARE, *[_NETWORKS_SHARE / _NETWORKS] * _NETWORKS]
-    members = [
-        trees.add_logits(graph, matrix, numbered, _BINS),
-        *(network.add_logits(graph, *smooth) for network in networks),
-    ]
-    logits = graph.op("Sum", *map(partial(graph.op, "Mul"), members, shares))
+    graph, prior, outcomes = Graph(), outcomes.prior_logits(), outcomes.take(inputs.rows)
+    found = add_features(graph, inputs, AGE_EDGES_S)
+    flags = add_flags(graph, found.categories, graph.evaluate(found.categories, inputs))
+    ramps = add_ramps(graph, found.numbers, graph.evaluate(found.numbers, inputs))
+    matrix = graph.op("Concat", flags, ramps, axis=1)
+    features = graph.evaluate(matrix, inputs)
+    per_bin = graph.evaluate(found.per_bin, inputs).reshape(len(features), _BINS, -1)
+    if not _beats_one_curve(features, per_bin, outcomes, validation_rows(inputs, seed), seed):
+        return _export(graph, graph.for_each_row(prior, graph.input("turn"))), False
+    network = HazardNetwork.fit(features, per_bin, outcomes, prior, seed)
+    logits = network.add_logits(graph, matrix, found.per_bin)
     some = slice(None, None, len(features) // 500 + 1)
-    trained = [
-        trees.logits(features[some], per_bin[some]),
-        *(network.logits(ramps[some], standardized[some]) for network in networks),
-    ]
-    graph.require_match(logits, inputs.take(some), np.tensordot(shares, trained, 1), 5e-4)
-    return _export(graph, logits, prior)
+    trained = network.logits(features[some], per_bin[some])
+    graph.require_match(logits, inputs.take(some), trained, 1e-2)
+    return _export(graph, logits), True
 
 
-def _before_reply(workload: Workload, outcomes: Outcomes, is_usable: Array, seed: int) -> bytes:
+def _beats_one_curve(
+    features: Array, per_bin: Array, outcomes: Outcomes, is_validation: Array, seed: int
+) -> bool:
+    """Without returns on both sides there is no evidence for the network."""
+    train, held = (
+        at_most(np.flatnonzero(s), TRIAL_ROWS, seed) for s in (~is_validation, is_validation)
+    )
+    known, unseen = outcomes.take(train), outcomes.take(held)
+    if not (known.happened.any() and unseen.happened.any()):
+        return False
+    trial = HazardNetwork.fit(features[train], per_bin[train], known, known.prior_logits(), seed)
+    predicted = (1 + np.tanh(trial.logits(features[held], per_bin[held]) / 2)) / 2
+    return bool(unseen.log_loss(predicted).sum() < unseen.log_loss(known.pooled_hazard()).sum())
+
+
+def _before_reply(
+    workload: Workload, outcomes: Outcomes, is_usable: Array, has_skill: bool, seed: int
+) -> bytes:
     """For hints that are sent with the request, before its reply exists."""
     arrivals = Arrivals.of(workload, is_usable, seed, _EARLY_MAX_REQUESTS)
     graph, matrix, prior = arrivals.graph, arrivals.matrix, outcomes.prior_logits()
     per_bin = np.broadcast_to(_BIN_NUMBERS, (len(arrivals.features), _BINS, 1))
     data = arrivals.features, per_bin, arrivals.categories, outcomes.take(arrivals.inputs.rows)
-    _, trees = HazardTrees.fit(
-        *data, prior, arrivals.fold == 0, {**_EARLY_PARAMETERS, "seed": seed}
-    )
+    trees = HazardTrees.fit(*data, prior, {**_EARLY_PARAMETERS, "seed": seed})
     logits = trees.add_logits(graph, matrix, graph.for_each_row(_BIN_NUMBERS, matrix), _BINS)
     inputs, features = arrivals.sample()
     graph.require_match(logits, inputs, trees.logits(features, per_bin[: len(features)]))
-    return _export(graph, logits, prior)
+    return _export(graph, graph.op("Add", graph.op("Mul", logits, float(has_skill)), prior))
 
 
-def _export(graph: Graph, logits: str, prior: Array) -> bytes:
-    bin_hazard = graph.op("Sigmoid", graph.op("Add", logits, prior))
-    return graph.build(
-        {
-            "hazard": (bin_hazard, [_BINS]),
-            "survival": (hazard.add_survival(graph, bin_hazard), [_BINS]),
-            "retention": (hazard.add_gittins_index(graph, bin_hazard, AGE_EDGES_S), [_BINS]),
-        }
-    )
-
-
-def _first_index(bin_hazard: Array) -> float:
-    graph = Graph()
-    index = hazard.add_gittins_index(graph, graph.input("hazard", len(bin_hazard)), AGE_EDGES_S)
-    return float(graph.evaluate(index, {"hazard": bin_hazard[None]})[0, 0])
+def _export(graph: Graph, logits: str) -> bytes:
+    curves = hazard.add_curves(graph, logits, AGE_EDGES_S)
+    return graph.build({name: (curve, [_BINS]) for name, curve in curves.items()})
 
 
 def _evaluate(predictor: Predictor, workload: Workload) -> Scores:

@@ -17,12 +17,10 @@ from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
 _MIN_OF_EACH = 20
-# Calls without a tool are scarce, so each booster should see nearly all of them.
-_FOLDS = 10
 _MAX_TREES = 300
 _PARAMETERS = {
     "objective": "binary",
-    "learning_rate": 0.07,
+    "learning_rate": 0.08,
     "num_leaves": 24,
     "extra_trees": True,
     "min_data_in_leaf": 20,
@@ -105,7 +103,7 @@ def _require_both_kinds(labels: Array) -> None:
 def _train(workload: Workload, seed: int) -> Trained:
     labels = intent_labels(workload)
     _require_both_kinds(labels)
-    arrivals = Arrivals.of(workload, ~np.isnan(labels), seed, folds=_FOLDS)
+    arrivals = Arrivals.of(workload, ~np.isnan(labels), seed)
     intent = IntentModel.fit(arrivals, labels[arrivals.inputs.rows], seed)
     graph = arrivals.graph
     probability = graph.op("Reshape", intent.add_probability(graph, arrivals.matrix), ints(-1))

@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 
 from agenttrace.core import Array
+from agenttrace.workload.history import Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
+
+# A trial that only chooses between methods needs no more rows than this.
+TRIAL_ROWS = 3000
+_MIN_TENANTS = 3
 
 
 @dataclass(frozen=True)
@@ -46,16 +51,43 @@ class Trainer:
 
 
 def means(values: Mapping[str, Array]) -> Callable[[Array], dict[str, float]]:
-    """A ``Scores.measure`` for metrics that are the mean of a value for each sample."""
-    return lambda weights: {
-        name: float(np.average(column, weights=weights)) for name, column in values.items()
-    }
+    """A ``Scores.measure`` for means of a value for each sample. NaN leaves a sample out."""
+    table = np.array(list(values.values()), float)
+    is_known, table = (~np.isnan(table)).astype(float), np.where(np.isnan(table), 0, table)
+
+    def measure(weights: Array) -> dict[str, float]:
+        sums, totals = table @ weights, is_known @ weights
+        return {name: float(s / n) for name, s, n in zip(values, sums, totals, strict=True) if n}
+
+    return measure
 
 
 def session_folds(sessions: Array, folds: int, seed: int) -> Array:
     """A fold for each row, the same throughout a session. Few sessions give fewer folds."""
     distinct, index = np.unique(sessions, return_inverse=True)
     return np.asarray((np.random.default_rng(seed).permutation(len(distinct)) % folds)[index])
+
+
+def validation_rows(sample: Sample, seed: int) -> Array:
+    """Marks the rows on which to choose between a model and a simple method: whole tenants where
+    there are three or more, since a model must also serve the next team; else whole sessions."""
+    tenant_of = dict(sample.history.workload.sessions.select("session_index", "tenant").rows())
+    _, tenants, sizes = np.unique(
+        [tenant_of[session] or "" for session in sample.sessions.tolist()],
+        return_inverse=True,
+        return_counts=True,
+    )
+    if len(sizes) >= _MIN_TENANTS:
+        smallest = np.argsort(sizes, kind="stable")
+        is_held = np.isin(tenants, smallest[np.cumsum(sizes[smallest]) <= 0.4 * len(tenants)])
+        if is_held.mean() >= 0.1:
+            return is_held
+    return np.asarray(session_folds(sample.sessions, 4, seed) == 0)
+
+
+def fell_back(simple: str) -> str:
+    """The caveat of a predictor whose model lost to the simple method."""
+    return f"it is {simple}, since that beat the model on training sessions that were left out"
 
 
 def at_most(rows: Array, most: int, seed: int) -> Array:

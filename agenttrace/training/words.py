@@ -1,7 +1,6 @@
 """Chooses the words that a model knows, and counts those of tool arguments inside a graph."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -14,13 +13,18 @@ from agenttrace_predictors.inputs import WORD, WORD_DELIMITERS
 MIN_SESSIONS_PER_WORD = 3
 # A split pads every row to the longest, so one long text must not set the cost for all.
 _MOST_PIECES = 32
+_PATH = r'[^\s"]*/[^\s".]*'
+_PLAIN_WORD = r"^[A-Za-z-]+$"
+# JSON's punctuation says nothing of what a call does, nor does a length such as "[146 chars]".
+_TELLING = r"^(?:[^\[]*[\w&|>]|\[\d$)"
 _FIRST, _SECOND = np.array(0, np.int64), np.array(1, np.int64)
 
 
-def vocabulary(words: Array, sessions: Array, most: int = 250) -> list[str]:
+def vocabulary(words: Array | pl.Series, sessions: Array, most: int = 250) -> list[str]:
     """The commonest words among those that enough sessions use, in alphabetical order."""
+    words = words if isinstance(words, pl.Series) else pl.Series(words.tolist(), dtype=pl.String)
     counts = (
-        pl.DataFrame({"word": pl.Series(words.tolist(), dtype=pl.String), "session": sessions})
+        pl.DataFrame({"word": words, "session": sessions})
         .filter(pl.col("word") != "")
         .group_by("word")
         .agg(sessions=pl.col("session").n_unique(), uses=pl.len())
@@ -37,15 +41,28 @@ class Terms:
     terms: list[str]
 
     @classmethod
-    def learn(cls, texts: Array, sessions: Array, most: int) -> "Terms":
-        found: list[str] = []
-        found_in: list[int] = []
-        for text, session in zip(texts, sessions.tolist(), strict=True):
-            words = WORD.findall(text)
-            terms = {*words, *map(" ".join, pairwise(words))}
-            found += terms
-            found_in += [session] * len(terms)
-        return cls(vocabulary(np.array(found, object), np.array(found_in, np.int64), most))
+    def learn(cls, texts: Array, sessions: Array, most: int, *, portable: bool = False) -> "Terms":
+        """``portable`` keeps to terms that other teams use too. Of a path that is only its file's
+        suffix, and a pair must be of two plain words, such as a program and its subcommand."""
+        text, word = pl.col("text"), pl.col("word")
+        following = word.shift(-1).over("row")
+        is_pair, is_kept = pl.lit(True), pl.lit(True)
+        if portable:
+            text = text.str.replace_all(_PATH, " : ")
+            is_pair = word.str.contains(_PLAIN_WORD) & following.str.contains(_PLAIN_WORD)
+            is_kept = pl.col("value").str.contains(_TELLING)
+        found = (
+            pl.DataFrame({"text": pl.Series(texts.tolist(), dtype=pl.String), "session": sessions})
+            .with_row_index("row")
+            .select("row", "session", word=text.str.extract_all(WORD.pattern))
+            .explode("word")
+            .with_columns(pair=pl.when(is_pair).then(word + " " + following))
+            .unpivot(["word", "pair"], index=["row", "session"])
+            .drop_nulls()
+            .filter(is_kept)
+            .unique()
+        )
+        return cls(vocabulary(found["value"], found["session"].to_numpy(), most))
 
     def add_counts(self, graph: Graph, text: str) -> str:
         """From text of shape [rows], counts of shape [rows, terms + 1]. Column 0 is always 0."""

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from agenttrace_predictors.hashing import hash_words, holds_log_words
 from agenttrace_predictors.runtime import open_session
 
-# Graphs expand a row into many, so a large batch is run in pieces to bound memory.
-_ROWS_PER_RUN = 1024
+# Graphs expand a row into many, so a large batch is run in pieces that fit a CPU's cache.
+_ROWS_PER_RUN = 128
 
 Value = str | float | Sequence[str | float | None] | NDArray[Any] | np.number[Any] | None
 if TYPE_CHECKING:
@@ -39,12 +39,31 @@ class Predictor(Generic[Answer]):
     ) -> None:
         self.settings = settings
         self._model, self._threads, self._method_models = model, threads, methods or {}
-        self._session = open_session(model, threads)
-        salt = settings.get("hash_salt")
-        self._inputs = {spec.name: _Input(spec, salt) for spec in self._session.get_inputs()}
-        self._unknown = {name: spec.column(None, 1) for name, spec in self._inputs.items()}
-        self.input_names = tuple(self._inputs)
-        self.output_names = tuple(spec.name for spec in self._session.get_outputs())
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(self._inputs)
+
+    @cached_property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self._session.get_outputs())
+
+    @cached_property
+    def _session(self) -> Any:
+        """Opened on first use, since most programs call only some of a bundle's graphs."""
+        return open_session(self._model, self._threads)
+
+    @cached_property
+    def _inputs(self) -> "dict[str, _Input]":
+        salt = self.settings.get("hash_salt")
+        return {spec.name: _Input(spec, salt) for spec in self._session.get_inputs()}
+
+    @cached_property
+    def _rows(self) -> "tuple[_Row, _Row]":
+        texts, numbers = (
+            [s for s in self._inputs.values() if s.is_text == t] for t in (True, False)
+        )
+        return _Row(texts), _Row(numbers)
 
     @cached_property
     def methods(self) -> "Mapping[str, Predictor[Answer]]":
@@ -61,12 +80,10 @@ class Predictor(Generic[Answer]):
         **inputs
             Any of ``input_names``. A list has the latest value first, and any length.
         """
-        feed = self._unknown.copy()
-        for name, value in inputs.items():
-            if name not in feed:
-                raise self._no_such_input(name)
-            if value is not None:
-                feed[name] = self._inputs[name].row(value)
+        if not inputs.keys() <= self._inputs.keys():
+            raise self._no_such_input(min(inputs.keys() - self._inputs.keys()))
+        texts, numbers = self._rows
+        feed = texts.tensors(inputs) | numbers.tensors(inputs)
         answers = self._session.run(self.output_names, feed)
         return cast(Answer, {n: v[0] for n, v in zip(self.output_names, answers, strict=True)})
 
@@ -118,58 +135,87 @@ class Predictor(Generic[Answer]):
         return f"<agenttrace predictor: {', '.join(self.output_names)}>"
 
 
+class _Row:
+    """Turns one call's values into the tensors of several inputs of one type. A server does this
+    for every request, so plain values are converted together and each tensor is a view."""
+
+    def __init__(self, specs: "list[_Input]") -> None:
+        self._specs = specs
+        self._is_text = any(spec.is_text for spec in specs)
+        self._is_hashed = any(spec.salt for spec in specs)
+        self._places: list[tuple[str, Any]] = []
+        start = 0
+        for spec in specs:
+            place = slice(start, start := start + math.prod(spec.row_shape))
+            self._places.append((spec.name, (None, place) if spec.row_shape else place))
+
+    def tensors(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        values: list[Any] = []
+        for spec in self._specs:
+            value = inputs.get(spec.name)
+            if spec.row_shape:
+                values += spec.padded(value)
+            else:
+                values.append(spec.unknown if value is None else value)
+        try:
+            if not self._is_hashed and (not self._is_text or "".join(values).isascii()):
+                row = np.fromiter(values, object if self._is_text else np.float32, len(values))
+                return {name: row[place] for name, place in self._places}
+        except (TypeError, ValueError):
+            pass
+        # Each input cleans its own values, or says what is wrong with them.
+        return {spec.name: spec.column([inputs.get(spec.name)], 1) for spec in self._specs}
+
+
 class _Input:
     """Turns plain values into the tensor of one input."""
 
     def __init__(self, spec: Any, salt: str | None) -> None:
-        self._name: str = spec.name
-        self._is_text: bool = spec.type == "tensor(string)"
-        self._row_shape: tuple[int, ...] = tuple(spec.shape[1:])
-        self._dtype = object if self._is_text else np.float32
-        self._unknown = "" if self._is_text else math.nan
-        self._salt = salt if self._is_text and holds_log_words(spec.name) else None
-
-    def row(self, value: Any) -> NDArray[Any]:
-        if not self._row_shape:
-            return self._array([value])
-        return self._array(self._padded(value))[None]
+        self.name: str = spec.name
+        self.is_text: bool = spec.type == "tensor(string)"
+        self.row_shape: tuple[int, ...] = tuple(spec.shape[1:])
+        self._dtype = object if self.is_text else np.float32
+        self.unknown = "" if self.is_text else math.nan
+        self.salt = salt if self.is_text and holds_log_words(spec.name) else None
 
     def column(self, values: Any, rows: int) -> NDArray[Any]:
-        shape = (rows, *self._row_shape)
+        shape = (rows, *self.row_shape)
         if values is None:
-            return np.full(shape, self._unknown, self._dtype)
+            return np.full(shape, self.unknown, self._dtype)
         if getattr(values, "shape", None) == shape:
             flat = np.asarray(values).ravel()
-            return self._array(flat.tolist() if self._is_text else flat).reshape(shape)
-        if self._row_shape:
-            values = [item for row in values for item in self._padded(row)]
+            return self._array(flat.tolist() if self.is_text else flat).reshape(shape)
+        if self.row_shape:
+            values = [item for row in values for item in self.padded(row)]
         return self._array(list(values)).reshape(shape)
 
-    def _padded(self, values: Any) -> list[Any]:
+    def padded(self, values: Any) -> list[Any]:
+        (length,) = self.row_shape
+        if type(values) is list and len(values) == length:
+            return values
         if isinstance(values, str | bytes | int | float):
-            raise TypeError(f"{self._name} takes a list, the latest first, not {values!r}")
-        (length,) = self._row_shape
+            raise TypeError(f"{self.name} takes a list, the latest first, not {values!r}")
         latest = [] if values is None else list(values)[:length]
-        return latest + [self._unknown] * (length - len(latest))
+        return latest + [self.unknown] * (length - len(latest))
 
     def _array(self, values: Any) -> NDArray[Any]:
-        if self._is_text:
+        if self.is_text:
             return np.array(self._texts(values), object)
         try:
             numbers = np.asarray(values, np.float32)
         except (TypeError, ValueError) as error:
-            raise TypeError(f"{self._name} takes numbers: {error}") from None
+            raise TypeError(f"{self.name} takes numbers: {error}") from None
         if numbers.ndim != 1:
-            raise TypeError(f"{self._name} takes a number where a list was given")
+            raise TypeError(f"{self.name} takes a number where a list was given")
         return numbers
 
     def _texts(self, values: list[Any]) -> list[str]:
         try:
-            is_plain = all(map(str.isascii, values))
+            is_plain = "".join(values).isascii()
         except TypeError:
             is_plain = False
         texts = values if is_plain else [self._text(value) for value in values]
-        return texts if self._salt is None else [hash_words(text, self._salt) for text in texts]
+        return texts if self.salt is None else [hash_words(text, self.salt) for text in texts]
 
     def _text(self, value: object) -> str:
         """ONNX Runtime would read None as "None", and fail on half a surrogate pair."""
@@ -177,4 +223,4 @@ class _Input:
             return value.encode(errors="replace").decode()
         if value is None or value != value:
             return ""
-        raise TypeError(f"{self._name} takes text, not {type(value).__name__}")
+        raise TypeError(f"{self.name} takes text, not {type(value).__name__}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import json
 import math
 import threading
@@ -15,7 +16,13 @@ from agenttrace_predictors.answers import ToolLatency
 from agenttrace_predictors.arguments import summarize_arguments
 from agenttrace_predictors.bundle import Bundle
 from agenttrace_predictors.hints import RETENTION_THRESHOLD, Hints, hints_from
-from agenttrace_predictors.inputs import FINISHED_CALLS, HISTORY_LENGTH, INPUTS, PAST_LENGTH
+from agenttrace_predictors.inputs import (
+    FINISHED_CALLS,
+    HISTORY_LENGTH,
+    INPUTS,
+    PAST_LENGTH,
+    TEXT_FIELDS,
+)
 from agenttrace_predictors.predictor import Value
 from agenttrace_predictors.return_curves import as_declared
 
@@ -211,12 +218,23 @@ def _answer(
     if method is not None and method not in predictor.methods:
         raise ValueError(f"{name} has no method {method!r}; it has {tuple(predictor.methods)}")
     predictor = predictor if method is None else predictor.methods[method]
-    inputs = {name: own.get(name) for name in predictor.input_names}
-    for name in inputs:
-        field_name, length, over = INPUTS[name]
-        if over in ("context", "calls"):
-            inputs[name] = [record.get(field_name) for record in earlier[:length]]
+    inputs = {
+        name: list(map(dict.get, earlier, fields, unknowns)) if fields else own.get(name)
+        for name, fields, unknowns in _sources(predictor.input_names)
+    }
     return predictor.predict(**inputs)
+
+
+@functools.cache
+def _sources(names: tuple[str, ...]) -> list[tuple[str, Any, Any]]:
+    """For each input: the field to read of each earlier record, and what stands in for it."""
+    sources = []
+    for name in names:
+        field_name, length, over = INPUTS[name]
+        unknown = "" if field_name in TEXT_FIELDS else math.nan
+        length = 0 if over == "session" else length
+        sources.append((name, (field_name,) * length, (unknown,) * length))
+    return sources
 
 
 @dataclass(eq=False, repr=False)
@@ -251,7 +269,7 @@ class TrackedRequest:
             Any further inputs of the bundle's graphs.
         """
         self._tracker._require_known(fields)
-        self._record.update(replied_s=time_s, stop=stop, output_tokens=output_tokens)
+        self._record.update(replied_s=time_s, stop=stop or "", output_tokens=output_tokens)
         self._record.setdefault("tool_count", int(stop in ("tool_use", "tool_calls")))
         self._record.update(fields)
 
@@ -283,7 +301,7 @@ class TrackedRequest:
         }
         self._tool_calls += 1
         self._record.pop("result", None)
-        self._record.update(tool=tool, command=command, arguments=summary)
+        self._record.update(tool=tool, command=command or "", arguments=summary)
         self._record["tool_count"] = self._tool_calls
         return TrackedToolCall(self, call)
 

@@ -7,16 +7,29 @@ from agenttrace.training.graph import Graph
 from agenttrace.training.return_time import _may_be_under_way, return_outcomes
 from agenttrace.training.trees import add_booster
 from agenttrace.workload.history import RequestHistory
+from agenttrace_predictors.return_curves import curves_of
 from support.stores import workload_of
 
 
 def test_gittins_index_by_hand():
     # Bins of 2, 8 and 10 s. From age 0 the best is to wait one bin: 0.5 events in 1.5 s. From
     # age 2, one bin yields nothing and two yield 0.8 events in 8 + 6 s. From 10, 0.8 in 6 s.
+    graph, edges_s, expected = Graph(), np.array([2.0, 10, 20]), [0.5 / 1.5, 0.8 / 14, 0.8 / 6]
+    curves = hazard.add_curves(graph, graph.input("logits", 3), edges_s)
+    by_numpy = curves_of(np.array([[0.5, 0.5, 0.1]]), edges_s)
+    assert by_numpy["retention"][0] == pytest.approx(expected)
+    for name, values in by_numpy.items():
+        in_graph = graph.evaluate(curves[name], {"logits": np.array([[0, -30, np.log(4)]])})
+        assert in_graph == pytest.approx(values, abs=1e-6), name
+
+
+def test_a_sure_return_leaves_late_bins_a_finite_index():
     graph = Graph()
-    index = hazard.add_gittins_index(graph, graph.input("hazard", 3), np.array([2.0, 10, 20]))
-    (values,) = graph.evaluate(index, {"hazard": np.array([[0.5, 0, 0.8]])})
-    assert values == pytest.approx([0.5 / 1.5, 0.8 / 14, 0.8 / 6])
+    retention = hazard.add_curves(graph, graph.input("logits", 9), np.arange(1.0, 10))["retention"]
+    # Each bin of 1 s yields its return after half a second; far in the tail that is approximate.
+    (values,) = graph.evaluate(retention, {"logits": np.full((1, 9), 25.0)})
+    assert values[0] == pytest.approx(2)
+    assert ((values >= 1) & (values <= 2)).all()
 
 
 def test_the_end_of_a_trace_censors():

@@ -4,7 +4,7 @@ import pytest
 from agenttrace.training.graph import Graph
 from agenttrace.training.hazard import Outcomes
 from agenttrace.training.hazard_network import HazardNetwork
-from agenttrace.training.network_inputs import add_ramps, add_standardized
+from agenttrace.training.network_inputs import add_flags, add_ramps
 
 BINS = 4
 # For samples of each kind.
@@ -41,9 +41,7 @@ def test_gradients_agree_with_finite_differences(sample, network):
     features, per_bin, outcomes = sample[0][:50], sample[1][:50], sample[2].take(np.arange(50))
     weights = {name: value.astype(float) for name, value in network.weights.items()}
     prior = np.linspace(-1, 1, BINS)
-    labels = np.arange(BINS) == outcomes.survived[:, None]
-    watched = np.arange(BINS) < (outcomes.survived + outcomes.happened)[:, None]
-    gradients = HazardNetwork(weights).gradients(features, per_bin, prior, watched, labels, None)
+    gradients = HazardNetwork(weights).gradients(features, per_bin, prior, outcomes)
 
     def loss(name, change):
         logits = HazardNetwork({**weights, name: weights[name] + change}).logits(features, per_bin)
@@ -65,13 +63,13 @@ def test_the_graph_computes_the_same(sample, network):
 
 
 def test_inputs_stay_bounded_whatever_is_served():
-    trained_on = np.column_stack([np.arange(200) % 2, np.arange(200.0), np.full(200, np.nan)])
-    served = np.array([[9, np.inf, 1], [0, -1e30, np.nan], [1, np.nan, -np.inf], [1, 99, 0]])
+    served = {"x": np.array([[1e30], [-1e30], [99]]), "kind": np.array([[1], [2], [9]])}
     graph = Graph()
-    matrix = graph.input("x", 3)
-    ramps = graph.evaluate(add_ramps(graph, matrix, trained_on, 1), {"x": served})
-    scores = graph.evaluate(add_standardized(graph, matrix, trained_on), {"x": served})
-    assert np.abs(ramps).max() == 1
-    assert np.abs(scores).max() == 5
-    # The number's eight ramps: all climbed, none, unknown, and half of them at its median.
-    assert ramps[:, -8:].sum(axis=1) == pytest.approx([8, -8, 0, 0], abs=0.2)
+    ramps = add_ramps(graph, graph.input("x", 1), np.arange(200.0)[:, None])
+    # The number's six ramps: all climbed, none, and half of them at its median.
+    climbed = graph.evaluate(ramps, served)[:, -6:].sum(axis=1)
+    assert climbed == pytest.approx([6, -6, 0], abs=0.2)
+    # Kinds 0 and 1 are common, and 2 is too rare for a flag.
+    kinds = np.repeat([0, 1, 2], [30, 30, 5])[:, None]
+    flags = add_flags(graph, graph.to_integer(graph.input("kind", 1)), kinds)
+    assert graph.evaluate(flags, served)[:, -2:].tolist() == [[0, 1], [0, 0], [0, 0]]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from agenttrace.training.graph import Graph
+from agenttrace.training.kinds import add_call_kinds
 from agenttrace.training.precedents import add_precedents
-from agenttrace.training.return_features import add_bin_features
+from agenttrace.training.return_features import add_features
 from agenttrace.workload import history
 from agenttrace_predictors import Predictor
 
@@ -31,20 +32,28 @@ def test_precedents_count_the_turns_that_followed_the_same_tool():
     assert mean_log_output == pytest.approx(np.log(100 * 1000) / 2, abs=0.02)
 
 
-@pytest.mark.parametrize(("tool", "late_weight"), [("Edit", 1.03), ("Read", 1.03 * 0.05)])
-def test_a_gap_after_the_same_tool_counts_most(tool, late_weight):
+@pytest.mark.parametrize(("tool", "late_weight"), [("Edit", 1), ("Read", np.exp(-3))])
+def test_a_gap_after_the_same_tool_counts_most(unseen, tool, late_weight):
+    graph, sample = Graph(), history.Sample(history.RequestHistory(unseen), np.arange(50))
+    per_bin = add_features(graph, sample, np.array([60.0, 3600])).per_bin
+    given = {"tool": tool, "past_tools": ["Edit", "Read"], "past_gaps_s": [600, 10]}
+    values = values_of(graph, graph.columns([per_bin]), **given)
+    # The first feature of a bin is ln(0.1 + the first view's weight that reaches it).
+    assert np.exp(values.reshape(2, -1)[1, 0]) - 0.1 == pytest.approx(late_weight, abs=1e-3)
+
+
+def test_agents_share_kinds_of_tool(unseen):
     graph = Graph()
-    features = add_bin_features(graph, np.array([60.0, 3600]), np.array([0.5, 0.5]))
-    values = values_of(
-        graph,
-        graph.columns([features]),
-        tool=tool,
-        past_tools=["Edit", "Read"],
-        past_gaps_s=[600, 10],
-    )
-    # Five features of the plain view come first, then each feature for all three other views.
-    weight_reaching_a_minute = values.reshape(2, -1)[1, 5 + 3 * 3]
-    assert weight_reaching_a_minute == pytest.approx(late_weight, abs=1e-3)
+    kinds = add_call_kinds(graph, graph.input("tool"), graph.input("command"), unseen)
+    calls = [
+        *[("Read", ""), ("exec_command", "cat"), ("read_file", "")],
+        *[("Edit", ""), ("apply_patch", ""), ("Teleport", "")],
+    ]
+    tools, commands = np.array(calls, object).T
+    found = graph.evaluate(kinds, {"tool": tools, "command": commands})[:, 0].tolist()
+    read, edit = found[0], found[3]
+    assert found == [read, read, read, edit, edit, 0]
+    assert len({read, edit, 0}) == 3
 
 
 def test_batches_give_the_answers_of_one_run(loaded, unseen, monkeypatch):

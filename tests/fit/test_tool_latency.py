@@ -90,3 +90,18 @@ def test_history_holds_the_calls_that_had_ended_in_the_order_they_did():
         ["t1"],
         ["t2", "t0", "t1"],
     ]
+
+
+def test_the_recent_method_follows_the_sessions_last_eight_like_calls(loaded):
+    # Eight Reads of 100 s count 16 times as much as the tool's curve, which is over by 50 s.
+    earlier = [("Bash", 1)] * 3 + [("Read", 100)] * 8 + [("Read", 1)] * 9
+    tools, seconds = zip(*earlier, strict=True)
+    recent = loaded["tool-latency"].methods["recent"]
+    cdf = recent.predict(tool="Read", finished_tools=tools, finished_s=seconds)["cdf"]
+    assert cdf[np.searchsorted(BINS.edges, [50, 100])] == pytest.approx([1 / 17, 1], abs=2e-3)
+
+
+def test_portable_terms_leave_out_folders():
+    texts = np.array(['{"command":"go test /home/ann/shop/cart.go"}'] * 3, object)
+    terms = Terms.learn(texts, np.arange(3), 50, portable=True).terms
+    assert terms == ["command", "go", "go test", "test"]

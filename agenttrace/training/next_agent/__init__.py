@@ -9,7 +9,15 @@ from agenttrace.training.graph import Graph
 from agenttrace.training.metrics import reliability, surprise
 from agenttrace.training.next_agent import counting, graphsage
 from agenttrace.training.next_agent.steps import STEPS_AHEAD, Steps
-from agenttrace.training.trainer import Scores, Trained, Trainer, at_most, session_folds
+from agenttrace.training.trainer import (
+    Scores,
+    Trained,
+    Trainer,
+    at_most,
+    fell_back,
+    means,
+    session_folds,
+)
 from agenttrace.workload.history import RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
@@ -34,18 +42,23 @@ def _train(workload: Workload, seed: int) -> Trained:
     require_extra("torch", "torch", "torch_geometric")
 
     fold = session_folds(inputs.sessions, 8, seed)
+    graphsage_model, network_losses = graphsage.fit(steps, inputs, targets, fold, seed)
+    markov_model, markov_losses = counting.fit_markov(steps, inputs, targets, fold)
     methods = {
-        "graphsage": graphsage.fit(steps, inputs, targets, fold, seed),
-        "markov": counting.fit_markov(steps, inputs, targets, fold),
+        "graphsage": graphsage_model,
+        "markov": markov_model,
         "patterns": counting.fit_patterns(steps, inputs, targets),
     }
+    best = "graphsage" if np.nanmean(network_losses - markov_losses) < 0 else "markov"
     settings = {
-        "method": "graphsage",
+        "method": best,
         "steps": steps.kind,
         "labels": steps.labels,
         "majority": int(np.bincount(targets[:, 0]).argmax()),
     }
-    return Trained(methods["graphsage"], settings, methods)
+    return Trained(
+        methods[best], settings, methods, (fell_back("a Markov chain"),) * (best == "markov")
+    )
 
 
 def _in_top(scores: Array, actual: Array, count: int) -> Array:
@@ -67,30 +80,25 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
         raise UnsupportedError("no request has a known next step")
     targets, rows = targets[scored], np.arange(scored.sum())
 
-    # Each metric's value for each sample, and the step that must be known for it to count.
-    values = {"accuracy_majority": (targets[:, 0] == predictor.settings["majority"], 0)}
-    for suffix, method in (("", "graphsage"), ("_markov", "markov")):
+    values = {"accuracy_majority": targets[:, 0] == predictor.settings["majority"]}
+    default = predictor.settings["method"]
+    for suffix, method in (("", default), ("_markov", "markov")):
         forecast = answers[method]["probabilities"][scored]
         for step in range(STEPS_AHEAD):
             prefix, actual = f"step{step + 1}_" * (step > 0), targets[:, step]
-            values[f"{prefix}accuracy{suffix}"] = _in_top(forecast[:, step], actual, 1), step
-            values[f"{prefix}log_loss{suffix}"] = surprise(forecast[rows, step, actual]), step
-        values[f"top{_TOP_K}_recall{suffix}"] = _in_top(forecast[:, 0], targets[:, 0], _TOP_K), 0
+            for metric, column in (
+                ("accuracy", _in_top(forecast[:, step], actual, 1)),
+                ("log_loss", surprise(forecast[rows, step, actual])),
+            ):
+                values[f"{prefix}{metric}{suffix}"] = np.where(actual >= 0, column, np.nan)
+        values[f"top{_TOP_K}_recall{suffix}"] = _in_top(forecast[:, 0], targets[:, 0], _TOP_K)
     for count in (1, _TOP_K):
         found = _in_top(answers["patterns"]["confidence"][scored], targets[:, 0], count)
-        values[f"top{count}_recall_patterns"] = found, 0
+        values[f"top{count}_recall_patterns"] = found
 
-    def measure(weights: Array) -> dict[str, float]:
-        known = weights * (targets >= 0).T
-        return {
-            name: float(column @ known[step] / known[step].sum())
-            for name, (column, step) in values.items()
-            if known[step].any()
-        }
-
-    first = answers["graphsage"]["probabilities"][scored, 0]
+    first = answers[default]["probabilities"][scored, 0]
     calibration = reliability(first.max(axis=1), first.argmax(axis=1) == targets[:, 0])
-    return Scores(history.sessions[scored], measure, calibration)
+    return Scores(history.sessions[scored], means(values), calibration)
 
 
 TRAINER = Trainer(

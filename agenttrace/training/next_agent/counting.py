@@ -39,8 +39,9 @@ def _smoothed(counts: Array, shorter: Array, strength: float) -> Array:
     return np.asarray((counts + strength * shorter) / (counts.sum(-1, keepdims=True) + strength))
 
 
-def fit_markov(steps: Steps, inputs: Inputs, targets: Array, fold: Array) -> bytes:
-    """Each order takes the one below as a Dirichlet prior, whose strength is cross-validated."""
+def fit_markov(steps: Steps, inputs: Inputs, targets: Array, fold: Array) -> tuple[bytes, Array]:
+    """Each order takes the one below as a Dirichlet prior, whose strength is cross-validated. Also
+    returns each row's log loss out of fold."""
     graph, labels = Graph(), len(steps.labels)
     path = steps.add_path(graph)
     events = graph.evaluate(graph.to_float(path), inputs).astype(np.int64)
@@ -67,7 +68,7 @@ def fit_markov(steps: Steps, inputs: Inputs, targets: Array, fold: Array) -> byt
             graph.op("Add", graph.op("ReduceSum", seen, ints(2)), strength),
         )
     graph.require_match(forecast, inputs, trained)
-    return build(graph, path, "probabilities", forecast, [STEPS_AHEAD, labels])
+    return build(graph, path, "probabilities", forecast, [STEPS_AHEAD, labels]), surprise(chance)
 
 
 def fit_patterns(steps: Steps, inputs: Inputs, targets: Array) -> bytes:

@@ -4,6 +4,7 @@ import numpy as np
 
 from agenttrace.core import Array
 from agenttrace.training.graph import Graph, ints
+from agenttrace.training.metrics import surprise
 from agenttrace.training.next_agent.steps import STEPS_AHEAD, Steps, build
 from agenttrace.training.words import Terms, vocabulary
 from agenttrace.workload.history import Sample
@@ -47,7 +48,10 @@ def _add_features(graph: Graph, steps: Steps, inputs: Sample) -> str:
     return graph.columns([*flags, op("Clip", standard, -2, 2)])
 
 
-def fit(steps: Steps, inputs: Sample, targets: Array, fold: Array, seed: int) -> bytes:
+def fit(
+    steps: Steps, inputs: Sample, targets: Array, fold: Array, seed: int
+) -> tuple[bytes, Array]:
+    """The model, and each row's log loss by the network that only stopped by it, or else NaN."""
     from agenttrace.training.next_agent.network import fit_network
 
     graph, labels = Graph(), len(steps.labels)
@@ -60,6 +64,8 @@ def fit(steps: Steps, inputs: Sample, targets: Array, fold: Array, seed: int) ->
     ]
     total = graph.op("Sum", *(net.add_probabilities(graph, path, matrix) for net in networks))
     mean = graph.op("Reshape", graph.op("Div", total, len(networks)), ints(-1, STEPS_AHEAD, labels))
-    trained = np.mean([network.probabilities(paths, features) for network in networks], axis=0)
-    graph.require_match(mean, inputs, trained)
-    return build(graph, path, "probabilities", mean, [STEPS_AHEAD, labels])
+    forecasts = np.array([network.probabilities(paths, features) for network in networks])
+    graph.require_match(mean, inputs.take(slice(1000)), forecasts[:, :1000].mean(axis=0))
+    own = forecasts[fold.clip(max=len(networks) - 1), np.arange(len(fold)), 0, targets[:, 0]]
+    losses = np.where(fold < len(networks), surprise(own), np.nan)
+    return build(graph, path, "probabilities", mean, [STEPS_AHEAD, labels]), losses

@@ -1,4 +1,4 @@
-"""``tool-latency``: the time from a tool call to its result, by four methods."""
+"""``tool-latency``: the time from a tool call to its result, by five methods."""
 
 import numpy as np
 
@@ -7,17 +7,29 @@ from agenttrace.core import Array
 from agenttrace.training.metrics import QUANTILE_LEVELS, coverage, pinball
 from agenttrace.training.tool_latency import argument_groups, boosted, tables
 from agenttrace.training.tool_latency.calls import BINS, Calls
-from agenttrace.training.trainer import Scores, Trained, Trainer, at_most, means, session_folds
+from agenttrace.training.trainer import (
+    TRIAL_ROWS,
+    Scores,
+    Trained,
+    Trainer,
+    at_most,
+    means,
+    validation_rows,
+)
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
 _MAX_CALLS = 40_000
 _MAX_SCORED_CALLS = 100_000
-_SIMPLE_METHODS = {
+# The calls that a cache cares about.
+_LONG_S = 10.0
+_METHODS = {
     "per-tool": tables.fit_per_tool,
     "per-command": tables.fit_per_command,
     # Bundles and metrics were released with this name for it.
     "clusters": argument_groups.fit,
+    "recent": tables.fit_recent,
+    "boosted": boosted.fit,
 }
 
 
@@ -36,18 +48,22 @@ def _train(workload: Workload, seed: int) -> Trained:
     if (finished := int(calls.finished.sum())) < tables.MIN_CALLS:
         raise UnsupportedError(f"it needs {tables.MIN_CALLS} timed tool calls and has {finished}")
     calls = calls.take(at_most(np.arange(len(calls)), _MAX_CALLS, seed))
-    methods = {name: fit(calls, seed) for name, fit in _SIMPLE_METHODS.items()}
+    methods = {name: fit(calls, seed) for name, fit in _METHODS.items()}
 
     # With too few sessions to compare methods on, the simplest is the default.
     losses = {"per-tool": 0.0}
-    is_validation = session_folds(calls.sessions, 5, seed) == 0
-    train, validation = calls.take(~is_validation), calls.take(is_validation & calls.finished)
+    is_validation = validation_rows(calls, seed)
+    train, validation = (
+        calls.take(at_most(np.flatnonzero(side), TRIAL_ROWS, seed))
+        for side in (~is_validation, is_validation & calls.finished)
+    )
     if min(train.finished.sum(), len(validation)) >= tables.MIN_CALLS:
-        trials = {name: fit(train, seed) for name, fit in _SIMPLE_METHODS.items()}
-        trials["boosted"], methods["boosted"] = boosted.fit(calls, is_validation, seed)
+        validation = validation.take(slice(None, None, len(validation) // 1500 + 1))
         losses = {
-            name: _loss(validation, _quantiles_s(Predictor(model, {}, 0), validation)).mean()
-            for name, model in trials.items()
+            name: _loss(
+                validation, _quantiles_s(Predictor(fit(train, seed), {}, 0), validation)
+            ).mean()
+            for name, fit in _METHODS.items()
         }
     best = min(losses, key=losses.__getitem__)
     settings = {
@@ -70,6 +86,13 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
         **{f"pinball_{k.replace('-', '_')}": _loss(calls, v) for k, v in quantiles_s.items()},
         "pinball_one_cdf": _loss(calls, predictor.methods["per-tool"].predict()["quantiles_s"]),
     }
+    compared = {"": default_s} | (
+        {"_recent": quantiles_s["recent"]} if "recent" in quantiles_s else {}
+    )
+    for suffix, predicted_s in compared.items():
+        losses[f"pinball_s{suffix}"] = pinball(calls.seconds, predicted_s)
+        is_long = calls.seconds > _LONG_S
+        losses[f"long_pinball{suffix}"] = np.where(is_long, _loss(calls, predicted_s), np.nan)
     return Scores(calls.sessions, means(losses), coverage(calls.seconds, default_s))
 
 
@@ -78,5 +101,5 @@ TRAINER = Trainer(
     "how long a tool call will take",
     _train,
     _evaluate,
-    {"pinball": "pinball_per_tool"},
+    {metric: f"{metric}_recent" for metric in ("pinball", "pinball_s", "long_pinball")},
 )

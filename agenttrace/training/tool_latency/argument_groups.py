@@ -11,7 +11,7 @@ from agenttrace.training.words import Terms
 _MOST_TERMS = 2000
 _CALLS_PER_GROUP = 30
 _MOST_GROUPS_PER_TOOL = 100
-_MOST_CALLS_PER_TOOL = 6000
+_MOST_CALLS_PER_TOOL = 4000
 # A call that is less like every group than this takes its tool's curve.
 _MIN_COSINE = 0.3
 # A smaller group's curve is noise; its calls go to the nearest that is left.
@@ -24,15 +24,14 @@ def _centroids(vectors: Array, seed: int) -> Array:
     from scipy.sparse import csr_matrix
     from sklearn.cluster import KMeans
 
-    distinct = len({vector.tobytes() for vector in vectors})
+    sparse = csr_matrix(vectors)
+    distinct = len(np.unique(sparse @ np.random.default_rng(0).random(vectors.shape[1])))
     count = min(len(vectors) // _CALLS_PER_GROUP, _MOST_GROUPS_PER_TOOL, distinct)
     if count < 2:
         return vectors[:0]
-    labels = KMeans(count, n_init=1, max_iter=20, random_state=seed).fit_predict(
-        csr_matrix(vectors)
-    )
+    labels = KMeans(count, n_init=1, max_iter=10, random_state=seed).fit_predict(sparse)
     large = np.flatnonzero(np.bincount(labels) >= _MIN_GROUP_CALLS)
-    centres = np.array([vectors[labels == label].mean(axis=0) for label in large])
+    centres = (large[:, None] == labels).astype(np.float32) @ sparse
     return np.asarray(centres / np.linalg.norm(centres, axis=1, keepdims=True).clip(1e-9))
 
 
@@ -46,7 +45,8 @@ def fit(calls: Calls, seed: int) -> bytes:
     idf = np.log((1 + len(calls)) / (1 + (vectors > 0).sum(axis=0))) + 1
     weighted = graph.op("Mul", counts, idf)
     unit = graph.op("Div", weighted, graph.op("Max", graph.op("ReduceL2", weighted, ints(1)), 1e-9))
-    vectors = graph.evaluate(unit, calls)
+    vectors = vectors * idf.astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
 
     # Choice 0 is "no group is near": its score is the threshold, and its curve the tool's.
     centroids, owners = [np.zeros_like(vectors[:1])], [0]

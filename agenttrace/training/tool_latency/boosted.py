@@ -1,30 +1,33 @@
 """A boosted hazard model on a call's arguments and the session's earlier latencies."""
 
-import copy
-
 import numpy as np
 
-from agenttrace.core import Array
 from agenttrace.training.graph import Graph, Operand, ints, string
 from agenttrace.training.hazard import HazardTrees, Outcomes
-from agenttrace.training.tool_latency.calls import BACK_OFF_WEIGHT, BINS, Calls, build
+from agenttrace.training.kinds import add_call_kinds
+from agenttrace.training.tool_latency.calls import BINS, Calls, build
+from agenttrace.training.tool_latency.tables import add_recent_survival
 from agenttrace.training.words import Terms, vocabulary
 from agenttrace_predictors.inputs import FINISHED_CALLS
 
-_CATEGORIES = ("tool", "command", "agent", "preceding_tool")
-_MOST_TERMS = 120
+_CATEGORIES = ("tool", "command", "preceding_tool")
+_MOST_TERMS = 80
 # The weight of an earlier call of the same kind, against the one after it.
 _DECAY = 0.8
 _PARAMETERS = {
-    "max_trees": 300,
-    "patience": 15,
-    "learning_rate": 0.08,
+    "num_iterations": 110,
+    "learning_rate": 0.17,
     "num_leaves": 31,
-    "min_data_in_leaf": 60,
+    "min_data_in_leaf": 100,
     "lambda_l2": 30.0,
-    "feature_fraction": 0.5,
+    "feature_fraction": 0.3,
     "max_bin": 63,
 }
+# One team's Edit runs a slow hook and another's does not. This share of calls is trained on without
+# its names, so that the trees learn to go by the session's own latencies.
+_NAMELESS_SHARE = 0.4
+# The weight of the ``recent`` method's curve, which follows a team that is unlike all of training.
+_RECENT_SHARE = 0.15
 _LAST_AXIS = np.array(-1, np.int64)
 
 
@@ -69,7 +72,12 @@ def _add_features(graph: Graph, calls: Calls) -> tuple[str, str]:
         graph.to_float(graph.word_index(graph.input(name), vocabulary(calls[name], calls.sessions)))
         for name in _CATEGORIES
     ]
-    terms = Terms.learn(calls["arguments"], calls.sessions, _MOST_TERMS)
+    kind = add_call_kinds(
+        graph, graph.input("tool"), graph.input("command"), calls.history.workload
+    )
+    # It tells nothing of a latency, but released graphs take it.
+    graph.input("agent")
+    terms = Terms.learn(calls["arguments"], calls.sessions, _MOST_TERMS, portable=True)
 
     like = _add_likeness(graph)
     seconds = op("Max", graph.or_else(graph.input("finished_s"), 0), 0)
@@ -85,11 +93,10 @@ def _add_features(graph: Graph, calls: Calls) -> tuple[str, str]:
     latest_log_s, mean_log_s = average(latest, log_s), average(weights, log_s)
     of_call = [
         *categories,
+        graph.to_float(kind),
         graph.input("call_index"),
         op("ReduceSum", like, ints(2)),
         average(latest, np.arange(FINISHED_CALLS, dtype=np.float32)[:, None]),
-        latest_log_s,
-        mean_log_s,
         terms.add_counts(graph, graph.input("arguments")),
     ]
 
@@ -109,23 +116,23 @@ def _add_features(graph: Graph, calls: Calls) -> tuple[str, str]:
     return graph.snap(graph.columns(of_call)), graph.snap(by_bin)
 
 
-def fit(calls: Calls, is_validation: Array, seed: int) -> tuple[bytes, bytes]:
-    """A model that saw no validation call, and the one to ship, of as many trees on all calls."""
+def fit(calls: Calls, seed: int) -> bytes:
     graph, bins = Graph(), len(BINS.edges)
     of_call, of_bin = _add_features(graph, calls)
-    features = graph.evaluate(of_call, calls)
-    per_bin = graph.evaluate(of_bin, calls).reshape(len(calls), bins, -1)
-    survived = np.searchsorted(BINS.edges, calls.seconds)
-    data = features, per_bin, len(_CATEGORIES), Outcomes(survived, calls.finished, bins)
+    width = graph.evaluate(of_call, calls.take(slice(1))).shape[1]
+    features, per_bin = np.hsplit(graph.evaluate(graph.columns([of_call, of_bin]), calls), [width])
+    per_bin = per_bin.reshape(len(calls), bins, -1)
+    outcomes = Outcomes(np.searchsorted(BINS.edges, calls.seconds), calls.finished, bins)
+    prior, parameters = outcomes.prior_logits(), {**_PARAMETERS, "seed": seed}
+    masked = features.copy()
+    masked[np.random.default_rng(seed).random(len(calls)) < _NAMELESS_SHARE, : len(_CATEGORIES)] = 0
+    trees = HazardTrees.fit(masked, per_bin, len(_CATEGORIES) + 1, outcomes, prior, parameters)
+
+    op, logits = graph.op, trees.add_logits(graph, of_call, of_bin, bins)
     some = slice(None, None, len(calls) // 200 + 1)
-
-    def export(trees: HazardTrees) -> bytes:
-        own = copy.deepcopy(graph)
-        logits = trees.add_logits(own, of_call, of_bin, bins)
-        own.require_match(logits, calls.take(some), trees.logits(features[some], per_bin[some]))
-        log_survival = own.op("Neg", own.op("CumSum", own.op("Softplus", logits), _LAST_AXIS))
-        survival = own.op("Mul", own.op("Exp", log_survival), 1 - BACK_OFF_WEIGHT)
-        return build(own, own.op("Add", survival, BACK_OFF_WEIGHT * calls.survival()))
-
-    trial, final = HazardTrees.fit(*data, None, is_validation, {**_PARAMETERS, "seed": seed})
-    return export(trial), export(final)
+    graph.require_match(logits, calls.take(some), trees.logits(features[some], per_bin[some]))
+    log_survival = op("Neg", op("CumSum", op("Softplus", op("Add", logits, prior)), _LAST_AXIS))
+    survival = op("Mul", op("Exp", log_survival), 1 - _RECENT_SHARE)
+    return build(
+        graph, op("Add", survival, op("Mul", add_recent_survival(graph, calls), _RECENT_SHARE))
+    )

@@ -6,10 +6,12 @@ import numpy as np
 
 from agenttrace.core import Array
 from agenttrace.training.graph import Graph, ints, string
-from agenttrace.training.tool_latency.calls import Calls, build
+from agenttrace.training.tool_latency.calls import BINS, Calls, build
 from agenttrace.training.words import vocabulary
 
 MIN_CALLS = 20
+_RECENT_CALLS = 8
+_TABLE_WEIGHT = 0.5
 
 
 @dataclass
@@ -42,7 +44,7 @@ class CurveTable:
         curves = np.array(self.curves)
         samples = graph.op("Gather", np.array(self.samples, np.float32), row)
         survival = graph.op("Gather", curves, row)
-        graph.require_match(survival, calls, curves[rows])
+        graph.require_match(survival, calls.take(slice(1000)), curves[rows[:1000]])
         return build(graph, survival, {"samples": samples})
 
 
@@ -56,6 +58,30 @@ def fit_per_tool(calls: Calls, seed: int) -> bytes:
     table, rows = CurveTable.per_tool(calls)
     graph = Graph()
     return table.export(graph, graph.word_index(graph.input("tool"), table.tools), calls, rows)
+
+
+def fit_recent(calls: Calls, seed: int) -> bytes:
+    graph = Graph()
+    return build(graph, add_recent_survival(graph, calls))
+
+
+def add_recent_survival(graph: Graph, calls: Calls) -> str:
+    """Mixes the tool's curve with the latencies of the session's latest calls of the same tool and
+    program. Each of those counts as one sample, and the tool's curve as ``_TABLE_WEIGHT``."""
+    table, _ = CurveTable.per_tool(calls)
+    op, seconds = graph.op, graph.input("finished_s")
+    like = graph.known(seconds)
+    for name in ("tool", "command"):
+        same = op("Equal", graph.input(f"finished_{name}s"), graph.new_axis(graph.input(name), 1))
+        like = op("Mul", like, graph.to_float(same))
+    is_recent = op("LessOrEqual", op("CumSum", like, np.array(1, np.int64)), _RECENT_CALLS)
+    like = op("Mul", like, graph.to_float(is_recent))
+    outlasts = graph.to_float(op("Greater", graph.new_axis(seconds, 2), BINS.edges))
+    own = graph.columns([op("MatMul", graph.new_axis(like, 1), outlasts)])
+    row = graph.word_index(graph.input("tool"), table.tools)
+    tools = op("Gather", _TABLE_WEIGHT * np.array(table.curves), row)
+    weight = op("Add", op("ReduceSum", like, ints(1)), _TABLE_WEIGHT)
+    return op("Div", op("Add", own, tools), weight)
 
 
 def fit_per_command(calls: Calls, seed: int) -> bytes:

@@ -1,0 +1,58 @@
+"""Times a return-time call through the tracker, on the requests of real sessions.
+
+    python benchmarks/return_time_call.py LOGS MODELS [--peer OTHER_MODELS]
+
+It uses only released names, so the same file also times an earlier release. Figures are CPU time
+on one thread: each request's best of several calls, and then the median over requests.
+"""
+
+# Smoke run: {store} {models} --peer {models}
+
+import argparse
+import statistics
+import time
+
+import agenttrace
+import agenttrace_predictors
+
+REQUESTS = 200
+ROUNDS = 5
+
+
+def microseconds(store, models):
+    session = store.sessions.sort("requests")["session_id"][-1]
+    calls = {call["request_id"]: call for call in store.tool_calls.iter_rows(named=True)}
+    tracker, times_us = agenttrace_predictors.Tracker(agenttrace_predictors.load(models)), []
+    for row in store.requests.filter(session_id=session).head(REQUESTS).iter_rows(named=True):
+        time_s = row["time_us"] / 1e6
+        known = {name: row[name] for name in ("agent", "model", "trigger", "input_tokens")}
+        request = tracker.request(time_s, context=row["context_id"], **known)
+        time_s += row["duration_s"] or 0
+        if call := calls.get(row["request_id"]):
+            request.tool_call(time_s, call["tool"], call["arguments"])
+        request.reply(time_s, stop=row["stop"], output_tokens=row["output_tokens"])
+        rounds_ns = []
+        for _ in range(ROUNDS):
+            started_ns = time.thread_time_ns()
+            request.predict("return-time")
+            rounds_ns.append(time.thread_time_ns() - started_ns)
+        times_us.append(min(rounds_ns) / 1000)
+    return statistics.median(times_us)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("logs")
+    parser.add_argument("models")
+    parser.add_argument("--peer", help="another bundle, such as an earlier release's")
+    arguments = parser.parse_args()
+    store = agenttrace.open(arguments.logs)
+    ours_us = microseconds(store, arguments.models)
+    print(f"{ours_us:.0f} us a call")
+    if arguments.peer:
+        peer_us = microseconds(store, arguments.peer)
+        print(f"the peer takes {peer_us:.0f} us, {peer_us / ours_us:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()
