@@ -80,6 +80,11 @@ static bool grow(Cluster *cluster, Replica *replica) {
 
 /* Returns the tokens that it takes from the budget. */
 static int32_t schedule_chunk(Cluster *cluster, Job *job, int32_t budget) {
+    const ActiveRule *queue = &cluster->rules[QUEUE];
+    if (queue->rule->chunk_limit) {
+        int32_t limit = queue->rule->chunk_limit(cluster, queue->self, job);
+        budget = MIN(budget, limit);
+    }
     job->chunk_tokens = MIN(budget, job_tokens(job) - job->computed_tokens);
     if (job->computed_tokens + job->chunk_tokens == job_tokens(job))
         lease_publish(cluster, job, &job->lease, job->prompt_blocks);

@@ -18,4 +18,24 @@ static inline double certain_prefill_s(const Job *job) {
                : prefill_s(job->replica, 0, job->input_tokens);
 }
 
+/* A long prefill would stall every request beside it, so it goes in slices: of `pace` times the
+ * TPOT target while others decode, and of `short_s` otherwise. Of several, the shortest goes first.
+ * A prefill of up to `short_s` is not held back. */
+static inline int32_t paced_chunk(const Cluster *cluster, const Job *job, double pace,
+                                  double short_s) {
+    if (pace == 0 || job->owed_s <= short_s) return INT32_MAX;
+    const Replica *replica = job->replica;
+    double slice_s = short_s;
+    for (int32_t place = 0; place < replica->running_count; place++) {
+        const Job *other = replica->running[place];
+        if (!other->is_prefilling)
+            slice_s = pace * cluster->slo_tpot_s;
+        else if (other->owed_s < job->owed_s)
+            return 0;
+    }
+    double token_s = compute_s(&replica->cost, job->computed_tokens, job->computed_tokens + 1);
+    /* A slice shorter than a step's fixed cost would waste most of the GPU. */
+    return (int32_t)fmin(ceil(fmax(slice_s, replica->cost.step_s) / token_s), INT32_MAX);
+}
+
 #endif

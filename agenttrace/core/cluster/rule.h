@@ -61,6 +61,9 @@ struct Rule {
     /* With FOLLOWS_TENANT: the fixed order that `rank` gives one tenant's jobs, if not by age. */
     double (*rank_in_tenant)(Cluster *cluster, Self *self, Job *job);
 
+    /* For a queue: the most tokens of a prefill in the next step. Some running job must get one. */
+    int32_t (*chunk_limit)(Cluster *cluster, Self *self, const Job *job);
+
     /* Asked after routing. Who answers HOLD must call job_dispatch in the end. */
     Verdict (*admit)(Cluster *cluster, Self *self, Job *job);
 

@@ -30,6 +30,11 @@ def _silence(seconds: float) -> Parameter:
     return Parameter("silence_s", seconds, "idle time after which a program has ended", 0, 86_400)
 
 
+_PACING = (
+    Parameter("pace", 0.55, "a long prefill's slice of a step, in TPOT targets; 0 for none", 0, 100),
+    Parameter("short_s", 1.0, "a prefill up to this long is not sliced", 0.01, 1000),
+)
+
 QUEUES = registry(
     Rule("fcfs", "first come, first served"),
     Rule("earliest-deadline", "the session whose deadline is nearest", needs=(deadlines,)),
@@ -98,6 +103,7 @@ QUEUES = registry(
         (
             Parameter("pin_s", 150.0, "how long an idle context is pinned", 0, 86_400),
             Parameter("aging", 0.001, "seconds of prefill that a second's wait offsets", 0, 100),
+            *_PACING,
         ),
     ),
     Rule(
@@ -107,6 +113,7 @@ QUEUES = registry(
             Parameter("price", 1.0, "worth below which a context is not pinned", 0.001, 1000),
             Parameter("patience_s", 10_000.0, "wait that adds 1 to a request's bid", 0.01, 1e6),
             Parameter("aging", 0.001, "seconds of prefill that a second's wait offsets", 0, 100),
+            *_PACING,
         ),
         (return_curves,),
     ),

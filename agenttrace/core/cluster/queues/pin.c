@@ -3,7 +3,7 @@
 #include "cluster/pinning.h"
 
 struct Self {
-    double pin_s, aging;
+    double pin_s, aging, pace, short_s;
 };
 
 static void create(Cluster *cluster, Self *self) { cluster->queue_window = 128; }
@@ -26,12 +26,17 @@ static double rank(Cluster *cluster, Self *self, Job *job) {
     return certain_prefill_s(job) + self->aging * job->arrival_s;
 }
 
+static int32_t chunk_limit(Cluster *cluster, Self *self, const Job *job) {
+    return paced_chunk(cluster, job, self->pace, self->short_s);
+}
+
 const Rule queue_pin = {
-    STATE_WITH(PARAMETER(pin_s), PARAMETER(aging)),
+    STATE_WITH(PARAMETER(pin_s), PARAMETER(aging), PARAMETER(pace), PARAMETER(short_s)),
     .create = create,
     .on_dispatch = pin_what_is_left,
     .on_end = on_end,
     .rank = rank,
+    .chunk_limit = chunk_limit,
     .hold_worth = hold_worth,
     .hold_yields = hold_yields,
     .holds_are_firm = true,
