@@ -131,6 +131,9 @@ class HardwareOptions(PrecisionOptions, total=False):
     step_tokens: Annotated[
         int | None, Option("COUNT", "Tokens in one step of an engine.", STEP_TOKENS, (1, 2**30))
     ]
+    long_prefill_tokens: Annotated[
+        int | None, Option("COUNT", "The most that one prefill takes of a step.", None, (1, 2**30))
+    ]
     cluster_file: Annotated[File, Option("FILE", "Replicas and tiers, in TOML.")]
     calibration: Annotated[
         DataFrame | File, Option("FILE", "Measured latencies to fit the cost model to.")

@@ -27,7 +27,15 @@ else:
     PolicyChoice, Source, Workload = stand_ins("PolicyChoice", "Source", "Workload")
 
 DEFAULT_SLO_SHARE = 0.9
+SEVERAL_SEEDS = "0,1,2"
 _SHARE = (0.001, 1.0)
+_SloShare = Annotated[float, Option("SHARE", "Of requests, in the SLO.", DEFAULT_SLO_SHARE, _SHARE)]
+
+
+def _seeds(text: str, default: str | None = None) -> Option:
+    return Option("NUMBERS", text, default, (0, 2**32), several=True)
+
+
 _Slots = Annotated[
     int | None, Option("COUNT", "Re-time sessions onto this many slots.", None, (1, 10**9))
 ]
@@ -73,8 +81,13 @@ class SimulateOptions(ExperimentOptions, total=False):
 
 
 class TuneOptions(ExperimentOptions, total=False):
+    slo_share: _SloShare
+    seed: Annotated[Numbers, _seeds("Default: 0, and for requests_per_hour 0,1,2.")]
     objective: Annotated[
-        str | None, Option("COLUMN", "Default: goodput_per_s; for a policy alone, hit_rate.")
+        str | None,
+        Option(
+            "COLUMN", "Such as requests_per_hour. Default: goodput_per_s; on one cache, hit_rate."
+        ),
     ]
     trials: Annotated[int, Option("COUNT", "Settings to try.", 60, (2, 10**6))]
     holdout: Annotated[float, Option("SHARE", "Of the sessions, kept to score.", 0.2, (0, 1.0))]
@@ -84,15 +97,12 @@ class TuneOptions(ExperimentOptions, total=False):
 
 
 class CapacityOptions(ExperimentOptions, total=False):
-    slo_share: Annotated[
-        float, Option("SHARE", "Of requests, in the SLO.", DEFAULT_SLO_SHARE, _SHARE)
-    ]
-    seed: Annotated[
-        Numbers, Option("NUMBERS", "They give the range.", "0,1,2", (0, 2**32), several=True)
-    ]
+    slo_share: _SloShare
+    seed: Annotated[Numbers, _seeds("They give the range.", SEVERAL_SEEDS)]
 
 
 class PlanOptions(ExperimentOptions, total=False):
+    seed: Annotated[Numbers, _seeds("The worst counts. Default: 0,1,2; at recorded times, 0.")]
     slo_share: Annotated[
         Number,
         Option("SHARE", f"Of requests, in the SLO. Default: {DEFAULT_SLO_SHARE}.", None, _SHARE),

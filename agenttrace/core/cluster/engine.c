@@ -80,6 +80,9 @@ static bool grow(Cluster *cluster, Replica *replica) {
 
 /* Returns the tokens that it takes from the budget. */
 static int32_t schedule_chunk(Cluster *cluster, Job *job, int32_t budget) {
+    const Replica *replica = job->replica;
+    if (replica->running_count + replica->loading_count + replica->waiting_count > 1)
+        budget = MIN(budget, replica->long_prefill_tokens);
     const ActiveRule *queue = &cluster->rules[QUEUE];
     if (queue->rule->chunk_limit) {
         int32_t limit = queue->rule->chunk_limit(cluster, queue->self, job);

@@ -19,7 +19,7 @@ typedef struct {
 } Stride;
 
 struct Replica {
-    int32_t index, model, step_tokens, max_running;
+    int32_t index, model, step_tokens, long_prefill_tokens, max_running;
     int32_t context_limit; /* the longest prompt that it takes; a decoder takes any */
     Role role;
     Cost cost;

@@ -115,6 +115,7 @@ static void create_replicas(Cluster *cluster) {
     const int32_t *role = call_i32(call, "replica_role", count, ROLE_BOTH, ROLE_DECODE);
     const int32_t *model = call_i32(call, "replica_model", count, 0, count - 1);
     const int32_t *step_tokens = call_i32(call, "replica_step_tokens", count, 1, INT32_MAX);
+    const int32_t *long_tokens = call_i32(call, "replica_long_prefill_tokens", count, 1, INT32_MAX);
     const int32_t *max_running = call_i32(call, "replica_max_running", count, 1, INT32_MAX);
     const int32_t *context_limit = call_i32(call, "replica_context_limit", count, 1, INT32_MAX);
     const double *kv_bytes = read_at_least(call, "replica_kv_bytes_per_token", count, 1);
@@ -134,6 +135,7 @@ static void create_replicas(Cluster *cluster) {
             .model = model[i],
             .role = (Role)role[i],
             .step_tokens = step_tokens[i],
+            .long_prefill_tokens = long_tokens[i],
             /* Every running request must get a token of each step. */
             .max_running = MIN(max_running[i], step_tokens[i]),
             .context_limit = context_limit[i],

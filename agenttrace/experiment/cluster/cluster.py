@@ -126,6 +126,7 @@ class Cluster:
             "replica_role": int32s(each(lambda g: ROLES.index(g.plan.role))),
             "replica_model": int32s(each(lambda g: self.models.index(g.model.name))),
             "replica_step_tokens": int32s(each(lambda g: g.plan.step_tokens)),
+            "replica_long_prefill_tokens": int32s(each(lambda g: g.plan.long_prefill_tokens)),
             "replica_max_running": int32s(each(lambda g: g.plan.max_running)),
             **{f"replica_{name}": terms for name, terms in self._cost_terms().items()},
             "replica_context_limit": int32s(each(self._context_limit)),

@@ -42,6 +42,8 @@ class GroupPlan(_Table, frozen=True):
     speed: Rate = 1.0
     network_delay_s: Seconds = 0.0
     step_tokens: Count = STEP_TOKENS
+    # Of a step, for one prefill, unless it is alone on the replica.
+    long_prefill_tokens: Count = 2**30
     max_running: Count = 1024
     # After this long with no request the weights leave the GPU, and take activation_s to return.
     sleep_after_s: Seconds | None = None

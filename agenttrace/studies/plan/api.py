@@ -14,7 +14,7 @@ from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.experiment.options import DEFAULT_REPLICAS, MAX_REPLICAS, STOCK, SloOptions
-from agenttrace.studies.options import DEFAULT_SLO_SHARE, PlanOptions
+from agenttrace.studies.options import DEFAULT_SLO_SHARE, SEVERAL_SEEDS, PlanOptions
 from agenttrace.studies.plan import observed
 from agenttrace.studies.plan.contest import finalists
 from agenttrace.studies.plan.designs import Candidates, levels, specs_of
@@ -57,6 +57,9 @@ def plan(source: Source | Workload, **options: Unpack[PlanOptions]) -> Plan:
     load, *other_loads = experiment.loads()
     if other_loads or any(experiment[name][1:] for name in _ONE_EACH):
         raise InputError(f"a plan is for one load, the peak, and one of: {', '.join(_ONE_EACH)}")
+    experiment = experiment.but(
+        seed=experiment["seed"] or (0 if load.is_recorded else SEVERAL_SEEDS)
+    )
     of_clusters = experiment.cluster_options() - SloOptions.__annotations__.keys()
     is_cluster = asked != "memory" or "slo_share" in target or bool(of_clusters)
     candidates = Candidates.chosen(experiment, server, is_cluster)

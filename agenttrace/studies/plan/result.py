@@ -9,7 +9,7 @@ import polars as pl
 
 from agenttrace.base.charts import Chart
 from agenttrace.base.results import Finding, Result, Section, json_rows, json_value
-from agenttrace.base.wording import byte_size, counted, short_count
+from agenttrace.base.wording import byte_size, counted, duration, short_count
 from agenttrace.experiment.evaluator import Row
 from agenttrace.studies.plan.charts import frontier, layouts_chart
 from agenttrace.studies.plan.support import HINT, ORACLE, PATCH, RECOMMENDED
@@ -23,7 +23,7 @@ _LAYOUT = {
     "capacity_tokens": "kv_tokens",
     "host_capacity_tokens": "host_tokens",
 }
-_MEASURES = ("slo_share", "hit_rate", "ttft_p99_s")
+_MEASURES = ("slo_share", "slo_share_low", "hit_rate", "ttft_p99_s")
 _MAX_LAYOUT_ROWS = 12
 _WHATS = {"slo_share": "of requests within the SLO", "hit_rate": "of input tokens hit"}
 _MAX_LABEL_CHARS = 40
@@ -107,12 +107,16 @@ class Plan(Result):
         return text
 
     def _reached(self, row: Row) -> str:
-        return " and ".join(f"{row[name]:.1%} {_WHATS[name]}" for name in self.target)
+        lows = {name: row.get(f"{name}_low", row[name]) for name in self.target}
+        worst = " in the worst seed" if f"{next(iter(lows))}_low" in row else ""
+        return " and ".join(f"{low:.1%} {_WHATS[name]}" for name, low in lows.items()) + worst
 
     def _headline(self) -> str:
         row = self.recommended
         design = design_name({**row, "router": None} if row.get("replicas") == 1 else row)
         answer = f"{self._size(row)}, running {design}: {self._reached(row)}."
+        if row.get("ttft_p99_s") is not None:
+            answer += f" The p99 time to first token is {duration(row['ttft_p99_s'])}."
         if row["meets_target"]:
             return f"Recommended: {answer}"
         if self.target.get("hit_rate", 0) > self.hit_rate_ceiling:

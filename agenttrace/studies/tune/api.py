@@ -19,9 +19,11 @@ from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.tuned_config import write_config
-from agenttrace.studies.options import TuneOptions
+from agenttrace.studies.capacity.api import unloaded_scenarios
+from agenttrace.studies.capacity.search import find_limits
+from agenttrace.studies.options import SEVERAL_SEEDS, TuneOptions
 from agenttrace.studies.simulate.caveats import cluster_notes, warn_of_light_load
-from agenttrace.studies.tune.objectives import Objective
+from agenttrace.studies.tune.objectives import CAPACITY, Objective
 from agenttrace.studies.tune.search import Values, search
 from agenttrace.studies.tune.space import Space, search_space
 from agenttrace.studies.tune.tuning import ORACLE_TAG, OWN, Tuning
@@ -47,12 +49,18 @@ def tune(source: Source | Workload, **options: Unpack[TuneOptions]) -> Tuning:
     The held-out sessions are those that ``fit`` holds out with the first ``seed``.
     """
     experiment = Experiment.of(TuneOptions, options)
+    if not experiment["seed"]:
+        experiment = experiment.but(
+            seed=SEVERAL_SEEDS if experiment["objective"] == CAPACITY else 0
+        )
     design, space = _design_and_space(experiment)
     rivals = _rivals(space, experiment["against"])
     objective, out, seed = experiment["objective"], experiment["out"], experiment["seed"][0]
     is_cluster = objective not in (None, "hit_rate") or bool(experiment.cluster_options())
     goal = Objective(objective or ("goodput_per_s" if is_cluster else "hit_rate"))
-    bases: list[Any] = experiment.scenarios() if is_cluster else []
+    bases: list[Any] = []
+    if is_cluster:
+        bases = unloaded_scenarios(experiment) if objective == CAPACITY else experiment.scenarios()
     if out is not None and Path(out).expanduser().is_dir():
         raise InputError(f"{out} is a folder: name the file to write, such as tuned.toml")
     require_extra("tune", "optuna", subject="tune")
@@ -68,8 +76,15 @@ def tune(source: Source | Workload, **options: Unpack[TuneOptions]) -> Tuning:
         first_load = training.one_cache(experiment.loads()[0].concurrency)
         bases = experiment.cache_scenarios(first_load.default_capacities())
 
+    # The concurrency that the defaults carry, from which later searches start.
+    guess: list[int] = []
+
     def measure(evaluator: Evaluator, specs: Specs) -> list[Row]:
         placed = (evaluator.place(_with(design, specs), base) for base in bases)
+        if objective == CAPACITY:
+            limits = find_limits([(evaluator, one) for one in placed], experiment["seed"], *guess)
+            guess[:] = guess or [limits[0].sessions]
+            return [limit.row() for limit in limits]
         return evaluator.measure([run for one in placed for run in evaluator.seeded(one)])
 
     trials = experiment["trials"]

@@ -1,4 +1,4 @@
-"""What a search can aim for. Each is a column of ``simulate``'s results."""
+"""What a search can aim for. Each is a column of ``simulate``'s or ``capacity``'s results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,15 @@ from statistics import fmean
 from agenttrace.base.errors import unknown_name
 from agenttrace.experiment.evaluator import Row
 
-_HIGHER = ("goodput_per_s", "slo_share", "hit_rate", "requests_per_s", "output_tokens_per_s")
+CAPACITY = "requests_per_hour"
+_HIGHER = (
+    CAPACITY,
+    "goodput_per_s",
+    "slo_share",
+    "hit_rate",
+    "requests_per_s",
+    "output_tokens_per_s",
+)
 _LOWER = (
     *(
         f"{latency}_{measure}_s"
@@ -17,7 +25,7 @@ _LOWER = (
     *("session_serving_mean_s", "busy_gpu_hours"),
 )
 # A rejection lowers these. Any other could be improved by turning the hard requests away.
-_COUNTING_REJECTIONS = ("goodput_per_s", "slo_share")
+_COUNTING_REJECTIONS = (CAPACITY, "goodput_per_s", "slo_share")
 
 
 @dataclass(frozen=True)
