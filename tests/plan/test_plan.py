@@ -8,7 +8,7 @@ from agenttrace import InputError
 from support.command import run_command
 from support.stores import hashed_request, store_of, workload_of
 
-LOAD = {"concurrency": 12, "max_gap_s": 5}
+LOAD = {"concurrency": 12, "max_gap_s": 5, "steady": False, "seed": 0}
 
 
 def burst(count, **fields):
@@ -88,7 +88,7 @@ def test_rejecting_long_prompts_does_not_raise_the_hit_rate():
 
 
 def test_simulate_agrees_with_every_answer_and_one_replica_fewer_fails(synthetic_store):
-    setting = {"slo_ttft_s": 0.6, "steady": False, **LOAD}
+    setting = {"slo_ttft_s": 0.6, "steady": False, **LOAD, "seed": "0,1"}
     plan = agenttrace.plan(synthetic_store, engine="vllm", policy="lru,saga,belady", **setting)
     assert plan.recommended["mark"] in ("stock flag", "request hint")
     assert plan.recommended["replicas"] > 1
@@ -96,9 +96,25 @@ def test_simulate_agrees_with_every_answer_and_one_replica_fewer_fails(synthetic
         design = {part: row[part] for part in ("router", "policy")}
         sizes = [row["replicas"], row["replicas"] - 1 or 1]
         shares = agenttrace.simulate(synthetic_store, replicas=sizes, **design, **setting).table
-        assert shares["slo_share"][0] == row["slo_share"] >= 0.9
-        assert (shares["slo_share"][1:] < 0.9).all()
+        worst = shares.group_by("replicas", maintain_order=True).agg(pl.min("slo_share"))[
+            "slo_share"
+        ]
+        assert shares["slo_share"][0] == row["slo_share"]
+        assert worst[0] == row["slo_share_low"] >= 0.9
+        assert (worst[1:] < 0.9).all()
     assert plan.plot("frontier").get_axes()[0].get_legend_handles_labels()[1][0].endswith("ded)")
+
+
+def test_a_load_beyond_the_log_is_drawn_and_not_undersized(tmp_path):
+    """Ten one-second requests. Of 40 at a time, a replica serves at most 4 within 4.5 s."""
+    cluster = tmp_path / "cluster.toml"
+    cluster.write_text("[[replicas]]\nmax_running = 1\ncapacity = 99999\ncost = { step_s = 1 }")
+    options = {"router": "least-loaded", "policy": "lru", "slo_ttft_s": 4.5, "seed": 0}
+    plan = agenttrace.plan(
+        burst(10), cluster_file=cluster, concurrency=40, step_tokens=10**4, **options
+    )
+    assert (plan.recommended["replicas"], plan.recommended["ttft_p99_s"]) == (10, 4)
+    assert "kept steady with copies of the 10 sessions" in repr(plan)
 
 
 def test_a_number_of_gpus_is_laid_out_in_every_way_that_holds_the_weights(unseen_store):
@@ -136,7 +152,19 @@ def test_the_command_takes_a_config_and_writes_a_page(unseen_store, tmp_path, ca
     config, page = tmp_path / "tuned.toml", tmp_path / "plan.html"
     config.write_text('router = "dynamo:prefill_weight=9"')
     options = ("--engine", "dynamo", "--router", "random", "--policy", "lru", "--slo-ttft-s", 0.8)
-    load = ("--concurrency", 12, "--max-gap-s", 5, "--config", config, "--html", page, "--json")
+    load = (
+        "--concurrency",
+        12,
+        "--max-gap-s",
+        5,
+        "--seed",
+        0,
+        "--config",
+        config,
+        "--html",
+        page,
+        "--json",
+    )
     code, out, _ = run_command(capsys, "plan", unseen_store.path, *options, *load)
     assert code == 0
     assert "--router-prefill-load-scale 9 " in json.loads(out)["settings"]["router"]

@@ -36,7 +36,7 @@ from agenttrace.workload.snapshot import Workload, warn_of_few_sessions
 from agenttrace.workload.source import Source
 
 # Of the logged sessions. Under a heavier load than this, a plan draws copies of them.
-_MOST_AT_ONCE_SHARE = 0.25
+_MOST_AT_ONCE_SHARE = 1 / 3
 _ONE_EACH = ("replicas", "prefill_replicas", "capacity", "noise")
 
 
