@@ -12,6 +12,7 @@ from .experiment.cache.python_policy import SeenRequest as SeenRequest
 from .experiment.cluster.python_router import ReplicaState as ReplicaState
 from .experiment.cluster.python_router import RouteRequest as RouteRequest
 from .ingestion.api import IngestSummary as IngestSummary
+from .ingestion.api import clean as clean
 from .ingestion.api import ingest as ingest
 from .ingestion.download import fetch as fetch
 from .pipeline.result import PipelineResult as PipelineResult

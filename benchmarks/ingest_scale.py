@@ -33,7 +33,7 @@ requests = {}
 print(requests, time.process_time() - started[0], time.perf_counter() - started[1])
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
-_INGEST = "ingest(logs, store, jobs=int(jobs)).requests"
+INGEST = "ingest(logs, store, jobs=int(jobs)).requests"
 _LOAD = "Workload.from_store(agenttrace.open(store), compact=True).requests.height"
 
 
@@ -65,10 +65,10 @@ def copies(folder: Path, scratch: Path, jobs: int) -> None:
         (scratch / f"logs/{copy}").mkdir(parents=True)
         for path in folder.iterdir():
             (scratch / f"logs/{copy}" / path.name).write_bytes(renamed(path.read_bytes(), copy))
-    once_s = measure("once", _INGEST, scratch / "logs/0", scratch / "1")
-    tenfold_s = measure("ten times", _INGEST, scratch / "logs", scratch / "10")
-    measure(f"ten times, {jobs} jobs", _INGEST, scratch / "logs", scratch / "parallel", jobs)
-    measure("ten times, unchanged", _INGEST, scratch / "logs", scratch / "10")
+    once_s = measure("once", INGEST, scratch / "logs/0", scratch / "1")
+    tenfold_s = measure("ten times", INGEST, scratch / "logs", scratch / "10")
+    measure(f"ten times, {jobs} jobs", INGEST, scratch / "logs", scratch / "parallel", jobs)
+    measure("ten times, unchanged", INGEST, scratch / "logs", scratch / "10")
     print(f"ten times the data takes {tenfold_s / once_s:.1f} times the CPU")
 
 
@@ -88,7 +88,7 @@ def session(folder: Path, scratch: Path) -> None:
                 log = renamed(path.read_bytes(), number)
                 file.write(re.sub(rb'"sessionId":"[^"]*"', b'"sessionId":"one"', log))
         file.write(b"]}" if is_weka else b"")
-    measure("one session", _INGEST, scratch / "logs", scratch / "store")
+    measure("one session", INGEST, scratch / "logs", scratch / "store")
 
 
 def synthetic(requests: int, scratch: Path) -> None:
@@ -106,7 +106,7 @@ def synthetic(requests: int, scratch: Path) -> None:
                     f'{{"timestamp":{number * 10},"session_id":"{name}","hash_ids":[{ids}],'
                     f'"input_length":{blocks * 512},"output_length":{draw.randrange(1, 500)}}}\n'
                 )
-    measure("synthetic: ingest", _INGEST, scratch / "logs", scratch / "store")
+    measure("synthetic: ingest", INGEST, scratch / "logs", scratch / "store")
     measure("synthetic: load", _LOAD, scratch / "logs", scratch / "store")
 
 

@@ -6,7 +6,7 @@ import typer
 import agenttrace
 from agenttrace.base.errors import InputError
 from agenttrace.cli.flags import with_flags
-from agenttrace.cli.shared import JsonOption, show
+from agenttrace.cli.shared import JsonOption, show, tell
 from agenttrace.ingestion.options import IngestOptions
 
 
@@ -28,6 +28,12 @@ def ingest(
 ) -> None:
     """Read logs into a Parquet store."""
     show(agenttrace.ingest(paths, store, map=_column_map(pairs or []), **given), as_json)
+
+
+def clean(store: Annotated[Path, typer.Argument(help="The store to change in place.")]) -> None:
+    """Take out of an old store the text that is no longer kept."""
+    agenttrace.clean(store)
+    tell(f"Cleaned {store}")
 
 
 def _column_map(pairs: list[str]) -> dict[str, str]:

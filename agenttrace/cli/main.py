@@ -1,6 +1,7 @@
 """The ``agenttrace`` command. Each subcommand parses, calls the Python API and prints."""
 
 import logging
+import signal
 import sys
 import warnings
 from typing import Annotated, Any
@@ -22,6 +23,7 @@ for command in (
     studies.capacity,
     fetch.fetch,
     ingest.ingest,
+    ingest.clean,
     export.export,
     sql.sql,
     analyze.analyze,
@@ -65,7 +67,15 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     tell(f"warning: {message}", "yellow")
 
 
+def _exit_on_signal(number: int, frame: object) -> None:
+    """Unwind, so that temporary files go first. A second signal ends the process at once."""
+    signal.signal(number, signal.SIG_DFL)
+    sys.exit(128 + number)
+
+
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        signal.signal(signal.SIGTERM, _exit_on_signal)
     progress.logger.handlers = [_ProgressLines()]
     progress.logger.setLevel(logging.INFO)
     progress.logger.propagate = False

@@ -20,6 +20,7 @@ from agenttrace.ingestion.options import IngestOptions, ReadOptions
 from agenttrace.ingestion.readers.registry import READERS
 from agenttrace.ingestion.readers.table_columns import check_column_map, listed
 from agenttrace.ingestion.readings import changed_files, superseded_readings
+from agenttrace.ingestion.remote import as_path, is_remote
 from agenttrace.ingestion.tasks import IDS_PER_FILE, InputFile, ReadTask, Tally
 from agenttrace.ingestion.workers import run_reading
 from agenttrace.store.doubts import EXAMPLE
@@ -81,7 +82,7 @@ def ingest(
     Parameters
     ----------
     paths, store
-        Log files, folders or archives, and the store to create or add to.
+        Log files, folders, archives or URLs in object storage, and the store to create or add to.
     map : dict, optional
         The field that each column of a table holds.
     """
@@ -100,7 +101,9 @@ def ingest(
         dict(map or {}),
         root,
     )
-    folder = Path(store).expanduser()
+    folder = as_path(store)
+    if is_remote(folder):
+        raise InputError(f"{folder}: a store is a folder on this machine")
     if chosen["cluster"] is None:
         return ingest_with(given, folder, reading, redact=redact, jobs=jobs)
     with connect(chosen["cluster"]) as workers:
@@ -108,11 +111,27 @@ def ingest(
         return ingest_with(given, folder, reading, redact=redact, jobs=jobs, executor=workers)
 
 
+def clean(store: str | os.PathLike[str]) -> None:
+    """Take out of a store what earlier releases kept and this one would not.
+
+    Tool arguments are shortened as an ingest would shorten them now, and problems lose what they
+    quoted from logs. Every row stays. On any error the store stays as it was.
+
+    Parameters
+    ----------
+    store
+        The store's folder, which is changed in place.
+    """
+    with transaction(Store(store).path) as change:
+        change.clean()
+        change.commit()
+
+
 def as_paths(paths: Paths) -> list[Path]:
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not given or "" in given:
         raise InputError("name at least one log file or folder")
-    return [Path(path).expanduser() for path in given]
+    return [as_path(path) for path in given]
 
 
 def ingest_with(
@@ -136,6 +155,11 @@ def ingest_with(
             raise InputError(f"{', '.join(str(p) for p in paths)}: {_why_no_calls(files, tally)}")
         if changed or not change.has_current_tables:
             change.commit()
+        if change.needs_cleaning:
+            warn(
+                f"{store} was begun by a release that kept more of tool arguments, perhaps prose "
+                "and passwords. `agenttrace clean` takes them out."
+            )
         opened = Store(store)
         totals = {
             table: opened.scan(table).select(pl.len()).collect().item()
@@ -180,7 +204,7 @@ def _read(
         for number, (path, size_bytes) in enumerate(sizes_bytes.items())
     ]
     total = Tally(first_source_id=first_id)
-    whole = ReadTask(files, options, change.staging, change.is_redacted)
+    whole = ReadTask(files, options, change.staging, change.is_redacted, change.digest_key)
     with contextlib.closing(run_reading(whole, jobs, executor)) as results:
         for parts, tally in results:
             change.adopt(parts)

@@ -10,6 +10,7 @@ from typing import IO, Any, BinaryIO
 
 from agenttrace.base.errors import InputError
 from agenttrace.ingestion import limits
+from agenttrace.ingestion.remote import is_remote
 from agenttrace.ingestion.streams import (
     CHUNK_BYTES,
     Chunks,
@@ -51,8 +52,14 @@ def printable(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def entries_of(file: Path, size_bytes: int) -> Iterator[Entry]:
-    entry = Entry(Path(printable(str(file))), lambda: file.open("rb"), file)
+def location_of(path: Path) -> Path:
+    """A path as messages and the store show it."""
+    return path if is_remote(path) else Path(printable(str(path)))
+
+
+def entries_of(file: Path, size_bytes: int, original: Path | None = None) -> Iterator[Entry]:
+    """The entries are named after ``original``, if the file is a copy of that."""
+    entry = Entry(location_of(original or file), lambda: file.open("rb"), file)
     return _Unpacker(entry.location, size_bytes).unpack(entry, 0)
 
 

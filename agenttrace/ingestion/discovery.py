@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from agenttrace.base.errors import InputError
+from agenttrace.ingestion.remote import is_remote, remote_files
 from agenttrace.store.layout import LOCK, STAGING, is_store
 
 _PACKING_SUFFIXES = (".tar", ".tgz", ".zip", ".gz", ".zst", ".xz", ".bz2")
@@ -14,6 +15,9 @@ def find_files(paths: Sequence[Path]) -> list[Path]:
     """Every regular file, once, in sorted order. Stores and git's own folders are left out."""
     found: set[Path] = set()
     for path in paths:
+        if is_remote(path):
+            found.update(remote_files(path))
+            continue
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
         if is_store(path):
@@ -47,7 +51,11 @@ def _walk(top: Path) -> Iterator[Path]:
 
 def tenant_root(paths: Sequence[Path]) -> Path:
     """The folder whose subfolders are tenants: the one given, or the parent of all those given."""
-    return Path(os.path.commonpath([absolute(path) for path in paths]))
+    first, *others = (path if is_remote(path) else absolute(path) for path in paths)
+    for folder in (first, *first.parents):
+        if all(type(path) is type(first) and path.is_relative_to(folder) for path in others):
+            return folder
+    raise InputError("tenants are told by folder only among logs on one disk or in one bucket")
 
 
 def tenant_of(location: Path, root: Path) -> str:

@@ -8,6 +8,7 @@ import polars as pl
 
 from agenttrace.ingestion.containers import printable
 from agenttrace.ingestion.options import ReadOptions
+from agenttrace.ingestion.remote import size_and_time
 from agenttrace.store.facts import Problem, Request, SourceFile, ToolCall
 from agenttrace.store.redaction import pseudonym
 from agenttrace.store.writing import Transaction
@@ -18,7 +19,7 @@ _END_BYTES = 4096
 def ends_digest(path: Path, size_bytes: int) -> str:
     """A digest of both ends of the file's first ``size_bytes``."""
     length = min(size_bytes, _END_BYTES)
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb") as file:
         first = file.read(length)
         file.seek(size_bytes - length)
         return hashlib.blake2b(first + file.read(length), digest_size=8).hexdigest()
@@ -42,10 +43,9 @@ def changed_files(
     known = set(readings.rows())
     changed = {}
     for path in files:
-        status = path.stat()
-        now = (_stored_name(change, path), status.st_size, status.st_mtime_ns, options.digest)
-        if now not in known:
-            changed[path] = status.st_size
+        size_bytes, modified_ns = size_and_time(path)
+        if (_stored_name(change, path), size_bytes, modified_ns, options.digest) not in known:
+            changed[path] = size_bytes
     return changed
 
 

@@ -4,6 +4,7 @@ A task and its result are picklable, and running a task twice does no harm, so a
 workers see the same files can run them.
 """
 
+import contextlib
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,14 +12,16 @@ from pathlib import Path
 
 import polars as pl
 
-from agenttrace.ingestion.containers import Entry, entries_of, printable
+from agenttrace.ingestion.containers import Entry, entries_of, location_of, printable
 from agenttrace.ingestion.detection import choose_reader, why_unknown
 from agenttrace.ingestion.discovery import tenant_of
 from agenttrace.ingestion.log_file import LogFile, place
 from agenttrace.ingestion.options import ReadOptions
 from agenttrace.ingestion.readings import ends_digest
-from agenttrace.store.facts import Problem, Request, SourceFile
+from agenttrace.ingestion.remote import on_this_machine, size_and_time
+from agenttrace.store.facts import Problem, Request, SourceFile, ToolCall
 from agenttrace.store.parts import PartNames, PartWriter
+from agenttrace.store.redaction import keyed
 
 # Each file on disk gets a range of source ids this wide, for the members it may hold.
 IDS_PER_FILE = 1 << 24
@@ -38,6 +41,7 @@ class ReadTask:
     # The transaction's staging folder, which the parts are written to.
     folder: Path
     redact: bool
+    digest_key: bytes = field(repr=False)
 
     @property
     def shared_paths(self) -> list[Path]:
@@ -76,44 +80,49 @@ def run_task(task: ReadTask) -> tuple[PartNames, Tally]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for file in task.files:
-            _read_file(file, task.options, writer, tally)
+            _read_file(file, task, writer, tally)
     tally.warnings = [w.message for w in caught if isinstance(w.message, Warning)]
     return writer.finish(), tally
 
 
-def _read_file(file: InputFile, options: ReadOptions, writer: PartWriter, tally: Tally) -> None:
-    try:
-        # Taken before reading, so that a log that grows meanwhile is read again next time.
-        status = file.path.stat()
-        digest = ends_digest(file.path, status.st_size)
-    except FileNotFoundError:
-        return  # An agent has cleaned up its old logs since they were listed.
-    for source_id, entry in enumerate(entries_of(file.path, status.st_size), file.first_source_id):
-        source = SourceFile(
-            path=str(entry.location),
-            format=_read_entry(entry, source_id, options, writer, tally),
-            size_bytes=status.st_size,
-            modified_ns=status.st_mtime_ns,
-            block_size=options.block_size,
-            file=printable(str(file.path)),
-            ends_digest=digest,
-            options_digest=options.digest,
-        )
-        writer.add(source, source_id)
+def _read_file(file: InputFile, task: ReadTask, writer: PartWriter, tally: Tally) -> None:
+    with contextlib.ExitStack() as stack:
+        try:
+            # Taken before reading, so that a log that grows meanwhile is read again next time.
+            size_bytes, modified_ns = size_and_time(file.path)
+            local = stack.enter_context(on_this_machine(file.path))
+            digest = ends_digest(local, size_bytes)
+        except FileNotFoundError:
+            return  # An agent has cleaned up its old logs since they were listed.
+        entries = entries_of(local, size_bytes, file.path)
+        for source_id, entry in enumerate(entries, file.first_source_id):
+            source = SourceFile(
+                path=str(entry.location),
+                format=_read_entry(entry, source_id, task, writer, tally),
+                size_bytes=size_bytes,
+                modified_ns=modified_ns,
+                block_size=task.options.block_size,
+                file=printable(str(file.path)),
+                ends_digest=digest,
+                options_digest=task.options.digest,
+            )
+            writer.add(source, source_id)
 
 
 def _read_entry(
-    entry: Entry, source_id: int, options: ReadOptions, writer: PartWriter, tally: Tally
+    entry: Entry, source_id: int, task: ReadTask, writer: PartWriter, tally: Tally
 ) -> str | None:
     """Returns the log's format."""
-    log = LogFile(entry, options)
+    log = LogFile(entry, task.options)
     reader = choose_reader(log)
-    root = options.tenant_root
-    tenant = root and tenant_of(entry.location, Path(printable(str(root))))
+    root = task.options.tenant_root
+    tenant = root and tenant_of(entry.location, location_of(root))
     for record in reader.read(log) if reader else ():
         if type(record) is Request:
             tally.requests += 1
             record.tenant = tenant or record.tenant
+        elif type(record) is ToolCall and record.arguments_digest:
+            record.arguments_digest = keyed(record.arguments_digest, task.digest_key)
         elif isinstance(record, pl.DataFrame):
             tally.requests += record.height
             labelled = record.with_columns(tenant=pl.lit(tenant)) if tenant else record

@@ -34,8 +34,9 @@ REQUEST_COLUMNS = (
 )
 _TOOL_CALL_COLUMNS = (
     *("request_id", "session_id", "context_id", "call_id", "tool", "command", "arguments"),
-    *("start_us", "elapsed_s", "run_s", "censored_s", "status", "request_index"),
+    *("start_us", "elapsed_s", "run_s", "censored_s", "status", "request_index", "arguments_id"),
 )
+_ARGUMENTS_KEY = pl.col("arguments_digest").bin.reinterpret(dtype=pl.UInt64)
 _START_TIME, _END_TIME = (
     pl.when(pl.col("clock") == "utc").then(column).cast(pl.Datetime("us"))
     for column in ("start_us", "end_us")
@@ -87,6 +88,13 @@ def resolve_calls(
 def _chunks(rows: int) -> Iterator[slice]:
     size = max(_MIN_CHUNK_ROWS, -(-rows // _MAX_CHUNKS))
     return (slice(first, min(first + size, rows)) for first in range(0, max(rows, 1), size))
+
+
+def _numbered(keys: pl.Series) -> pl.Series:
+    """For each key, the place of the first that equals it. So no table holds a digest."""
+    known = keys.to_frame("key").with_row_index("place").drop_nulls()
+    first = known.select(pl.col("place").min().over("key").cast(pl.Int64)).to_series()
+    return first.clear(len(keys)).scatter(known["place"], first)
 
 
 def _problems(
@@ -223,12 +231,14 @@ class _NamedTables:
         owners = self._facts.take(rows, "source_id", key=pl.col("request_id").hash())
         calls = distinct_tool_calls(facts, owners)
         del owners
+        arguments_ids = _numbered(facts.take(calls["row"].to_numpy(), _ARGUMENTS_KEY).to_series())
         for chunk in _chunks(calls.height):
             request_index = calls["request_index"][chunk].to_numpy()
             table = facts.take(calls["row"][chunk].to_numpy(), pl.all()).hstack(
                 self._facts.take(rows[request_index], "context_id", "clock")
             )
             table = doubts.without_placeholder_tool_times(table)
+            table = table.with_columns(arguments_id=arguments_ids[chunk])
             yield self._with_ids(table, request_index).select(_TOOL_CALL_COLUMNS)
 
     def sessions(self, sources: pl.DataFrame, groups: dict[str, str]) -> Iterator[pl.DataFrame]:

@@ -91,6 +91,8 @@ class ToolCall(msgspec.Struct, kw_only=True, gc=False):
     tool: str
     command: str | None = None
     arguments: str | None = None
+    # Equal for calls whose whole arguments are equal. It is keyed before it is written.
+    arguments_digest: bytes | None = None
     # On the request's clock.
     start_us: int | None = None
     elapsed_s: float | None = None

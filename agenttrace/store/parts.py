@@ -22,7 +22,7 @@ from agenttrace.store.facts import (
     fact_frame,
     fact_schema,
 )
-from agenttrace.store.redaction import redacted
+from agenttrace.store.redaction import redacted, without_quotations
 
 ROWS_PER_PART = 100_000
 BYTES_PER_PART = 32 << 20
@@ -94,6 +94,7 @@ class PartWriter:
             self._run_bytes = 0
 
     def _write(self, kind: type[Fact], facts: pl.DataFrame) -> None:
+        facts = without_quotations(kind, facts)
         name = write_part(self._folder, kind, redacted(kind, facts) if self._redact else facts)
         self._names.setdefault(FACT_TABLES[kind], []).append(name)
 

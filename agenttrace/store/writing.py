@@ -1,8 +1,11 @@
 """Changes a store as one transaction. layout.py describes the protocol."""
 
 import contextlib
+import secrets
 import shutil
+import stat
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -17,11 +20,13 @@ from agenttrace.store.checksums import checksum, is_sound
 from agenttrace.store.derive import derive_tables
 from agenttrace.store.facts import FACT_TABLES, Fact
 from agenttrace.store.parts import FactTable, PartNames, PartWriter
-from agenttrace.store.redaction import redacted
+from agenttrace.store.redaction import cleaned, redacted
+from agenttrace_predictors.arguments import SHORTENING
 
 # Merging rewrites facts, so it waits until a table has this many parts.
 _PARTS_BEFORE_MERGING = 8
 _TABLE_FILES = [f"{table}.parquet" for table in layout.TABLES]
+_KEY_BYTES = 32
 
 
 class Transaction:
@@ -30,7 +35,9 @@ class Transaction:
         self._durable = durable
         self.staging = store / layout.STAGING
         self._manifest = (
-            layout.read_manifest(store) if layout.is_store(store) else layout.Manifest()
+            layout.read_manifest(store)
+            if layout.is_store(store)
+            else layout.Manifest(argument_shortening=SHORTENING)
         )
         self._manifest.generation += 1
         self._writer = PartWriter(self.staging, redact=self.is_redacted)
@@ -47,6 +54,22 @@ class Transaction:
     @property
     def is_redacted(self) -> bool:
         return self._manifest.redacted
+
+    @property
+    def needs_cleaning(self) -> bool:
+        return self._manifest.argument_shortening < SHORTENING
+
+    @cached_property
+    def digest_key(self) -> bytes:
+        """The store's key, or a new one where it has none."""
+        with contextlib.suppress(FileNotFoundError):
+            return (self._store / layout.DIGEST_KEY).read_bytes()[:_KEY_BYTES]
+        key = secrets.token_bytes(_KEY_BYTES)
+        # Only those who may write to the store may read it, as far as the umask tells.
+        path = self.staging / layout.DIGEST_KEY
+        path.write_bytes(key)
+        path.chmod(0o660 if path.stat().st_mode & stat.S_IWGRP else 0o600)
+        return key
 
     @property
     def has_current_tables(self) -> bool:
@@ -89,6 +112,11 @@ class Transaction:
         self._manifest.redacted = True
         self._manifest.written_by = ""
         self._writer = PartWriter(self.staging, redact=True)
+
+    def clean(self) -> None:
+        """Take out of the stored facts what an ingest would no longer keep."""
+        self._rewrite(lambda kind, part: cleaned(kind, part.collect(), self.digest_key))
+        self._manifest.argument_shortening = SHORTENING
 
     def commit(self) -> None:
         self.adopt(self._writer.finish())
@@ -182,7 +210,8 @@ def _move_into_place(store: Path, flush: Callable[[Path], None]) -> None:
     if not committed.exists():
         return
     (store / "facts").mkdir(exist_ok=True)
-    for path in [*committed.rglob("*.parquet"), *committed.glob(layout.MANIFEST)]:
+    patterns = (layout.DIGEST_KEY, "**/*.parquet", layout.MANIFEST)
+    for path in [path for pattern in patterns for path in committed.glob(pattern)]:
         path.replace(store / path.relative_to(committed))
     listed = {name for names in layout.read_manifest(store).facts.values() for name in names}
     for path in list((store / "facts").glob("*.parquet")):

@@ -13,7 +13,7 @@ from agenttrace.training import tracking
 from agenttrace.training.bundle_writer import fingerprint, require_replaceable, write_bundle
 from agenttrace.training.bundles import Models, open_models, warn_of_overlap
 from agenttrace.training.evaluation import Evaluation, score
-from agenttrace.training.hashed import with_hashed_words
+from agenttrace.training.hashed import with_hashed_words, with_safe_arguments
 from agenttrace.training.registry import TRAINERS
 from agenttrace.training.split import Split, split, unsplit
 from agenttrace.training.trainer import Trained
@@ -21,6 +21,7 @@ from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import PathLike, Source, load_workload
 from agenttrace_predictors import Predictor
+from agenttrace_predictors.arguments import SHORTENING, SHORTENING_SETTING
 
 DEFAULT_OUT = "models/latest"
 DEFAULT_HOLDOUT = 0.2
@@ -93,10 +94,11 @@ def fit_split(
     data: Split, names: Sequence[str], folder: Path, seed: int, *, hash_vocabulary: bool = False
 ) -> Evaluation:
     """A predictor that is named must fit. With none named, at least one must."""
-    workload, added_settings = data.train, {}
+    workload = with_safe_arguments(data.train)
+    added_settings: dict[str, object] = {SHORTENING_SETTING: SHORTENING}
     if hash_vocabulary:
         salt = hashlib.sha256(f"{seed}:{fingerprint(workload)}".encode()).hexdigest()[:16]
-        workload, added_settings = with_hashed_words(workload, salt), {"hash_salt": salt}
+        workload, added_settings["hash_salt"] = with_hashed_words(workload, salt), salt
     trained: dict[str, Trained] = {}
     not_fitted: dict[str, str] = {}
     for number, name in enumerate(names or TRAINERS, 1):

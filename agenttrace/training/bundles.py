@@ -5,8 +5,10 @@ import os
 
 import agenttrace_predictors
 from agenttrace.base.errors import InputError, warn
+from agenttrace.store.layout import read_manifest
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Bundle, BundleError
+from agenttrace_predictors.arguments import shortening_of
 
 Models = Bundle | str | os.PathLike[str]
 
@@ -28,7 +30,19 @@ def session_digests(workload: Workload) -> list[str]:
     )
 
 
+def _warn_of_older_shortening(bundle: Bundle, workload: Workload) -> None:
+    """What a store has not kept cannot be shown to a bundle that was trained on it."""
+    stored = read_manifest(workload.store.path).argument_shortening
+    is_older = any(shortening_of(bundle[name].settings) < stored for name in bundle)
+    if is_older and workload.tool_calls["arguments"].count():
+        warn(
+            "the models were fitted on more of each tool call's arguments than is now kept of "
+            "logs, so they may do worse here than behind a tracker. Fit them again."
+        )
+
+
 def warn_of_overlap(bundle: Bundle, workload: Workload) -> None:
+    _warn_of_older_shortening(bundle, workload)
     trained_on = set(bundle.manifest.get("data", {}).get("training_sessions", ()))
     seen = len(trained_on.intersection(session_digests(workload)))
     if seen:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import polars as pl
 
 from agenttrace.base.errors import InputError, warn
 from agenttrace.base.progress import announce
+from agenttrace.base.scratch import scratch_folder, temporary_folder
 from agenttrace.ingestion.api import as_paths, ingest_with
 from agenttrace.ingestion.options import ReadOptions
 from agenttrace.store.layout import is_store
@@ -36,9 +36,9 @@ def open(source: Source) -> Store:
         return _from_frame(as_frame(source, "the source"))
     if isinstance(source, str | os.PathLike) and is_store(Path(source).expanduser()):
         return Store(source)
-    folder = tempfile.mkdtemp(prefix="agenttrace-")
+    folder = scratch_folder()
     try:
-        summary = ingest_with(as_paths(source), Path(folder), ReadOptions(), durable=False)
+        summary = ingest_with(as_paths(source), folder, ReadOptions(), durable=False)
         if summary.unknown_files:
             announce(f"Left out {summary.unknown_files:,} file(s) of no known format")
         store = Store(folder)
@@ -55,8 +55,8 @@ def _from_frame(calls: pl.DataFrame) -> Store:
             "a frame of a store's requests has neither their prompts' blocks nor their tool calls. "
             "To keep those, pass store.select(where=frame)."
         )
-    with tempfile.TemporaryDirectory(prefix="agenttrace-") as folder:
-        calls.write_parquet(path := Path(folder, "frame.parquet"))
+    with temporary_folder() as folder:
+        calls.write_parquet(path := folder / "frame.parquet")
         try:
             return open(path)
         except InputError as error:

@@ -1,106 +1,69 @@
-"""What is kept of a tool call's arguments: short, without content, and with secrets masked.
+"""What is kept of a tool call's arguments: only what is known to be safe, and the rest as lengths.
 
-Ingest and the tracker both use this, so a model is served what it was trained on.
+Ingest and the tracker both use this, so a model is served what it was trained on. A change to what
+is kept needs a new SHORTENING, since bundles go on needing the old one.
 """
 
 import functools
 import json
 import re
-import string
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-MAX_VALUE_CHARS = 200
-MAX_TOTAL_CHARS = 500
-MASK = "[masked]"
+from agenttrace_predictors.command_words import SHELLS
+from agenttrace_predictors.commands import MAX_KEPT_CHARS, length_of, shorten_command
+from agenttrace_predictors.masked_arguments import MASK, masked_arguments
+
+# Stores and bundles record this number. Those without one have 1, which is masked_arguments.py.
+SHORTENING = 2
+SHORTENING_SETTING = "argument_shortening"
+
+_MAX_TOTAL_CHARS = 500
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
-# These hold file contents or prose for another model. Only their length is kept.
-_CONTENT_KEYS = frozenset(
-    {
-        *("content", "contents", "text", "body", "file_text", "code", "patch", "diff", "input"),
-        *("old_string", "new_string", "old_str", "new_str", "oldText", "newText", "new_source"),
-        *("prompt", "plan", "thought", "message", "summary", "answer", "description"),
-        *("final_thought", "final_answer", "instruction", "task", "chars"),
-    }
-)
 _COMMAND_KEYS = ("command", "cmd")
-
-_SECRET_WORD = (
-    r"(?:secret|passw(?:or)?d|passphrase|token|credentials?|authorization|cookie"
-    r"|(?:api|access|private)[_-]?key)"
-)
-_SECRET_KEY = re.compile(_SECRET_WORD + "$", re.IGNORECASE)
-_QUOTED_OR_WORD = r"""(?:"[^"]*"?|'[^']*'?|[^\s"'&;]+)"""
-_SECRET = re.compile(
-    rf"""
-      (?P<label>
-          (?i:{_SECRET_WORD})["']?\s*[=:]\s*(?i:(?:bearer|basic|token)\s+)?
-        | --[\w-]{{0,30}}(?i:{_SECRET_WORD})\s+
-        | \b(?i:bearer)\s+
-        | _KEY=
-      ){_QUOTED_OR_WORD}
-    | (?P<url_user>://[^\s/:@]{{0,100}}:)[^\s/]+(?=@)
-    | (?P<user>\s(?:-u|--user)\s+[^\s:]{{1,100}}:)\S+
-    | \b(?:sk|pk|rk)[-_][\w-]{{16,}}
-    | \b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|npm_|pypi-|AIza)[\w-]{{16,}}
-    | \b(?:AKIA|ASIA)[A-Z0-9]{{16}}
-    | \beyJ[\w-]{{8,}}\.[\w.-]+
-    | -----BEGIN.*
-    | \b(?=[A-Za-z]*[0-9])[A-Za-z0-9]{{32,}}
-    """,
-    re.VERBOSE,
-)
-
-# Any match of _SECRET has one of these in lower case, or else 32 letters and digits in a row.
-# Looking for them first is several times faster, and most text has none.
-_SECRET_HINT = re.compile(
-    r"secret|pass|token|credential|authorization|cookie|key|bearer|://|-u|sk[-_]|pk[-_]|rk[-_]"
-    r"|gh[pousr]_|github_pat_|glpat-|xox|hf_|npm_|pypi-|aiza|akia|asia|eyj|-----begin"
-)
-_ALPHANUMERIC_AS_A = bytes.maketrans((string.ascii_letters + string.digits).encode(), b"a" * 62)
-
-_SHELL_STEP = re.compile(r"&&|\|\||;")
-_ASSIGNMENT = re.compile(rf"\s*\w+=(?:{_QUOTED_OR_WORD})*")
-_PROGRAM = re.compile(r"[\s(]*(?:\S*/)?([\w.+-]{1,40})(?=[\s)|]|$)")
+# These choose among names that the agent's maker or its configuration defines.
+_NAME_KEYS = ("subagent_type", "agent_type", "agent_name", "output_mode")
+_is_key = re.compile(r"-{0,2}[A-Za-z][A-Za-z_-]{0,39}\d{0,2}").fullmatch
+_is_path_key = re.compile(
+    r"(?i:(?:\w*_)?(?:file_?)?(?:path|dir|directory)|file(?:_?name)?|cwd|workdir)"
+).fullmatch
+_is_size_key = re.compile(
+    r"(?i:timeout\w*|duration|\w+_(?:ms|s|sec|seconds)|max_\w+|(?:head_)?limit|offset)"
+).fullmatch
+_is_name = re.compile(r"[A-Za-z][A-Za-z_:-]{0,39}\d{0,2}").fullmatch
+# Only a path that begins at a root may have spaces. A URL or a query string is no path.
+_is_path = re.compile(r"(?:[/~]|[A-Za-z]:[/\\])[\w .~@+()[\]/\\-]*|[\w.~*/\\-]+").fullmatch
 
 
-def _may_hold_a_secret(text: str) -> bool:
-    return (
-        not text.isascii()
-        or _SECRET_HINT.search(text.lower()) is not None
-        or b"a" * 32 in text.encode().translate(_ALPHANUMERIC_AS_A)
-    )
+def shortening_of(settings: Mapping[str, Any]) -> int:
+    """The shortening that a predictor with these settings was trained on."""
+    return int(settings.get(SHORTENING_SETTING, 1))
 
 
-def mask_secrets(text: str) -> str:
-    if not _may_hold_a_secret(text):
-        return text
-    return _SECRET.sub(
-        lambda found: (found[found.lastgroup] if found.lastgroup else "") + MASK, text
-    )
+def summarizer_for(
+    settings: Iterable[Mapping[str, Any]],
+) -> Callable[[Any], tuple[str | None, str | None]]:
+    """The shortening for a bundle, given the settings of its predictors."""
+    is_old = any(shortening_of(own) < SHORTENING for own in settings)
+    return masked_arguments if is_old else summarize_arguments
 
 
 @functools.lru_cache(maxsize=1024)
-def _first_line(start: str) -> str:
-    # Masked before the final cut, which could leave a secret too short to recognize.
-    return mask_secrets(start.lstrip().partition("\n")[0])[:MAX_VALUE_CHARS]
+def _rule_for(key: str) -> tuple[str, Callable[[str], object] | None, bool]:
+    """The key as it is kept, a test of the text that it may keep, and whether it keeps numbers."""
+    if not _is_key(key):
+        return length_of(key), None, False
+    keeps = _is_name if key in _NAME_KEYS else _is_path if _is_path_key(key) else None
+    return key, keeps, _is_size_key(key) is not None
 
 
-@functools.lru_cache(maxsize=1024)
-def _names_a_secret(key: str) -> bool:
-    return _SECRET_KEY.search(key) is not None
-
-
-def _short_value(key: str, value: Any) -> Any:
-    if _names_a_secret(key):
-        return MASK
-    if type(value) is list and key in _COMMAND_KEYS:
-        value = " ".join(map(str, value))
-    if type(value) is str:
-        is_content = key in _CONTENT_KEYS
-        return f"[{len(value)} chars]" if is_content else _first_line(value[: 2 * MAX_VALUE_CHARS])
-    return f"[{len(value)} items]" if isinstance(value, (list, dict)) else value
+def _command_line(words: list[Any]) -> str:
+    """A shell that is given a script, as in ``["bash", "-lc", "make"]``, stands for the script."""
+    texts = [str(word) for word in words]
+    is_script = len(texts) == 3 and texts[0].rpartition("/")[2] in SHELLS and texts[1].endswith("c")
+    return texts[2] if is_script else shlex.join(texts)
 
 
 def summarize_arguments(
@@ -112,27 +75,41 @@ def summarize_arguments(
     """
     if not isinstance(arguments, dict):
         return None, None
+    # OpenHands sends keys to a running program, such as a password, as a command with this flag.
+    is_typed = arguments.get("is_input") in (True, "true")
     kept: dict[str, Any] = {}
-    room = MAX_TOTAL_CHARS
-    for key, value in arguments.items():
-        short = kept[key[:MAX_VALUE_CHARS]] = _short_value(key, value)
-        room -= len(key) + len(short if type(short) is str else str(short))
+    program = None
+    room = _MAX_TOTAL_CHARS
+    for given_key, value in arguments.items():
+        key, keeps, keeps_numbers = _rule_for(str(given_key))
+        if key in _COMMAND_KEYS and not is_typed and isinstance(value, str | list):
+            value, found = shorten_command(
+                value if isinstance(value, str) else _command_line(value)
+            )
+            program = program or found
+        elif isinstance(value, str):
+            if not (keeps and len(value) <= MAX_KEPT_CHARS and keeps(value)):
+                value = length_of(value)
+        elif isinstance(value, list | dict):
+            value = f"[{len(value)} items]"
+        elif not (value is None or type(value) is bool or (keeps_numbers and type(value) is int)):
+            value = length_of(str(value))
+        kept[key] = value
+        room -= len(key) + (len(value) if type(value) is str else 5)
         if room <= 0:
             break
-    command = kept.get("command") or kept.get("cmd")
-    program = _program(command) if type(command) is str else None
     return encode(kept), program
 
 
-@functools.lru_cache(maxsize=1024)
-def _program(command: str) -> str | None:
-    """The first word, after any ``cd somewhere &&`` and variable assignments."""
-    program = None
-    for step in _SHELL_STEP.split(command):
-        while assignment := _ASSIGNMENT.match(step):
-            step = step[assignment.end() :]
-        if found := _PROGRAM.match(step):
-            program = found[1]
-            if program != "cd":
-                break
-    return program
+@functools.lru_cache(maxsize=16_384)
+def shorten_again(summary: str) -> tuple[str | None, str | None]:
+    """As ``summarize_arguments``, for JSON that any shortening has made, or none."""
+    try:
+        arguments = json.loads(summary)
+    except (ValueError, RecursionError):
+        return None, None
+    for key in _COMMAND_KEYS if isinstance(arguments, dict) else ():
+        # A mask may have swallowed a quotation mark, so what follows one cannot be judged.
+        if isinstance(command := arguments.get(key), str) and MASK in command:
+            arguments[key] = command[: command.index(MASK)] + "'"
+    return summarize_arguments(arguments)

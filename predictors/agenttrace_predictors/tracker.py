@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from agenttrace_predictors.answers import ToolLatency
-from agenttrace_predictors.arguments import summarize_arguments
+from agenttrace_predictors.arguments import summarizer_for
 from agenttrace_predictors.bundle import Bundle
 from agenttrace_predictors.hints import RETENTION_THRESHOLD, Hints, hints_from
 from agenttrace_predictors.inputs import (
@@ -73,6 +73,7 @@ class Tracker:
         if not isinstance(bundle, Bundle):
             raise TypeError(f"Tracker takes what load() returns, not {type(bundle).__name__}")
         self._bundle = bundle
+        self._summarize = summarizer_for(bundle[name].settings for name in bundle)
         self._lock = threading.Lock()
         self._contexts: OrderedDict[tuple[str, str | None], _Context] = OrderedDict()
         self._agents: deque[str | None] = deque(maxlen=HISTORY_LENGTH)
@@ -283,13 +284,13 @@ class TrackedRequest:
         tool : str
             The tool's name.
         arguments : dict or str, optional
-            As the model wrote them, a dict or JSON. They are shortened and masked as in training.
+            As the model wrote them, a dict or JSON. They are shortened as in training.
         """
         _require_time(time_s)
         if isinstance(arguments, str):
             with contextlib.suppress(ValueError):
                 arguments = json.loads(arguments)
-        summary, command = summarize_arguments(arguments)
+        summary, command = self._tracker._summarize(arguments)
         call = {
             "time_s": time_s,
             "tool": tool,

@@ -1,38 +1,76 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from agenttrace_predictors.arguments import summarize_arguments
-
-SECRET = "hunter2hunter2hunter2"
+from agenttrace_predictors.arguments import shorten_again, summarize_arguments
+from agenttrace_predictors.commands import shorten_command
+from agenttrace_predictors.masked_arguments import masked_arguments
 
 
 @pytest.mark.parametrize(
-    "command",
+    ("command", "kept", "program"),
     [
-        f"API_KEY={SECRET} make deploy",
-        f"export DB_PASSWORD='{SECRET} x'",
-        f'curl -H "Authorization: Bearer {SECRET}" localhost',
-        f"curl -u me:{SECRET} localhost",
-        f"git clone https://me:{SECRET}@example.com/repo",
-        f"tool --access-token {SECRET}",
-        f"echo sk-{SECRET}",
-        f"echo {'x ' * 90}ghp_{SECRET}",
+        ("git commit -m 'a; b' && git push", "git commit -m [6 chars] && git push", "git"),
+        ("mysql -u root -phunter prod", "mysql -u [4 chars] -p[6 chars] [4 chars]", "mysql"),
+        ("DB_PASS=hunter make lint", "DB_PASS=[6 chars] make lint", "make"),
+        ("pw=a/hunter; ls", "pw=[8 chars] ; ls", "ls"),
+        ("echo ./test | sudo -S ls", "echo [6 chars] | sudo -S ls", "echo"),
+        ("cd /app && uv run pytest -q a/b.py", "cd /app && uv run pytest -q a/b.py", "uv"),
+        ("npm run test:unit 2>&1 | tail -20", "npm run test:unit 2>&1 | tail -20", "npm"),
+        ("go test -race ./... --tag=x", "go test -race ./... --tag=[1 chars]", "go"),
+        (
+            "aws configure set k wJal/K7MD/bPx",
+            "aws [9 chars] [3 chars] [1 chars] [13 chars]",
+            "aws",
+        ),
+        ("curl https://u:p@h/a.json > out.json", "curl [20 chars] > out.json", "curl"),
+        ('git tag "$(echo "a; hunter b")" x', "git tag [25 chars]", "git"),
+        ("ls # don't; hunter", "ls [15 chars]", "ls"),
+        ("cat <<EOF\nhunter\nEOF", "cat << [3 chars]", "cat"),
+        (".venv/bin/python -m pytest", "python -m pytest", "python"),
+        ("Please sum this up", "[6 chars] [3 chars] [4 chars] [2 chars]", None),
     ],
 )
-def test_secrets_are_masked(command):
-    arguments, _ = summarize_arguments({"command": command})
-    assert "hunter" not in arguments
-    assert "[masked]" in arguments
+def test_a_command_keeps_programs_subcommands_options_and_paths(command, kept, program):
+    assert shorten_command(command) == (kept, program)
 
 
-def test_ordinary_values_stay_and_content_does_not():
-    given = {"command": "pytest -k token\nmore", "content": "abc", "token": "t", "limit": 5}
-    arguments, command = summarize_arguments(given)
-    kept = {"command": "pytest -k token", "content": "[3 chars]", "token": "[masked]", "limit": 5}
-    assert (json.loads(arguments), command) == (kept, "pytest")
+def test_other_values_become_lengths_unless_their_key_and_shape_are_safe():
+    pairs = {
+        "command": (["bash", "-lc", "make test"], "make test"),
+        "file_path": ("/my files/a.txt", "/my files/a.txt"),
+        "path": ("https://h/?k=v", "[14 chars]"),
+        "query": ("hunter", "[6 chars]"),
+        "pin": (1234, "[4 chars]"),
+        "timeout": (5000, 5000),
+        "run_in_background": (True, True),
+        "subagent_type": ("Explore", "Explore"),
+        "todos": (["a", "b"], "[2 items]"),
+    }
+    arguments, program = summarize_arguments({key: pair[0] for key, pair in pairs.items()})
+    assert (json.loads(arguments), program) == ({k: pair[1] for k, pair in pairs.items()}, "make")
+    assert summarize_arguments({"my secret": 1}) == ('{"[9 chars]":"[1 chars]"}', None)
+    assert summarize_arguments({"command": "hunter", "is_input": "true"})[1] is None
+
+
+PIECES = [*" ;|&'\"`\\()<>#=/-$", " ", " ", "$(", "git", "run", "npm", "a.py", "-p", "X=", "7", "é"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
+def test_shortening_twice_changes_nothing(command):
+    """A predictor shortens what it is given, which a store or a tracker has already shortened."""
+    once = summarize_arguments({"command": command, "note": command})
+    assert shorten_again(once[0])[0] == once[0]
 
 
 def test_arguments_are_cut_short():
-    arguments, _ = summarize_arguments({f"key{n}": "a b " * 10_000 for n in range(100)})
-    assert len(arguments) < 1000
+    many = {"command": "ls /a; " * 10_000} | {f"key_{'a' * n}": "b" * 10_000 for n in range(100)}
+    assert len(summarize_arguments(many)[0]) < 1000
+
+
+def test_the_first_shortening_stays_as_its_bundles_know_it():
+    given = {"command": "API_KEY=abc pytest -k token\nmore", "content": "abc", "query": "a b"}
+    kept = '{"command":"API_KEY=[masked] pytest -k token","content":"[3 chars]","query":"a b"}'
+    assert masked_arguments(given) == (kept, "pytest")

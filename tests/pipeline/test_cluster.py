@@ -93,7 +93,7 @@ def test_a_sweep_loses_nothing_with_a_worker_killed_midway(cluster):
 
 def test_a_worker_that_differs_from_the_client_refuses(started, tmp_path, monkeypatch):
     started.add_workers(0 if started.alive() else 1)
-    task = ReadTask([InputFile(tmp_path / "unmounted", 1, 0)], ReadOptions(), tmp_path, False)
+    task = ReadTask([InputFile(tmp_path / "unmounted", 1, 0)], ReadOptions(), tmp_path, False, b"")
     with distributed.connect(started.address) as workers:
         with pytest.raises(agenttrace.InputError, match=r"cannot see .*unmounted"):
             list(workers.map(run_task, [task]))

@@ -1,14 +1,9 @@
 """Feeds a workload to trackers event by event, as a server would."""
 
-import re
 from collections import defaultdict
 
 from agenttrace.workload.history import LARGEST_STUB
 from agenttrace_predictors import Tracker
-
-
-def _filler(found):
-    return "x" * int(found[1])
 
 
 def track(bundle, workload, shared_tokens):
@@ -43,9 +38,8 @@ def track(bundle, workload, shared_tokens):
         elif kind == 1:
             for own in calls_of[row]:
                 call = calls[own]
-                arguments = re.sub(r"\[(\d+) chars]", _filler, call["arguments"] or "null")
                 running[own] = tracked[row].tool_call(
-                    call["start_us"] / 1e6, call["tool"], arguments
+                    call["start_us"] / 1e6, call["tool"], call["arguments"]
                 )
                 yield "call", own, running[own]
             is_known = request["output_exact"] or (request["output_tokens"] or 0) > LARGEST_STUB

@@ -1,9 +1,12 @@
--- Calls that repeat an earlier one's tool and arguments. The store cuts and masks long arguments;
--- calls where it did are left out, since they could differ unseen. A description is no argument.
+-- Calls that repeat an earlier one's tool and arguments. Calls from before there were ids are
+-- compared by their stored text without its description, unless that was cut or masked.
 WITH comparable AS (
     SELECT
         grp, tool, session_id, request_index, elapsed_s,
-        regexp_replace(arguments, ',"description":"[^"]*"|"description":"[^"]*",?', '') AS kept
+        coalesce(
+            arguments_id::VARCHAR,
+            regexp_replace(arguments, ',"description":"[^"]*"|"description":"[^"]*",?', '')
+        ) AS kept
     FROM chosen_calls
     WHERE length(kept) < 200 AND NOT regexp_matches(kept, '\[(\d+ (chars|items)|masked)\]|<<')
 ), in_session AS (

@@ -29,7 +29,7 @@ from agenttrace.ingestion.readers.claude_code_lines import (
 from agenttrace.ingestion.readers.shared.conversation import seconds_between
 from agenttrace.store.facts import Context, Request, ToolCall, Trigger
 from agenttrace.store.local_ids import REPEAT_MARK
-from agenttrace_predictors.arguments import summarize_arguments
+from agenttrace.store.redaction import keep_arguments
 
 _LINE_DECODER = msgspec.json.Decoder(Line, strict=False)
 _META_DECODER = msgspec.json.Decoder(AgentMeta)
@@ -269,7 +269,6 @@ class _Transcript:
         return call is not None and call.request_id == request.request_id
 
     def _issue(self, request: Request, call_id: str, block: Block, time_us: int) -> ToolCall:
-        arguments, command = summarize_arguments(block.input, _json_text)
         if block.name in _SPAWNING_TOOLS and isinstance(block.input, dict):
             role = block.input.get("subagent_type")
             self._spawn_roles[call_id] = role if isinstance(role, str) else None
@@ -278,13 +277,11 @@ class _Transcript:
             request_id=request.request_id,
             call_id=call_id,
             tool=block.name or "unknown",
-            command=command,
-            arguments=arguments,
             start_us=time_us,
             status="unfinished",
         )
         self._issued.append(call)
-        return call
+        return keep_arguments(call, block.input)
 
     def _on_input(
         self, line: Line, message: Message, conversation: _Conversation, time_us: int
@@ -357,10 +354,6 @@ def _inferences(call: Request, iterations: list[Usage]) -> Iterator[Request]:
         if usage.type == _ADVISOR:
             request.context_id, request.agent = f"{call.context_id}/advisor", "advisor"
         yield request
-
-
-def _json_text(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def _own_timing_s(details: ToolResultDetails) -> float | None:

@@ -1,20 +1,26 @@
 """Every reader. A file goes to the first that recognizes it."""
 
 from agenttrace.ingestion.readers import (
+    aiperf,
     atif,
     bailian,
     catraces,
     claude_code,
+    claude_stream,
     codex,
+    copilot,
+    dynamo,
     gemini_cli,
     langfuse,
     litellm,
     mini_swe_agent,
     mooncake,
+    opencode,
     openhands,
     otel,
     pi,
     prompt_log,
+    qwen_code,
     table,
     tracelab,
     weka,
@@ -23,8 +29,15 @@ from agenttrace.ingestion.readers import (
 READERS = {
     reader.format: reader
     for reader in (
+        # Before Claude Code, whose envelope it shares.
+        qwen_code.READER,
         catraces.READER,
         claude_code.READER,
+        claude_stream.READER,
+        dynamo.READER,
+        aiperf.READER,
+        copilot.READER,
+        opencode.READER,
         weka.READER,
         bailian.READER,
         mooncake.DELTA_READER,

@@ -27,7 +27,7 @@ from agenttrace.ingestion.readers.table_rows import (
 from agenttrace.ingestion.readers.table_values import TypedColumns
 from agenttrace.store.facts import Clock, Request, ToolCall, ToolStatus, fact_schema
 from agenttrace.store.local_ids import REPEAT_MARK
-from agenttrace_predictors.arguments import summarize_arguments
+from agenttrace.store.redaction import keep_arguments
 
 _BATCH_ROWS = 100_000
 _BATCH_CHARS = 32 << 20
@@ -233,19 +233,17 @@ def _tool_calls(calls: pl.DataFrame) -> Iterator[ToolCall]:
         given = _json_object(row.get("arguments")) or (
             row.get("command") and {"command": row["command"]}
         )
-        arguments, command = summarize_arguments(given)
         status = (row.get("status") or "").lower()
-        yield ToolCall(
+        call = ToolCall(
             request_id=row["request_id"],
             call_id=row.get("call_id") or f"{row['tool']}-{seen[row['request_id']]}",
             tool=row["tool"],
-            command=command,
-            arguments=arguments,
             start_us=row.get("end_us") or row["start_us"],
             elapsed_s=row.get("elapsed_s"),
             run_s=row.get("run_s"),
             status=next((known for known in get_args(ToolStatus) if known == status), None),
         )
+        yield keep_arguments(call, given)
 
 
 def _json_object(text: str | None) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ from typing import Any
 from agenttrace.ingestion.identity import RepeatedIds
 from agenttrace.ingestion.readers.shared.records import unquoted
 from agenttrace.store.facts import Request, ToolCall, ToolStatus, Trigger
-from agenttrace_predictors.arguments import summarize_arguments
+from agenttrace.store.redaction import keep_arguments
 
 
 def seconds_between(start_us: int | None, end_us: int | None) -> float | None:
@@ -19,17 +19,9 @@ def seconds_between(start_us: int | None, end_us: int | None) -> float | None:
 def tool_call(request: Request, call_id: str, tool: str | None, arguments: Any) -> ToolCall:
     """``arguments`` is an object, or JSON text of one. Other text is content, and is not kept."""
     arguments = unquoted(arguments)
-    summary, command = summarize_arguments(
-        {"input": arguments} if isinstance(arguments, str) else arguments
-    )
     request.calls_tool = True
-    return ToolCall(
-        request_id=request.request_id,
-        call_id=call_id,
-        tool=tool or "unknown",
-        command=command,
-        arguments=summary,
-    )
+    call = ToolCall(request_id=request.request_id, call_id=call_id, tool=tool or "unknown")
+    return keep_arguments(call, {"input": arguments} if isinstance(arguments, str) else arguments)
 
 
 class Conversation:

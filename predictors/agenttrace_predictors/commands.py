@@ -1,0 +1,156 @@
+"""What is kept of a shell command: programs, subcommands, the names of options, and paths.
+
+Every other word becomes its length. Where the quoting is in doubt, so does the rest of the line:
+taking quoted text for a command would keep a word of it.
+"""
+
+import functools
+import re
+
+from agenttrace_predictors import command_words as known
+
+MAX_KEPT_CHARS = 200
+_MAX_READ_CHARS = 600
+# How many words of a command may be subcommands, as in `uv run python -m pytest`.
+_MAX_SUBCOMMANDS = 4
+
+_LENGTH = r"\[\d{1,10}[ ](?:chars|items)\]"
+_SUBSTITUTION = r"""\$\([^()"'`\\]*\)|\$\{[^{}"'`\\]*\}"""
+_DOLLAR = r"""\$(?![({'])"""
+# `shlex` cannot serve: it drops the quotes, which are what marks a word as text.
+_TOKEN = re.compile(
+    rf"""
+      (?P<separator>&&|\|\||\|&?|;|&(?!>)|\()
+    | (?P<mark>\d?>&\d|\)) | (?P<redirection>[\d&]?>[>|]?|<<?<?)
+    | (?!\#)(?P<word>(?:
+          [^\s;&|<>()"'`\\$[]++ | {_LENGTH} | \[ | \\. | '[^']*+' | {_SUBSTITUTION} | {_DOLLAR}
+        | "(?:[^"`\\$]++|\\.|{_SUBSTITUTION}|\$(?![({{]))*+"
+      )++)(?![^\s;&|<>)])
+    | (?P<rest>\S.*)
+    """,
+    re.VERBOSE,
+)
+_is_length = re.compile(_LENGTH).fullmatch
+# Keys and passwords mix cases and digits, or are long. Names are short words in lower case.
+_NAME = r"[a-z]{1,20}\d{0,3}(?:[-_.:+]{1,2}(?:[a-z]{1,20}\d{0,3}|\d{1,3})){0,5}\+{0,2}"
+_is_name = re.compile(_NAME).fullmatch
+_is_option = re.compile(rf"--{_NAME}|--?|-[A-Za-z]{{1,3}}|-\d{{1,2}}").fullmatch
+_is_count = re.compile(r"-?\d{1,4}(?:\.\d)?[smh]?").fullmatch
+_is_variable = re.compile(r"[A-Z][A-Z_]{0,39}\d?").fullmatch
+_has_path_letters = re.compile(r"[\w.~*/-]+").fullmatch
+_has_random_run = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])[A-Za-z0-9]{20}").search
+
+
+def length_of(text: str) -> str:
+    """What stands in for text. It is its own stand-in, so shortening twice changes nothing."""
+    return text if _is_length(text) else f"[{len(text)} chars]"
+
+
+def _is_path(word: str) -> bool:
+    """A slash alone proves nothing: base64 has them."""
+    _, dot, ending = word.rpartition(".")
+    return bool(
+        (word.startswith(("/", "./", "../", "~/")) or word in (".", "..", "~"))
+        or (dot and ending in known.FILE_ENDINGS)
+    ) and bool(_has_path_letters(word) and not _has_random_run(word))
+
+
+def _option(word: str) -> str:
+    name, equals, value = word.partition("=")
+    if _is_option(name) or name in known.ONE_DASH_OPTIONS:
+        return name + equals + (value and length_of(value))
+    return word[:2] + length_of(word[2:]) if _is_option(word[:2]) else length_of(word)
+
+
+def _is_subcommand(word: str, previous: str, program: str) -> bool:
+    if previous.startswith("-"):
+        return word in known.KNOWN_WORDS and program in known.LAUNCHERS
+    is_task = previous in known.TASK_RUNNERS or (
+        previous == "run" and program in known.SCRIPT_RUNNERS
+    )
+    return word in known.KNOWN_WORDS or (is_task and _is_name(word) is not None)
+
+
+class _Line:
+    """Shortens the words of one line, in order."""
+
+    def __init__(self) -> None:
+        self.programs: list[str] = []
+        self._previous = ""
+        self.begin_command()
+
+    def begin_command(self) -> None:
+        # None until the command's first word has come, and empty if that was withheld.
+        self._program: str | None = None
+        self._subcommands_left = _MAX_SUBCOMMANDS
+
+    def shorten(self, word: str, *, is_redirected: bool) -> str:
+        if is_redirected:
+            return word if _is_path(word) else length_of(word)
+        kept = self._kept(word)
+        self._previous = length_of(word) if kept is None else kept
+        return self._previous
+
+    def _kept(self, word: str) -> str | None:
+        program = self._program
+        if program in known.PRINTERS:
+            return None
+        name, equals, value = word.partition("=")
+        if equals and (_is_variable(name) or (program is None and name.isidentifier())):
+            return name + equals + (value and length_of(value))
+        if program is None:
+            return self._first_word(word)
+        if program in known.COUNTERS and _is_count(word):
+            return word
+        if word.startswith("-"):
+            return _option(word)
+        if _is_path(word):
+            return word
+        if self._subcommands_left and _is_subcommand(word, self._previous, program):
+            self._subcommands_left -= 1
+            if word in known.SCRIPT_RUNNERS:
+                self._program = word
+            return word
+        # An option's value may come before the subcommand. Any other word begins the operands.
+        if not self._previous.startswith("-"):
+            self._subcommands_left = 0
+        return None
+
+    def _first_word(self, word: str) -> str | None:
+        if word in known.KEYWORDS:
+            return word
+        folder, _, name = word.rpartition("/")
+        if not _is_name(name):
+            self._program = ""
+            return word if _is_path(word) else None
+        self._program = name
+        self.programs.append(name)
+        return word if not folder or _is_path(word) else name
+
+
+def shorten_command(command: str) -> tuple[str, str | None]:
+    """The first line's safe words, and the program that it runs after any ``cd``."""
+    return _shorten_line(command.lstrip()[:_MAX_READ_CHARS].partition("\n")[0].rstrip())
+
+
+@functools.lru_cache(maxsize=4096)
+def _shorten_line(text: str) -> tuple[str, str | None]:
+    line = _Line()
+    words: list[str] = []
+    room = MAX_KEPT_CHARS
+    program, is_redirected = None, False
+    for separator, mark, redirection, word, rest in _TOKEN.findall(text):
+        if word:
+            kept = line.shorten(word, is_redirected=is_redirected)
+        else:
+            kept = separator or mark or redirection or length_of(rest)
+        if separator:
+            line.begin_command()
+        room -= len(kept) + 1
+        if room < 0:
+            break
+        words.append(kept)
+        is_redirected = bool(redirection)
+        if line.programs and program in (None, "cd"):
+            program = line.programs[-1]
+    return " ".join(words), program
