@@ -7,3 +7,36 @@ def told_returns(simulator):
     """Lets a rule that can do without models see each call's `returns_s`."""
     simulator._predictions[0.0] = replace(simulator._predictions[0.0], models={"return-time"})
     return simulator
+
+
+class Clock:
+    def __init__(self, now_s=0.0):
+        self.now_s = now_s
+
+    def __call__(self):
+        return self.now_s
+
+
+def chat(task, tokens, **fields):
+    """An OpenAI request of that many tokens, at four bytes each. A longer one extends a shorter."""
+    opening = f"PRIVATE task {task}"
+    filler = "x" * (4 * tokens - len(f"user\n{opening}\nuser\n"))
+    messages = [{"role": "user", "content": opening}, {"role": "user", "content": filler}]
+    return {"model": "m", "messages": messages, **fields}
+
+
+def completion(input_tokens, output_tokens=1, tool=None, stop=None):
+    message = {"role": "assistant", "content": "PRIVATE reply"}
+    if tool:
+        message["tool_calls"] = [{"function": {"name": tool, "arguments": '{"x": "PRIVATE"}'}}]
+    return {
+        "choices": [
+            {"message": message, "finish_reason": stop or ("tool_calls" if tool else "stop")}
+        ],
+        "usage": {"prompt_tokens": input_tokens, "completion_tokens": output_tokens},
+    }
+
+
+def serve(gateway, call, input_tokens, **reply):
+    gateway.reply(call, completion(input_tokens, **reply))
+    return gateway.finish(call)

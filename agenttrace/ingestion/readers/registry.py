@@ -10,6 +10,7 @@ from agenttrace.ingestion.readers import (
     codex,
     copilot,
     dynamo,
+    gateway,
     gemini_cli,
     langfuse,
     litellm,
@@ -31,6 +32,7 @@ READERS = {
     for reader in (
         # Before Claude Code, whose envelope it shares.
         qwen_code.READER,
+        gateway.READER,
         catraces.READER,
         claude_code.READER,
         claude_stream.READER,
