@@ -24,6 +24,7 @@ def test_every_policy_and_router_has_a_mark_on_every_engine():
         for name, entry in REGISTRIES[kind].items():
             assert list(marks[kind, name]) == ["vllm", "sglang", "dynamo", "tensorrt-llm"]
             assert set(marks[kind, name].values()) <= ({ORACLE} if entry.oracle else {*MARKS[:3]})
+    assert marks["system", "gateway"]["vllm"] == MARKS[0]
 
 
 def test_a_router_that_no_engine_lists_needs_a_patch(monkeypatch):

@@ -9,10 +9,12 @@ from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.studies.plan.engines import ENGINES
-from agenttrace.studies.plan.support import MARKS, ORACLE, Engine
+from agenttrace.studies.plan.support import MARKS, ORACLE, PATCH, STOCK, Engine
 
 # Where no engine is named, the mark of all that is no oracle.
 ONLINE = "online"
+# Each replica of these is an HTTP server of its own, with an LRU prefix cache.
+_BEHIND_THE_GATEWAY = ("vllm", "sglang", "tensorrt-llm")
 
 
 def specs_of(design: Design, is_cluster: bool = True) -> dict[str, Spec[Any]]:
@@ -98,7 +100,8 @@ def _labels(kind: str, given: Any, engine: Engine | None) -> list[str]:
 
 
 def deployability() -> list[dict[str, Any]]:
-    """The mark of each policy, router and queue on each engine, in the form that it offers."""
+    """The mark of each policy, router and queue on each engine, in the form that it offers, and
+    of the gateway."""
 
     def mark(engine: Engine, kind: str, name: str) -> str:
         support = engine.offers[kind].get(name)
@@ -113,4 +116,6 @@ def deployability() -> list[dict[str, Any]]:
             said = [f"{m} on {', '.join(where)}" for m, where in groups.items()]
             summary = f"{kind}: {'; '.join(said if len(groups) > 1 else groups)}"
             entries.append({"name": name, "summary": summary, "kind": kind, "marks": marks})
-    return entries
+    marks = {name: STOCK if name in _BEHIND_THE_GATEWAY else PATCH for name in ENGINES}
+    summary = f"system: agenttrace-gateway in front of stock {', '.join(_BEHIND_THE_GATEWAY)}"
+    return [*entries, {"name": "gateway", "summary": summary, "kind": "system", "marks": marks}]

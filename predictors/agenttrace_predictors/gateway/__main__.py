@@ -1,0 +1,3 @@
+from agenttrace_predictors.gateway.command import main
+
+main()
