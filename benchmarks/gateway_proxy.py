@@ -21,9 +21,9 @@ from pathlib import Path
 import aiohttp
 import psutil
 from aiohttp.test_utils import unused_port
-from gateway_mocks import serve_bare_proxy, serve_engine
 
 from agenttrace_predictors.gateway import command
+from gateway_mocks import serve_bare_proxy, serve_engine
 
 CHAT = "/v1/chat/completions"
 

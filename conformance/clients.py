@@ -21,8 +21,8 @@ class Clients:
         self._unfinished = Counter(given["job_session"].tolist())
         self._unstarted = deque(given["session_order"])
         self._coming: list[tuple[float, int]] = []
-        for _ in range(given["session_slots"]):
-            self._start_session(0.0)
+        for start_s in given.get("session_slot_start_s", [0.0] * given["session_slots"]):
+            self._start_session(start_s)
 
     @property
     def next_arrival_s(self) -> float:
