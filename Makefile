@@ -27,11 +27,13 @@ lint: $(VENV)/.installed-dev
 benchmarks: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/smoke.py
 
-# The tests, with the oldest release of each required library that pyproject.toml allows.
+# The tests, with the oldest release of each required library that pyproject.toml allows. The
+# linters stay out, since they need newer ones.
 floors:
 	$(PYTHON) -m venv --clear build/floors
 	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > build/floors/pins.txt
-	PIP_CONSTRAINT=$(CURDIR)/build/floors/pins.txt $(MAKE) test VENV=build/floors
+	build/floors/bin/pip install --quiet -c build/floors/pins.txt $(TORCH) -e '.[all]' hypothesis pytest-xdist
+	build/floors/bin/python -m pytest -q -n 2 --dist loadfile
 
 # The wheel is built from the sdist, which proves the sdist whole.
 dist: | $(BIN)/pip
