@@ -162,6 +162,14 @@ def test_prompt_cache_cost(analysis):
     )
 
 
+def test_reported_writes_are_priced_by_their_ttl():
+    counts = {"cached_tokens": 2, "cache_write_tokens": 8, "cache_write_1h_tokens": 6}
+    store = store_of([hashed_request(0, "abcdefghij", output_tokens=0, **counts)])
+    analysis = agenttrace.analyze(store, only="prompt_cache_cost", price="input=1M")
+    paid = analysis["prompt_cache_cost"].filter(cache="as reported")["total_usd"].item()
+    assert paid == approx(2 * 0.1 + 2 * 1.25 + 6 * 2)
+
+
 def test_provider_cache(analysis):
     # r3, r4 and r5 are warm, and r5 reports 7 where 8 are reusable.
     assert_rows(analysis["provider_cache"].rows(), [(10, 21 / 56, 36 / 56, 3, 2 / 3)])
@@ -458,6 +466,8 @@ def test_models_have_their_own_prices(store):
 
 def test_findings_are_computed_from_the_data(analysis):
     assert "64.3% of input tokens are reusable" in repr(analysis)
+    # $83.55 and $83.60, against $77.10 paid.
+    assert "would cost 8.4% more than was paid, and a 1-hour TTL 8.4% more" in repr(analysis)
     assert "100% of the time in tools is in Bash" in repr(analysis)
 
 

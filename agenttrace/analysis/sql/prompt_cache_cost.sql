@@ -1,5 +1,5 @@
 -- A provider's cache: a token is read if it was last used within the TTL, and is written otherwise.
--- The provider's own counts are priced too, where every request has them, with 5-minute writes.
+-- The provider's own counts are priced too, where every request has them.
 WITH prompts AS (
     SELECT
         grp, model,
@@ -7,6 +7,7 @@ WITH prompts AS (
         coalesce(sum(output_tokens), 0) AS output_tokens,
         sum(cached_tokens) AS reported_reads,
         coalesce(sum(cache_write_tokens), 0) AS reported_writes,
+        coalesce(sum(cache_write_1h_tokens), 0) AS reported_1h_writes,
         count(cached_tokens) = count(*) AS is_reported
     FROM chosen
     WHERE reusable_tokens IS NOT NULL AND time_us IS NOT NULL
@@ -27,7 +28,8 @@ WITH prompts AS (
         {'place': 2, 'cache': '1-hour TTL', 'reads': coalesce(within_1h, 0),
             'writes': input_tokens - coalesce(within_1h, 0), 'write': write_1h},
         {'place': 3, 'cache': 'as reported', 'reads': reported_reads, 'writes': reported_writes,
-            'write': write_5m}
+            'write': write_5m
+                + (write_1h - write_5m) * least(reported_1h_writes / greatest(reported_writes, 1), 1)}
     ], recursive := true)
     FROM prompts
     JOIN prices ON prices.model IS NOT DISTINCT FROM prompts.model
