@@ -32,6 +32,7 @@ TRAINING_SHARE_OF_TIME = 0.6
 class Trace:
     title: str
     folder: str
+    # With none, the whole trace is scored, with the models of another.
     predictors: list[str]
     concurrencies: list[int | None]
     capacities: list[int | str]
@@ -56,6 +57,8 @@ def score(trace, data, models, policy="all"):
     if (data / "train").is_dir():
         train, scored = load_workload(data / "train"), load_workload(data / "test")
         split = Split(train, scored, "session")
+    elif not trace.predictors:
+        scored = load_workload(data)
     else:
         scored = load_workload(data)
         cut_us = int(scored.time_us[-1] * TRAINING_SHARE_OF_TIME)

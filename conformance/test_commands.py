@@ -24,6 +24,7 @@ CLUSTERS = {
         kv_dtype="fp8",
         capacity="300k",
         context_limit="128k",
+        long_prefill_tokens=512,
     ),
     "experts on several machines": build_cluster(
         ClusterPlan(uniform_plan(2).replicas, HOST),

@@ -137,6 +137,14 @@ def test_commands_carry_the_precision_and_the_layout():
     assert after(on_sglang, "--max-total-tokens") == "250000"
 
 
+def test_a_cap_on_long_prefills_is_set_or_said_to_be_missing():
+    on_vllm, on_sglang = (
+        settings_of(engine, "random", long_prefill_tokens=512) for engine in ("vllm", "sglang")
+    )
+    assert after(on_vllm["4 replicas"], "--long-prefill-token-threshold") == "512"
+    assert "does not set it" in on_sglang["long prefills"]
+
+
 def test_weights_are_quantized_on_loading_only_where_the_engine_can():
     assert "--quantization fp8" in settings_of("vllm", "random", weight_dtype="fp8")["4 replicas"]
     assert "fp8 weights" in settings_of("tensorrt-llm", "random", weight_dtype="fp8")["weights"]

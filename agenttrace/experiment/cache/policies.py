@@ -165,7 +165,7 @@ _FOR_AGENTS = (
         "evicts by predicted return times and prefill cost, guarded by LRU and ARC",
         learned_inputs.retention_curves,
         parameters=(
-            Parameter("cost_power", 0.3, "0 seeks the most hits, 1 the least prefill time", 0, 1),
+            Parameter("cost_power", 0.2, "0 seeks the most hits, 1 the least prefill time", 0, 1),
         ),
         predictors=("return-time",),
     ),

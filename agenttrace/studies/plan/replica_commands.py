@@ -10,6 +10,7 @@ from agenttrace.hardware.deployment import Deployment
 
 # The link of a GB200 rack joins many machines of four GPUs each.
 _GPUS_PER_MACHINE = {"gb200": 4}
+_CAP_IS_VLLMS = "the cap on them is vLLM's, and this command does not set it"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Replica:
         """Where each GPU offloads all that it holds, its copies of others' KV included."""
         deployment = self.deployment
         return self.host_tokens * deployment.kv_bytes_per_token_per_gpu // deployment.data_parallel
+
+    @property
+    def caps_long_prefills(self) -> bool:
+        return self.group.plan.long_prefill_tokens < self.group.plan.step_tokens
 
     @property
     def quantizes_on_loading(self) -> bool:
@@ -106,6 +111,8 @@ def _vllm_flags(replica: Replica, **offloading: Any) -> str:
         f"--kv-cache-dtype {'fp8' if deployment.model.kv_dtype == 'fp8' else 'bfloat16'}",
         group.context_limit and f"--max-model-len {group.context_limit}",
         f"--max-num-batched-tokens {group.plan.step_tokens} --enable-prefix-caching",
+        replica.caps_long_prefills
+        and f"--long-prefill-token-threshold {group.plan.long_prefill_tokens}",
         gpu_bytes and f"--kv-cache-memory-bytes {gpu_bytes}",
         *replica.flags,
         *(f"--kv-transfer-config {_quoted(connector)}" for connector in connectors),
@@ -196,6 +203,8 @@ def vllm_notes(replica: Replica) -> dict[str, str]:
 
 def sglang_notes(replica: Replica) -> dict[str, str]:
     notes = {"machines": _on_each_machine(replica)} if replica.machines > 1 else {}
+    if replica.caps_long_prefills:
+        notes["long prefills"] = _CAP_IS_VLLMS
     if replica.role == "decode" and replica.host_tokens and replica.deployment.model.window_tokens:
         notes["decoders"] = "SGLang refuses a host tier on them for a sliding-window model"
     return notes
@@ -205,6 +214,8 @@ def tensorrt_llm_notes(replica: Replica) -> dict[str, str]:
     deployment, notes = replica.deployment, {}
     if replica.machines > 1:
         notes["machines"] = f"start {deployment.gpus} MPI ranks on {replica.machines} machines"
+    if replica.caps_long_prefills:
+        notes["long prefills"] = _CAP_IS_VLLMS
     if replica.quantizes_on_loading:
         notes["weights"] = "MODEL must be a checkpoint with fp8 weights"
     if deployment.data_parallel not in (1, deployment.gpus):
