@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "cache/extras.h"
+#include "cache/policy.h"
 
 static bool is_hybrid(const Cache *cache) {
     return cache->hybrid.recurrent_blocks > 0 || cache->hybrid.window_blocks > 0;
@@ -26,24 +27,51 @@ int32_t checkpoints_match(const Cache *cache, int32_t request) {
     return is_hybrid(cache) ? resume_point(found, blocks)->end : blocks;
 }
 
-/* What its window shares with that of a prompt of `blocks` is counted there from now on. */
-static void start_aging(Cache *cache, Run *run, int32_t blocks) {
-    Extra *checkpoint = run->checkpoint;
-    extras_follow_pin(cache, run, -1);
-    checkpoint->goes_with_run = false;
-    int64_t own = MIN(checkpoint->blocks, checkpoint_blocks(cache, blocks - run->end));
-    cache->extra_blocks -= checkpoint->blocks - own;
-    checkpoint->blocks = own;
-    extra_use(cache, checkpoint);
+static void tie_to_run(Cache *cache, Run *run) {
+    if (run->checkpoint->goes_with_run) return;
+    list_remove(&run->checkpoint->link);
+    list_init(&run->checkpoint->link);
+    run->checkpoint->goes_with_run = true;
+    if (run->pins) extras_follow_pin(cache, run, +1);
+}
+
+static void let_age(Cache *cache, Run *run, int64_t order) {
+    if (run->pins) extras_follow_pin(cache, run, -1);
+    run->checkpoint->goes_with_run = false;
+    extra_age_from(cache, run->checkpoint, order);
 }
 
 int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
     if (!is_hybrid(cache)) return tip->end;
     for (Run *run = tip; !run_is_root(run); run = run->parent)
-        if (run->checkpoint && run->checkpoint->goes_with_run) start_aging(cache, run, blocks);
+        if (run->checkpoint && run->checkpoint->goes_with_run) let_age(cache, run, cache->releases);
     Run *run = resume_point(tip, tip->end);
-    if (run->checkpoint) extra_use(cache, run->checkpoint);
+    Extra *checkpoint = run->checkpoint;
+    if (!checkpoint) return 0;
+    let_age(cache, run, cache->releases);
+    if (checkpoint->ends_prompt) {
+        /* What its window shares with the new prompt's is counted there from now on. */
+        int64_t own = MIN(checkpoint->blocks, checkpoint_blocks(cache, blocks - run->end));
+        cache->extra_blocks -= checkpoint->blocks - own;
+        checkpoint->blocks = own;
+        checkpoint->ends_prompt = false;
+    }
     return run->end;
+}
+
+void checkpoint_release(Cache *cache, Run *tip) {
+    if (!is_hybrid(cache) || !cache->policy->evicts_oldest) return;
+    Run *run = resume_point(tip, tip->end);
+    if (!run->checkpoint || !run->checkpoint->goes_with_run || run->pins) return;
+    let_age(cache, run, run->checkpoint->last_use_order);
+    if (run->checkpoint->last_use_order <= cache->latest_victim_order)
+        extra_remove(cache, run->checkpoint);
+}
+
+void checkpoint_hold(Cache *cache, Run *tip, int32_t depth) {
+    if (!is_hybrid(cache)) return;
+    Run *run = resume_point(tip, depth);
+    if (run->checkpoint) tie_to_run(cache, run);
 }
 
 void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_prompt) {
@@ -57,12 +85,8 @@ void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_pro
         cache_reserve(cache, -blocks);
         Extra *checkpoint = extra_add(cache, blocks, &run->checkpoint);
         checkpoint->is_checkpoint = true;
-        if (ends_prompt) {
-            list_remove(&checkpoint->link);
-            list_init(&checkpoint->link);
-            checkpoint->goes_with_run = true;
-            extras_follow_pin(cache, run, +1);
-        }
+        checkpoint->ends_prompt = ends_prompt;
+        if (ends_prompt) tie_to_run(cache, run);
     }
     cache_unhold(cache, run);
 }

@@ -22,6 +22,14 @@ int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks);
 /* Saves a checkpoint at this depth of the request's prompt, if that is cached and there is room. */
 void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_prompt);
 
+/* After a request has released `tip`. Under LRU, as in vLLM, its checkpoint has aged since it was
+ * saved, so it goes before the prompt does. Any other policy keeps the two together. */
+void checkpoint_release(Cache *cache, Run *tip);
+
+/* After cache_hold: pins with `tip` the checkpoint that a prompt matched to `depth` resumes from.
+ */
+void checkpoint_hold(Cache *cache, Run *tip, int32_t depth);
+
 /* cache_serve, which also saves the checkpoints of a prompt that fills `whole_blocks`. */
 int32_t checkpoints_serve(Cache *cache, int32_t request, int32_t whole_blocks);
 

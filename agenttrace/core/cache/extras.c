@@ -22,10 +22,14 @@ void extra_remove(Cache *cache, Extra *extra) {
     list_append(&cache->spare_extras, &extra->link);
 }
 
-void extra_use(Cache *cache, Extra *extra) {
-    extra->last_use_order = cache->releases;
+void extra_age_from(Cache *cache, Extra *extra, int64_t order) {
+    extra->last_use_order = order;
     list_remove(&extra->link);
-    list_append(&cache->aging_extras, &extra->link);
+    Link *newer = &cache->aging_extras;
+    while (newer->previous != &cache->aging_extras &&
+           LIST_ITEM(newer->previous, Extra, link)->last_use_order > order)
+        newer = newer->previous;
+    list_append(newer, &extra->link);
 }
 
 bool extras_evict(Cache *cache, int64_t order, int64_t blocks) {

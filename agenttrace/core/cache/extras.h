@@ -2,9 +2,8 @@
  * checkpoints of a hybrid model.
  *
  * An eviction policy never sees these. They age in order of last use, and go before any prompt
- * block that was used later, as in vLLM's one queue of free blocks. The exception is the checkpoint
- * at the end of a prompt that nothing has extended: without it the prompt is of no use, so it is
- * pinned and evicted with the run that it ends. */
+ * block that was used later, as in vLLM's one queue of free blocks. The exception is a checkpoint
+ * that `goes_with_run`: it is pinned and evicted with the run that it ends. */
 #ifndef AGENTTRACE_EXTRAS_H
 #define AGENTTRACE_EXTRAS_H
 
@@ -15,14 +14,15 @@ struct Extra {
     Extra **holder; /* if not NULL, what points here; cleared when this is evicted */
     int64_t blocks, last_use_order;
     bool is_checkpoint; /* so it is worth nothing once it has lost a block */
+    bool ends_prompt;   /* a checkpoint that no longer prompt has resumed from */
     bool goes_with_run;
 };
 
-/* The blocks must be free. It starts to age at once. */
+/* Room for it is made with the next that the cache makes. It starts to age at once. */
 Extra *extra_add(Cache *cache, int64_t blocks, Extra **holder);
 void extra_remove(Cache *cache, Extra *extra);
-/* Makes it the most recently used. */
-void extra_use(Cache *cache, Extra *extra);
+/* Lets it age from a last use at `order`; cache->releases is now. */
+void extra_age_from(Cache *cache, Extra *extra, int64_t order);
 
 /* Frees up to `blocks` of the oldest, if its last use was no later than `order`. A checkpoint goes
  * whole. Returns whether anything went. */

@@ -41,6 +41,10 @@ int32_t lease_open(Cluster *cluster, Job *job) {
         .matched_blocks = tip->end,
         .state_blocks = job_state_blocks(job, cache),
     };
+    /* What cannot be reused is computed into new blocks, and the old ones are left to age. */
+    if (lease->reused_blocks < tip->end)
+        extra_age_from(cache, extra_add(cache, tip->end - lease->reused_blocks, NULL),
+                       tip->last_use_order);
     int32_t reply_blocks = job->kept_reply ? (int32_t)job->kept_reply->blocks : 0;
     if (job->kept_reply) extra_remove(cache, job->kept_reply);
     cache_reserve(cache, lease->reserved_blocks + lease->state_blocks);
@@ -52,8 +56,14 @@ int32_t lease_open(Cluster *cluster, Job *job) {
 /* The checkpoint at the prompt's end takes the room that was reserved for it. */
 static void save_checkpoints(Cluster *cluster, const Job *job, Lease *lease) {
     Cache *cache = lease->replica->cache;
+    /* Windowed layers keep a whole chunk while it is computed, which has evicted as much. */
+    int32_t chunk_blocks = MIN(job->prompt_blocks - lease->reused_blocks,
+                               lease->replica->step_tokens / cluster->block_size);
+    int64_t passing =
+        MIN((int64_t)(cache->hybrid.window_ratio * chunk_blocks), cache_available_blocks(cache));
+    cache_reserve(cache, passing);
     int64_t blocks = checkpoint_blocks(cache, job->prompt_blocks);
-    cache_reserve(cache, -blocks);
+    cache_reserve(cache, -passing - blocks);
     lease->state_blocks -= blocks;
     lease->has_saved = true;
     checkpoint_save(cache, job->request, job_whole_blocks(cluster, job), true);
@@ -90,6 +100,7 @@ void lease_close(Cluster *cluster, Job *job, Lease *lease) {
     cache_reserve(cache, -lease->reserved_blocks - lease->state_blocks);
     if (lease == &job->lease) keep_reply(cluster, job, lease);
     cache_release(cache, job->request, lease->tip);
+    checkpoint_release(cache, lease->tip);
     lease->replica->blocked_until_s = 0;
     *lease = (Lease){0};
 }
@@ -111,6 +122,7 @@ void hold_begin(Cluster *cluster, RuleKind holder, Replica *replica, int32_t req
     Run *tip = cache_find(replica->cache, request, &matched);
     /* The new pins come first, so that blocks in both holds are never loose. */
     cache_hold(cache_at_now(cluster, replica->cache), tip);
+    checkpoint_hold(replica->cache, tip, matched);
     hold_end(cluster, thread);
     if (!matched) return;
     thread->held = tip;

@@ -191,7 +191,6 @@ static void create_tiers(Cluster *cluster) {
 static void read_hybrid_layers(Cluster *cluster) {
     Call *call = cluster->call;
     int32_t count = cluster->replica_count;
-    if (!call_has(call, "replica_recurrent_tokens")) return;
     const double *recurrent = read_at_least(call, "replica_recurrent_tokens", count, 0);
     const double *window = read_at_least(call, "replica_window_tokens", count, 0);
     const double *ratio = read_at_least(call, "replica_window_ratio", count, 0);

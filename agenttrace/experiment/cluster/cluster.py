@@ -131,6 +131,13 @@ class Cluster:
             **{f"replica_{name}": terms for name, terms in self._cost_terms().items()},
             "replica_context_limit": int32s(each(self._context_limit)),
             "replica_kv_bytes_per_token": each(lambda g: g.model.kv_bytes_per_token),
+            "replica_window_tokens": each(lambda g: g.model.window_tokens),
+            "replica_window_ratio": each(
+                lambda g: g.model.window_bytes_per_token / g.model.kv_bytes_per_token
+            ),
+            "replica_recurrent_tokens": each(
+                lambda g: g.model.recurrent_state_bytes / g.model.kv_bytes_per_token
+            ),
             "replica_network_delay_s": each(lambda g: g.plan.network_delay_s + g.cost.request_s),
             "replica_sleep_after_s": each(
                 lambda g: math.inf if g.plan.sleep_after_s is None else g.plan.sleep_after_s
