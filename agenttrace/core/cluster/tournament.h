@@ -38,7 +38,8 @@ void tournament_add(Call *call, Tournament *tournament, Contender *contender);
 void tournament_remove(Tournament *tournament, Contender *contender);
 /* The contender's rank will be taken again before the next winner is named. */
 void tournament_expire(Tournament *tournament, Contender *contender);
-/* The tournament must not be empty, and `now_s` never decreases. */
+/* The tournament must not be empty, and `now_s` never decreases. `rerank` may be NULL if no rank
+ * ever runs out. */
 Contender *tournament_winner(Tournament *tournament, double now_s, Rerank *rerank, void *context);
 
 #endif

@@ -15,8 +15,13 @@ struct Self {
     Control *controls;
 };
 
+static Turn turn_of(const Cluster *cluster, const Self *self, const Program *program) {
+    return program->held_count ? (Turn){0, first_job(&program->held)->arrival_s}
+                               : (Turn){NO_LINE, 0};
+}
+
 static void create(Cluster *cluster, Self *self) {
-    programs_create(cluster, &self->programs);
+    programs_create(cluster, &self->programs, turn_of);
     ALLOCATE(cluster, self->controls, cluster->replica_count);
     for (int32_t i = 0; i < cluster->replica_count; i++)
         self->controls[i] = (Control){.window = fmax(1, self->first_window), .hit_rate = 1};
@@ -28,20 +33,14 @@ static double free_places(const Self *self, const Replica *replica) {
     return floor(self->controls[replica->index].window) - active;
 }
 
-static void resume(Cluster *cluster, Self *self) {
-    Programs *programs = &self->programs;
-    FOR_EACH_PROGRAM(program, programs) {
-        if (program->held_count && free_places(self, program->replica) > 0)
-            programs_choose(cluster, programs, program, first_job(&program->held)->arrival_s);
-    }
-    for (Program *program; (program = programs_next(programs));)
-        if (free_places(self, program->replica) > 0)
-            programs_move(cluster, programs, program, program->replica, ACTIVE);
+static void try_to_resume(Cluster *cluster, Self *self, Program *program) {
+    if (free_places(self, program->replica) > 0)
+        programs_move(cluster, &self->programs, program, program->replica, ACTIVE);
 }
 
 static Verdict admit(Cluster *cluster, Self *self, Job *job) {
     Programs *programs = &self->programs;
-    Program *program = programs_enter(programs, job);
+    Program *program = programs_enter(cluster, programs, job);
     bool keeps_place = program->place == ACTIVE && program->replica == job->replica;
     if (keeps_place && free_places(self, job->replica) >= 0) return ADMIT;
     programs_move(cluster, programs, program, job->replica, PAUSED);
@@ -57,12 +56,12 @@ static void on_admit(Cluster *cluster, Self *self, Job *job) {
 }
 
 static void on_end(Cluster *cluster, Self *self, Job *job) {
-    if (!programs_on_end(cluster, &self->programs, job)) resume(cluster, self);
+    if (!programs_on_end(cluster, &self->programs, job))
+        programs_resume(cluster, &self->programs, try_to_resume);
 }
 
 static void on_tick(Cluster *cluster, Self *self) {
     programs_end_silent(cluster, &self->programs, self->silence_s);
-    bool can_resume = false;
     for (int32_t i = 0; i < cluster->replica_count; i++) {
         Control *control = &self->controls[i];
         if (control->input_tokens) control->hit_rate = control->hit_tokens / control->input_tokens;
@@ -72,10 +71,8 @@ static void on_tick(Cluster *cluster, Self *self) {
             control->window += self->increase;
         else if (usage > self->high_usage && control->hit_rate < self->hit_threshold)
             control->window = fmax(1, control->window * self->decrease);
-        can_resume |=
-            self->programs.census[i].held_jobs && free_places(self, &cluster->replicas[i]) > 0;
     }
-    if (can_resume) resume(cluster, self);
+    programs_resume(cluster, &self->programs, try_to_resume);
 }
 
 const Rule admission_concur = {

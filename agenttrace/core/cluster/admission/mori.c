@@ -14,16 +14,7 @@ struct Self {
     double tick_s, silence_s;
     Programs programs;
     History *histories;
-    Heap promotions;
-    double *refused_s; /* by replica: when a promotion last failed */
 };
-
-static void create(Cluster *cluster, Self *self) {
-    programs_create(cluster, &self->programs);
-    ALLOCATE(cluster, self->histories, cluster->trace.threads);
-    ALLOCATE(cluster, self->refused_s, cluster->replica_count);
-    cluster->rules[ADMISSION].tick_s = self->tick_s;
-}
 
 /* The tool call under way counts; time spent waiting for the scheduler does not. */
 static double idleness(const Cluster *cluster, const Self *self, const Thread *thread) {
@@ -32,6 +23,19 @@ static double idleness(const Cluster *cluster, const Self *self, const Thread *t
     for (int i = 0; i < CYCLES; i++)
         tool_s += history->tool_s[i], inference_s += history->inference_s[i];
     return tool_s > 0 ? tool_s / (tool_s + inference_s) : 0;
+}
+
+/* None passes one that could not be placed, so all wait in one line. */
+static Turn turn_of(const Cluster *cluster, const Self *self, const Program *program) {
+    int turn = program->place == OFFLOADED ? 0 : program->has_run ? 1 : 2;
+    return (Turn){program->held_count ? 0 : NO_LINE,
+                  2 * turn + idleness(cluster, self, program->thread)};
+}
+
+static void create(Cluster *cluster, Self *self) {
+    programs_create(cluster, &self->programs, turn_of);
+    ALLOCATE(cluster, self->histories, cluster->trace.threads);
+    cluster->rules[ADMISSION].tick_s = self->tick_s;
 }
 
 static double room(const Cluster *cluster, const Self *self, const Replica *replica) {
@@ -53,9 +57,8 @@ static void try_to_promote(Cluster *cluster, Self *self, Program *candidate) {
     Replica *replica = candidate->replica;
     double needed = fmin(candidate->tokens, capacity_tokens(cluster, replica));
     double own = idleness(cluster, self, candidate->thread), reach = room(cluster, self, replica);
-    if (reach < needed) FOR_EACH_PROGRAM(program, programs) {
-            if (program->place != ACTIVE || program->replica != replica || is_reasoning(program))
-                continue;
+    if (reach < needed) FOR_EACH_ACTIVE(program, programs) {
+            if (program->replica != replica || is_reasoning(program)) continue;
             double other = idleness(cluster, self, program->thread);
             if (other <= own) continue;
             reach += program->tokens;
@@ -74,7 +77,7 @@ static void on_arrival(Cluster *cluster, Self *self, Job *job) {
 }
 
 static Verdict admit(Cluster *cluster, Self *self, Job *job) {
-    Program *program = programs_enter(&self->programs, job);
+    Program *program = programs_enter(cluster, &self->programs, job);
     if (program->place == PAUSED)
         programs_move(cluster, &self->programs, program, job->replica, PAUSED);
     if (program->place != ACTIVE && !self->programs.census[program->replica->index].held_jobs)
@@ -103,27 +106,15 @@ static bool hold_yields(Cluster *cluster, Self *self, Thread *thread, Job *waiti
 static void on_tick(Cluster *cluster, Self *self) {
     Programs *programs = &self->programs;
     programs_end_silent(cluster, programs, self->silence_s);
-    FOR_EACH_PROGRAM(program, programs) {
-        if (program->place == ACTIVE && room(cluster, self, program->replica) < 0)
+    FOR_EACH_ACTIVE(program, programs) {
+        if (room(cluster, self, program->replica) < 0)
             programs_choose(cluster, programs, program,
                             2 * is_reasoning(program) - idleness(cluster, self, program->thread));
     }
     for (Program *program; (program = programs_next(programs));)
         if (room(cluster, self, program->replica) < 0) demote(cluster, self, program);
 
-    FOR_EACH_PROGRAM(program, programs) {
-        if (!program->held_count) continue;
-        int turn = program->place == OFFLOADED ? 0 : program->has_run ? 1 : 2;
-        double key = 2 * turn + idleness(cluster, self, program->thread);
-        heap_push(cluster->call, &self->promotions, (Entry){key, ++cluster->sequence, program});
-    }
-    while (self->promotions.count) {
-        Program *program = heap_pop(&self->promotions).item;
-        double *refused_s = &self->refused_s[program->replica->index];
-        if (*refused_s == cluster->now_s) continue; /* none passes one that could not be placed */
-        try_to_promote(cluster, self, program);
-        if (program->place != ACTIVE) *refused_s = cluster->now_s;
-    }
+    programs_resume(cluster, programs, try_to_promote);
 }
 
 const Rule admission_mori = {

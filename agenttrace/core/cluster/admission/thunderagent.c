@@ -12,8 +12,15 @@ struct Self {
     Programs programs;
 };
 
+/* A line for each class, since a small program of a later class may fit where a large one did not.
+ */
+static Turn turn_of(const Cluster *cluster, const Self *self, const Program *program) {
+    int turn = !program->held_count ? 2 : program->has_run ? 0 : 1;
+    return (Turn){turn, turn * CLASS + program->tokens};
+}
+
 static void create(Cluster *cluster, Self *self) {
-    programs_create(cluster, &self->programs);
+    programs_create(cluster, &self->programs, turn_of);
     cluster->rules[ADMISSION].tick_s = self->tick_s;
 }
 
@@ -40,7 +47,7 @@ static void try_to_resume(Cluster *cluster, Self *self, Program *program) {
 
 static Verdict admit(Cluster *cluster, Self *self, Job *job) {
     Programs *programs = &self->programs;
-    Program *program = programs_enter(programs, job);
+    Program *program = programs_enter(cluster, programs, job);
     int32_t held_jobs = 0;
     for (int32_t i = 0; i < cluster->replica_count; i++) held_jobs += programs->census[i].held_jobs;
     if (!program->has_run && !held_jobs) try_to_resume(cluster, self, program);
@@ -54,23 +61,11 @@ static void on_end(Cluster *cluster, Self *self, Job *job) {
 static void on_tick(Cluster *cluster, Self *self) {
     Programs *programs = &self->programs;
     programs_end_silent(cluster, programs, self->silence_s);
-    double most_room = 0;
-    for (int32_t i = 0; i < cluster->replica_count; i++) {
-        bool is_empty = !programs->census[i].count[ACTIVE];
-        most_room =
-            fmax(most_room, is_empty ? INFINITY : room(cluster, self, &cluster->replicas[i]));
-    }
-    FOR_EACH_PROGRAM(program, programs) {
-        int turn = !program->held_count ? 2 : program->has_run ? 0 : 1;
-        if (program->place == PAUSED && program->tokens <= most_room)
-            programs_choose(cluster, programs, program, turn * CLASS + program->tokens);
-    }
-    for (Program *program; (program = programs_next(programs));)
-        try_to_resume(cluster, self, program);
+    programs_resume(cluster, programs, try_to_resume);
 
     /* A reasoning program's request runs on; it is the next one that waits. */
-    FOR_EACH_PROGRAM(program, programs) {
-        if (program->place == ACTIVE && room(cluster, self, program->replica) < 0)
+    FOR_EACH_ACTIVE(program, programs) {
+        if (room(cluster, self, program->replica) < 0)
             programs_choose(cluster, programs, program,
                             is_reasoning(program) * CLASS + program->tokens);
     }
@@ -78,11 +73,13 @@ static void on_tick(Cluster *cluster, Self *self) {
         if (room(cluster, self, program->replica) < 0)
             programs_move(cluster, programs, program, program->replica, PAUSED);
 
-    FOR_EACH_PROGRAM(program, programs) {
-        if (program->held_count &&
-            cluster->now_s - first_job(&program->held)->arrival_s >= self->max_wait_s)
-            programs_move(cluster, programs, program, program->replica, ACTIVE);
+    for (Link *link = programs->holding.next; link != &programs->holding; link = link->next) {
+        Program *program = LIST_ITEM(link, Program, among_holding);
+        if (cluster->now_s - first_job(&program->held)->arrival_s < self->max_wait_s) break;
+        programs_choose(cluster, programs, program, 0);
     }
+    for (Program *program; (program = programs_next(programs));)
+        programs_move(cluster, programs, program, program->replica, ACTIVE);
 }
 
 const Rule admission_thunderagent = {
