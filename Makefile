@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find agenttrace -name '*.[ch]')
 export LOGS
 
-.PHONY: demo test lint benchmarks floors dist
+.PHONY: demo test lint benchmarks conformance floors dist
 
 demo: $(VENV)/.installed
 	@$(BIN)/agenttrace demo $${LOGS:+"$$LOGS"}
@@ -26,6 +26,11 @@ lint: $(VENV)/.installed-dev
 # Each once, on a tiny input, to show that it still runs. The figures mean nothing.
 benchmarks: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/smoke.py
+
+# The simulator, the gateway and printed commands against real engines, which need no GPU for this.
+conformance:
+	$(MAKE) $(VENV)-conformance/.installed-engines VENV=$(VENV)-conformance
+	$(VENV)-conformance/bin/python -m pytest -q conformance $(CONFORMANCE_OPTIONS)
 
 # The tests, with the oldest release of each required library that pyproject.toml allows. The
 # linters stay out, since they need newer ones.
@@ -53,3 +58,9 @@ $(VENV)/.installed-dev: $(BUILD_INPUTS) | $(BIN)/pip
 	$(INSTALL) $(TORCH)
 	$(INSTALL) -e '.[all,dev]'
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-engines: $(BUILD_INPUTS) conformance/requirements.txt | $(BIN)/pip
+	$(INSTALL) $(TORCH) pytest
+	$(INSTALL) -e .
+	$(INSTALL) --no-deps --only-binary :all: -r conformance/requirements.txt
+	@touch $@

@@ -66,7 +66,7 @@ typedef struct Cache {
     Link aging_extras, spare_extras;
     Hybrid hybrid;
     int64_t releases;
-    int64_t latest_victim_order; /* its last_use_order */
+    int64_t latest_victim_order; /* the last_use_order of what was evicted last */
     /* Set by a policy that drops runs idle this long when a request comes; cache_match skips them.
      */
     int64_t max_idle_us;

@@ -36,6 +36,7 @@ bool extras_evict(Cache *cache, int64_t order, int64_t blocks) {
     if (list_is_empty(&cache->aging_extras)) return false;
     Extra *oldest = LIST_ITEM(cache->aging_extras.next, Extra, link);
     if (oldest->last_use_order > order) return false;
+    cache->latest_victim_order = MAX(cache->latest_victim_order, oldest->last_use_order);
     if (oldest->is_checkpoint || oldest->blocks <= blocks) {
         extra_remove(cache, oldest);
     } else {
