@@ -19,6 +19,8 @@ from .pipeline.result import PipelineResult as PipelineResult
 from .pipeline.run import run as run
 from .report.page import write_report as write_report
 from .store.reading import Store as Store
+from .studies.advise.api import advise as advise
+from .studies.advise.result import Advice as Advice
 from .studies.capacity.api import capacity as capacity
 from .studies.capacity.result import Capacity as Capacity
 from .studies.catalog import Catalog as Catalog

@@ -40,11 +40,14 @@ def write_page(path: Path, parts: Sequence[Page], title: str) -> Path:
     from agenttrace.base.figures import svg
 
     sections = [section for part in parts for section in part.sections]
+    openings = [section for section in sections if section.opens_page]
+    sections = [section for section in sections if not section.opens_page]
     chapters = itertools.groupby(sections, lambda section: section.chapter or section.title)
     chart_numbers = itertools.count()
     source = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
     text = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
         title=title,
+        openings=openings,
         version=__version__,
         findings=[finding for part in parts for finding in part.findings],
         chapters=[(name, list(members)) for name, members in chapters],

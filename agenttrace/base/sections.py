@@ -26,6 +26,8 @@ class Section:
     caveats: Sequence[str] = ()
     # Format specs, such as ".1%", for columns whose name gives no unit.
     formats: Mapping[str, str] = field(default_factory=dict)
+    # Its notes head the report, and the chapters are then folded away under them.
+    opens_page: bool = False
 
     @property
     def all_notes(self) -> list[str]:

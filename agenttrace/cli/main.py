@@ -20,6 +20,7 @@ BAD_INPUT = 2
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     run.demo,
+    studies.advise,
     studies.capacity,
     fetch.fetch,
     ingest.ingest,

@@ -11,6 +11,7 @@ from agenttrace.cli.flags import with_flags
 from agenttrace.cli.shared import HtmlOption, JsonOption, SourceArgument, page_title, show, tell
 from agenttrace.hardware.options import PrecisionOptions
 from agenttrace.studies.options import (
+    AdviseOptions,
     CapacityOptions,
     CompareOptions,
     PlanOptions,
@@ -92,6 +93,12 @@ capacity = _command(
     CapacityOptions,
     "Find how many requests an hour a cluster carries within the SLO, and what limits it.\n\n"
     "It takes simulate's options, and sets the load itself. Every combination gets a row.",
+)
+advise = _command(
+    "advise",
+    AdviseOptions,
+    "Rank changes to your deployment by the capacity that each gains, with costs and settings.\n\n"
+    "The options describe what you run now.",
 )
 tune = _command(
     "tune",

@@ -56,6 +56,11 @@ class Evaluator:
             warn_of_overlap(models, workload)
         return cls(workload, experiment, models)
 
+    def with_what_ifs(self, what_ifs: Sequence[str]) -> "Evaluator":
+        """Of the same logs, changed in these further ways."""
+        experiment = self.experiment.but(what_if=[*self.experiment["what_if"], *what_ifs])
+        return Evaluator(self.logged, experiment, self._models)
+
     @cached_property
     def simulator(self) -> Simulator:
         """Of the sessions as they were logged."""

@@ -26,6 +26,7 @@ from agenttrace.pipeline.tables import (
     keyword_types,
 )
 from agenttrace.store.reading import Store
+from agenttrace.studies.advise.api import advise
 from agenttrace.studies.compare import compare
 from agenttrace.studies.replay.api import replay
 from agenttrace.studies.simulate.api import simulate
@@ -39,7 +40,7 @@ _Texts = str | Sequence[str]
 _AnyTable = Mapping[str, Any]
 _WORKLOAD_KEYS = {"logs": _Texts, "test_logs": _Texts, "dataset": str, "what_if": _Texts}
 _WORKLOAD_TABLES = ("synthetic", "ingest", "select")
-_STEP_TABLES = ("analyze", "compare", "fit", "replay", "simulate", "mlflow")
+_STEP_TABLES = ("advise", "analyze", "compare", "fit", "replay", "simulate", "mlflow")
 # The pipeline sets these itself, or they name one file that every point of a grid would write.
 _NOT_IN_GRIDS = ("models", "what_if", "per_request", "evictions", "lru_curve", "cluster")
 _MLFLOW_KEYS = {"tracking_uri": str, "register": str}
@@ -67,6 +68,7 @@ class Pipeline:
     out: Path | None
     workloads: list[WorkloadPlan]
     analyze: Options
+    advise: Options | None
     compare: Options | None
     fit: Options | None
     # One for each point of the grids, so that every option has a value that the function takes.
@@ -109,17 +111,20 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
         folder / Path(out).expanduser() if out else None,
         _workloads(document, path),
         options("analyze", keyword_types(analyze)) or {},
+        options("advise", keyword_types(advise, "models")),
         options("compare", keyword_types(compare) | {"concurrency": int | str}),
         options("fit", keyword_types(fit, "out", "mlflow", *_MLFLOW_KEYS)),
         _grids("replay", document, folder),
         _grids("simulate", document, folder),
         options("mlflow", _MLFLOW_KEYS),
     )
-    if pipeline.simulate:
+    if clusters := [*filter(None, [pipeline.advise]), *(one.options for one in pipeline.simulate)]:
         # So that the report sizes KV for one served model throughout.
-        pipeline.analyze.setdefault("model", _served_model(pipeline.simulate[0].options))
+        pipeline.analyze.setdefault("model", _served_model(clusters[0]))
     with located("[analyze]"):
         check_values(analyze, **pipeline.analyze)
+    with located("[advise]"):
+        check_values(advise, **pipeline.advise or {})
     with located("[compare]"):
         check_values(compare, **_without_auto(pipeline.compare or {}))
     with located("[fit]"):

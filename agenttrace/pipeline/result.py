@@ -1,6 +1,7 @@
 """What a pipeline returns."""
 
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from agenttrace.base.wording import counted
 from agenttrace.pipeline.study import Part
 from agenttrace.report.page import labelled, with_caveats_once
 from agenttrace.store.reading import Store
+from agenttrace.studies.advise.result import Advice
 from agenttrace.studies.compare import ORIGINAL, Comparison
 from agenttrace.studies.replay.scoreboard import FORMATS, Scoreboard, best_online_policy
 from agenttrace.studies.simulate.simulation import Simulation, best_design
@@ -78,6 +80,7 @@ class PipelineResult(Result):
                 }
                 for name, store in self.stores.items()
             },
+            "advice": {part.workload: advice.to_json() for part, advice in self._of(Advice)},
             "replay": json_rows(self.replay),
             "simulate": json_rows(self.simulate),
             "compare": json_rows(self.compare),
@@ -90,7 +93,7 @@ class PipelineResult(Result):
     def _page_sections(self) -> list[Section]:
         pages = [labelled(page_of(part.result), part.label) for part in self._parts]
         notes = [Section("Notes", None, self.notes)] if self.notes else []
-        return [*(section for page in pages for section in page.sections), *notes]
+        return self._with_next_step([*(one for page in pages for one in page.sections), *notes])
 
     def _findings(self) -> list[Finding]:
         """Where eviction matters under some load, the findings leave out the loads where it does
@@ -117,8 +120,19 @@ class PipelineResult(Result):
         if is_large:
             sections += self._winners()
         return [
-            *with_caveats_once(sections, self.notes),
+            *with_caveats_once(self._with_next_step(sections), self.notes),
             Section("Notes", None, self._closing_notes()),
+        ]
+
+    def _with_next_step(self, sections: list[Section]) -> list[Section]:
+        store, *others = self.stores.values()
+        step = (
+            f"Next, for your own deployment: agenttrace advise {shlex.quote(str(store.path))} "
+            "--model NAME --gpu NAME --replicas COUNT --slo-ttft-s SECONDS"
+        )
+        return [
+            replace(one, notes=[*one.notes, step]) if one.opens_page and not others else one
+            for one in sections
         ]
 
     def _winners(self) -> list[Section]:

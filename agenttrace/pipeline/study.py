@@ -121,6 +121,11 @@ class Study:
     def _scoring_steps(self) -> list[Step]:
         if self.survey.why_no_cache:
             return []
+        if (options := self._pipeline.advise) is not None:
+            step = self._step(
+                "Trying changes", work.advise_on, self._sessions.store, options=options
+            )
+            self._planned.insert(0, _PlannedPart([step], "advice"))
         unsupported = self.survey.unsupported_what_ifs
         what_ifs = [text for text in self._plan.what_ifs if text not in unsupported]
         if what_ifs or (self._pipeline.compare is not None and not self._plan.what_ifs):
@@ -205,7 +210,9 @@ class Study:
             trained = "The analysis and training use" if self._models else "The analysis uses"
             notes.append(f"{trained} logs; all else uses the {sessions} of test_logs.")
         elif self._models:
-            notes.append(f"Scores are on the {sessions} held out of training.")
+            notes.append(
+                f"Predictors and policies are scored on the {sessions} held out of training."
+            )
         return notes
 
     def unsupported(self) -> list[str]:

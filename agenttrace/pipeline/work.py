@@ -9,6 +9,8 @@ from agenttrace.base.errors import UnsupportedError, warn
 from agenttrace.base.wording import counted
 from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.pipeline.sessions import Sessions, StoreState
+from agenttrace.studies.advise.api import advise
+from agenttrace.studies.advise.result import Advice
 from agenttrace.studies.compare import Comparison, compare
 from agenttrace.studies.replay.api import replay
 from agenttrace.studies.replay.scoreboard import Scoreboard
@@ -18,6 +20,8 @@ from agenttrace.training.api import fit_split, predictor_names
 from agenttrace.training.evaluation import Evaluation
 from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.what_if.registry import apply_what_ifs
+
+_LEAST_SESSIONS_TO_ADVISE = 10
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,13 @@ def survey(sessions: Sessions, what_ifs: list[str]) -> Survey:
         why_no_cache,
         unsupported,
     )
+
+
+def advise_on(store: StoreState, /, **options: Any) -> Advice:
+    """On all the sessions, so with no models: those have seen most of them."""
+    if (sessions := store.open().sessions.height) < _LEAST_SESSIONS_TO_ADVISE:
+        raise UnsupportedError(f"{counted(sessions, 'session')} cannot stand for a steady load")
+    return advise(store.open(), **options)
 
 
 def compare_what_ifs(sessions: Sessions, what_ifs: list[str], /, **options: Any) -> Comparison:

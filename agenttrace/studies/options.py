@@ -101,6 +101,12 @@ class CapacityOptions(ExperimentOptions, total=False):
     seed: Annotated[Numbers, _seeds("They give the range.", SEVERAL_SEEDS)]
 
 
+class AdviseOptions(CapacityOptions, total=False):
+    engine: Annotated[str, Option("NAME", "vllm, sglang, dynamo or tensorrt-llm.", "vllm")]
+    gpu_usd_per_hour: Annotated[float, Option("PRICE", "Of one GPU.", 3.0, (0.001, 1e6))]
+    memory_usd_per_gb_month: Annotated[float, Option("PRICE", "Of a KV tier.", 2.0, (0, 1e6))]
+
+
 class PlanOptions(ExperimentOptions, total=False):
     seed: Annotated[Numbers, _seeds("The worst counts. Default: 0,1,2; at recorded times, 0.")]
     slo_share: Annotated[

@@ -31,7 +31,7 @@ _ARCHIVE = Path(__file__).parents[1] / "formats" / "format-1.tar.xz"
 # Objects of the other classes come from functions, so their constructors are private.
 _MADE_BY_USERS = ("CurvePolicy", "Hints", "Tracker")
 # The keys of these objects are names from the data.
-_KEYED_BY_DATA = ("formats", "settings", "unsupported", "workloads")
+_KEYED_BY_DATA = ("formats", "settings", "unsupported", "workloads", "advice")
 # A pipeline repeats these from `analyze` and `evaluate`.
 _LISTED_ELSEWHERE = ("analysis", "evaluation")
 _OPERATORS = ("__getitem__", "__contains__", "__iter__")

@@ -33,6 +33,16 @@ class Cluster:
         return sum(group.plan.count for group in self.groups)
 
     @property
+    def gpus(self) -> int:
+        return sum(group.plan.count * group.gpus for group in self.groups)
+
+    @property
+    def memory_tier_bytes(self) -> int:
+        """Of the host and shared tiers, in the whole cluster."""
+        tokens = self.tier_tokens("host") * self.replicas + self.tier_tokens("shared")
+        return tokens * self.groups[0].model.kv_bytes_per_token
+
+    @property
     def models(self) -> list[str]:
         return list(dict.fromkeys(group.model.name for group in self.groups))
 

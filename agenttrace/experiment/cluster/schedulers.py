@@ -31,10 +31,8 @@ def _silence(seconds: float) -> Parameter:
 
 
 _PACING = (
-    Parameter(
-        "pace", 0.55, "a long prefill's slice of a step, in TPOT targets; 0 for none", 0, 100
-    ),
-    Parameter("short_s", 1.0, "a prefill up to this long is not sliced", 0.01, 1000),
+    Parameter("pace", 0.6, "a long prefill's slice of a step, in TPOT targets; 0 for none", 0, 100),
+    Parameter("short_s", 0.5, "a prefill up to this long is not sliced", 0.01, 1000),
 )
 
 QUEUES = registry(

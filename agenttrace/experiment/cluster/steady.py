@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from agenttrace.base.errors import InputError
+from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
 from agenttrace.experiment.cache.compile import recorded_durations_s
 from agenttrace.workload.snapshot import Workload
@@ -57,7 +57,7 @@ class Pace:
         least = math.ceil(_LEAST_REQUESTS / self.requests)
         doublings = math.ceil(math.log2(max(1, slots * turns / len(self.session_s) / least)))
         if (copies := least << doublings) * self.requests > max(MAX_REQUESTS, self.requests):
-            raise InputError(
+            raise UnsupportedError(
                 f"a steady load of {slots:,.0f} sessions takes over {MAX_REQUESTS:,} requests. "
                 "Simulate a part of the cluster under a part of the load."
             )

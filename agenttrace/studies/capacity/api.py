@@ -42,7 +42,6 @@ def capacity(source: Source | Workload, **options: Unpack[CapacityOptions]) -> C
         frame(described(limits)),
         sweep_table(limits),
         evaluator.unsupported,
-        experiment["slo_ttft_s"],
         capacity_notes(evaluator, scenarios),
     )
 

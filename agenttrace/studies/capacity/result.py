@@ -49,7 +49,6 @@ class Capacity(Result):
     table: pl.DataFrame
     runs: pl.DataFrame
     unsupported: dict[str, str]
-    _slo_ttft_s: float
     _caveats: list[str]
 
     def to_json(self) -> list[dict[str, Any]]:
@@ -90,7 +89,7 @@ class Capacity(Result):
             *("hit_rate", "ttft_p99_s", "limit"),
             ceiling="ceiling_requests_per_hour",
         )
-        draw = partial(latency_against_load, self.runs, names, self._slo_ttft_s)
+        draw = partial(latency_against_load, self.runs, names, row["slo_ttft_s"])
         return [
             Section(
                 "Capacity",

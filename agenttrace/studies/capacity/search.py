@@ -76,7 +76,10 @@ class Limit:
         cluster, per_session = self.scenario.cluster, len(trace.session) / trace.sessions.height
         return {
             **{name: value for name, value in self.scenario.labels().items() if name not in loads},
-            "gpus": int(cluster.by_replica(lambda group: group.gpus).sum()),
+            "gpus": cluster.gpus,
+            **cluster.assumptions(),
+            "slo_ttft_s": self.scenario.slo.ttft_s,
+            "slo_tpot_s": self.scenario.slo.tpot_s,
             "oracle": self.scenario.is_oracle,
             "requests_per_hour": fmean(self.rates),
             "requests_per_hour_low": min(self.rates),

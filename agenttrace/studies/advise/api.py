@@ -1,0 +1,139 @@
+"""``advise``: which changes to the present deployment gain the most capacity, and at what cost."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from agenttrace.base.errors import InputError
+from agenttrace.base.keywords import with_keywords
+from agenttrace.base.wording import counted, short_count
+from agenttrace.experiment.description import Experiment
+from agenttrace.experiment.designs import combined_designs
+from agenttrace.experiment.evaluator import Evaluator, Row
+from agenttrace.studies.advise.changes import Change, changes_to
+from agenttrace.studies.advise.result import Advice
+from agenttrace.studies.advise.variations import Variations
+from agenttrace.studies.capacity.api import capacity_notes, described, frame, unloaded_scenarios
+from agenttrace.studies.capacity.search import Limit, find_limits
+from agenttrace.studies.options import AdviseOptions
+from agenttrace.studies.plan.engines import find_engine
+from agenttrace.workload.caveats import data_caveats
+from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.source import Source
+
+_HOURS_PER_MONTH = 730
+# A further change joins the combination only if it multiplies its capacity by this much.
+_WORTH_ADDING = 1.05
+
+
+@with_keywords
+def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advice:
+    """Try changes to the present deployment, and rank them by the capacity that each gains.
+
+    The options describe what you run now. Each change comes with its range over the seeds, its
+    cost, what it asks of you, and the settings for your ``engine``. No models are needed.
+    """
+    experiment = Experiment.of(AdviseOptions, options)
+    designs, engine = combined_designs(experiment.parts()), find_engine(experiment["engine"])
+    if len(designs) * len(unloaded_scenarios(experiment)) > 1:
+        raise InputError("advise starts from one deployment, so give one value for each option")
+    evaluator, seeds = Evaluator.open(source, experiment), experiment["seed"]
+    variations = Variations(evaluator, designs[0], engine)
+    (present,) = find_limits([variations.with_changes([])], seeds)
+
+    candidates = {}
+    for change in changes_to(present.scenario, engine, experiment["models"] is not None):
+        try:
+            candidates[change] = variations.with_changes([change])
+        except InputError as reason:
+            evaluator.unsupported[change.name] = str(reason).rstrip(".")
+    limits = find_limits(list(candidates.values()), seeds, present.sessions)
+
+    def row(changes: Sequence[Change], limit: Limit) -> Row:
+        figures = _priced(_in_logged_requests(limit, present), limit, experiment)
+        rate, now = figures["requests_per_hour"], present.row()
+        low, high = figures["requests_per_hour_low"], figures["requests_per_hour_high"]
+        return {
+            "change": " + ".join(change.name for change in changes),
+            "kind": "+".join(change.kind for change in changes),
+            "gain": rate / now["requests_per_hour"] if now["requests_per_hour"] else None,
+            "within_noise": low <= max(present.rates) and high >= min(present.rates),
+            **figures,
+            "asks": "; ".join(dict.fromkeys(change.asks for change in changes)),
+            "how": variations.how(changes, present.scenario, limit.scenario),
+        }
+
+    rows = {change: row([change], limit) for change, limit in zip(candidates, limits, strict=True)}
+    ranked = sorted(rows, key=lambda change: -rows[change]["requests_per_hour"])
+    gaining = [c for c in ranked if rows[c]["requests_per_hour_low"] > max(present.rates)]
+    together = _combination(variations, gaining, rows, present)
+    return Advice(
+        _priced(described([present])[0], present, experiment),
+        frame([rows[change] for change in ranked]),
+        together and row(*together),
+        evaluator.unsupported,
+        _workload_text(evaluator),
+        data_caveats(evaluator.logged.store),
+        [*capacity_notes(evaluator, [present.scenario]), *_advice_notes(experiment)],
+    )
+
+
+def _in_logged_requests(limit: Limit, present: Limit) -> Row:
+    """Compaction adds requests of its own, which are no gain to anyone."""
+    row, logged, served = limit.row(), present.evaluator.simulator, limit.evaluator.simulator
+    share = len(logged.trace.session) / len(served.trace.session)
+    return row | {name: row[name] * share for name in row if name.startswith("requests_per_hour")}
+
+
+def _priced(row: Row, limit: Limit, experiment: Experiment) -> Row:
+    cluster = limit.scenario.cluster
+    monthly_usd = (
+        cluster.gpus * experiment["gpu_usd_per_hour"] * _HOURS_PER_MONTH
+        + cluster.memory_tier_bytes / 1e9 * experiment["memory_usd_per_gb_month"]
+    )
+    millions = row["requests_per_hour"] * _HOURS_PER_MONTH / 1e6
+    per_million_usd = monthly_usd / millions if millions else None
+    return row | {"monthly_usd": monthly_usd, "million_requests_usd": per_million_usd}
+
+
+def _combination(
+    variations: Variations, gaining: list[Change], rows: dict[Change, Row], present: Limit
+) -> tuple[list[Change], Limit] | None:
+    """On the same GPUs: the best change, and then each next best that still adds to it. Gains
+    overlap, since most changes relieve the same memory. One seed makes the choice."""
+    seeds, chosen = variations.evaluator.experiment["seed"], list[Change]()
+    rate, sessions = 0.0, present.sessions
+    for change in gaining:
+        if change.kind in ("size", *(one.kind for one in chosen)):
+            continue
+        guess = max(sessions, round(rows[change]["concurrent_sessions"]))
+        try:
+            (limit,) = find_limits([variations.with_changes([*chosen, change])], seeds[:1], guess)
+        except InputError:
+            continue
+        if (
+            new_rate := _in_logged_requests(limit, present)["requests_per_hour"]
+        ) > _WORTH_ADDING * rate:
+            chosen, rate, sessions = [*chosen, change], new_rate, limit.sessions
+    if len(chosen) < 2:
+        return None
+    return chosen, find_limits([variations.with_changes(chosen)], seeds, sessions)[0]
+
+
+def _workload_text(evaluator: Evaluator) -> str:
+    compiled, trace = evaluator.simulator.compiled, evaluator.simulator.trace
+    reusable = compiled.hit_rate(compiled.workload.prompts.previous_uses().deepest()[0])
+    return (
+        f"The logs hold {counted(len(trace.session), 'request')} in "
+        f"{counted(trace.sessions.height, 'session')}. The mean prompt has "
+        f"{short_count(trace.input_tokens.mean())} tokens, and {reusable:.0%} of all prompt tokens "
+        "had been sent before."
+    )
+
+
+def _advice_notes(experiment: Experiment) -> list[str]:
+    return [
+        f"Costs take a GPU at ${experiment['gpu_usd_per_hour']:g} an hour and tier memory at "
+        f"${experiment['memory_usd_per_gb_month']:g} a GB a month. The cost of a million requests "
+        "is for a cluster that is at capacity all month.",
+        "A change whose range overlaps the present one is within the noise.",
+    ]

@@ -1,0 +1,84 @@
+"""The present deployment with some changes made to it, and the settings that would make them."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from agenttrace.base.wording import short_count
+from agenttrace.experiment.cluster.cluster import Cluster
+from agenttrace.experiment.cluster.group import Group
+from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
+from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.hardware.estimate import estimate_cost
+from agenttrace.studies.advise.changes import KINDS, Change
+from agenttrace.studies.capacity.search import Candidate
+from agenttrace.studies.plan.settings import engine_settings
+from agenttrace.studies.plan.support import Engine
+
+
+@dataclass(frozen=True)
+class Variations:
+    evaluator: Evaluator
+    design: Design
+    engine: Engine
+    # A what-if changes the workload, so each has an evaluator of its own.
+    _evaluators: dict[tuple[str, ...], Evaluator] = field(default_factory=dict)
+
+    def with_changes(self, changes: Sequence[Change]) -> Candidate:
+        """Raises InputError if the cluster or the logs do not allow them."""
+        experiment, design = self.evaluator.experiment, self.design
+        (present,), what_ifs = experiment.clusters(), []
+        for change in sorted(changes, key=lambda change: KINDS.index(change.kind)):
+            options = dict(change.options(experiment.clusters()[0]))
+            what_ifs += [options.pop("what_if")] if "what_if" in options else []
+            design = replace(design, **{part: options.pop(part) for part in PARTS & options.keys()})
+            experiment = experiment.but(**options)
+        (base,) = experiment.scenarios()
+        groups = tuple(_in_proportion(group, present) for group in base.cluster.groups)
+        evaluator = self._evaluator(tuple(what_ifs))
+        base = replace(base, cluster=replace(base.cluster, groups=groups))
+        return evaluator, evaluator.place(design, base)
+
+    def _evaluator(self, what_ifs: tuple[str, ...]) -> Evaluator:
+        if what_ifs and what_ifs not in self._evaluators:
+            self._evaluators[what_ifs] = self.evaluator.with_what_ifs(what_ifs)
+        return self._evaluators.get(what_ifs, self.evaluator)
+
+    def how(self, changes: Sequence[Change], present: Scenario, changed: Scenario) -> str:
+        """A line for each setting that differs."""
+        before, after = (engine_settings(self.engine, s, s.cluster) for s in (present, changed))
+        if changed.admission != present.admission:
+            after["router"] = self._gateway_command(changed)
+        lines = [f"{where}: {text}" for where, text in after.items() if before.get(where) != text]
+        return "\n".join([*lines, *(change.advice for change in changes if change.advice)])
+
+    def _gateway_command(self, scenario: Scenario) -> str:
+        count, models = scenario.cluster.replicas, self.evaluator.experiment["models"]
+        upstreams = [f"--upstream http://REPLICA_{n + 1}:8000" for n in range(count)]
+        tokens = min(group.capacity_tokens for group in scenario.cluster.groups)
+        command = f"agenttrace-gateway {' '.join(upstreams)} --capacity {short_count(tokens)}"
+        if scenario.rules()["admission"].values["use_models"]:
+            command += f" --models {shlex.quote(str(getattr(models, 'path', models)))}"
+        return f"{command} --log gateway-logs"
+
+
+def _in_proportion(group: Group, present: Cluster) -> Group:
+    """A capacity or cost that the user stated is of the present layout and precision. For another,
+    it changes by as much as our own estimate does."""
+    stated = next((g for g in present.groups if g.plan.role == group.plan.role), present.groups[0])
+    old, new = stated.deployment, group.deployment
+    if new == old or len(present.models) > 1:
+        return group
+    if group.plan.capacity is not None:
+        tokens = stated.capacity_tokens * new.spare_kv_tokens // old.spare_kv_tokens
+        group = replace(group, capacity_tokens=tokens)
+    if group.plan.cost is not None:
+        was, becomes = (msgspec.structs.asdict(estimate_cost(each)) for each in (old, new))
+        terms = {
+            name: s for name, s in msgspec.structs.asdict(group.cost).items() if s and was[name]
+        }
+        scaled = {name: seconds * becomes[name] / was[name] for name, seconds in terms.items()}
+        group = replace(group, cost=msgspec.structs.replace(group.cost, **scaled))
+    return group

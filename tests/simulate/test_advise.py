@@ -1,0 +1,94 @@
+import json
+import shlex
+
+import pytest
+
+import agenttrace
+from agenttrace import InputError
+from agenttrace.experiment.cluster import steady
+from support.command import run_command
+
+PRESENT = {"replicas": 2, "capacity": "200k", "seed": "0,1", "slo_ttft_s": 8, "slo_tpot_s": 0.1}
+
+
+@pytest.fixture(scope="module")
+def short_runs():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(steady, "_LEAST_REQUESTS", 3000)
+        yield
+
+
+@pytest.fixture(scope="module")
+def advice(unseen_store, short_runs):
+    return agenttrace.advise(unseen_store, gpu_usd_per_hour=2, memory_usd_per_gb_month=1, **PRESENT)
+
+
+def row_of(advice, change):
+    return advice.table.filter(change=change).row(0, named=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        # The stated capacity is of 16-bit KV, so the same memory holds twice the tokens.
+        ("FP8 KV", {"kv_dtype": "fp8", "capacity": "400k"}),
+        ("a KV tier in host memory", {"host_capacity": "512GiB"}),
+        ("agenttrace-gateway", {"system": "gateway"}),
+        ("3 replicas", {"replicas": 3}),
+    ],
+)
+def test_a_change_carries_what_capacity_says_of_it(advice, unseen_store, change, options):
+    row, now = row_of(advice, change), advice.current["requests_per_hour"]
+    alone = agenttrace.capacity(unseen_store, **PRESENT | options).table.row(0, named=True)
+    assert row["capacity_tokens"] == pytest.approx(alone["capacity_tokens"], abs=1)
+    # The two searches start at other loads, and so end at other ones.
+    assert row["requests_per_hour"] == pytest.approx(alone["requests_per_hour"], rel=0.1)
+    assert row["gain"] == row["requests_per_hour"] / now
+
+
+def test_changes_are_ranked_and_those_within_the_noise_are_called_so(advice):
+    table, now = advice.table, advice.current
+    assert table["requests_per_hour"].is_sorted(descending=True)
+    assert not row_of(advice, "FP8 KV")["within_noise"]
+    for row in table.filter("within_noise").iter_rows(named=True):
+        assert row["requests_per_hour_low"] <= now["requests_per_hour_high"]
+        assert f". With {row['change']}:" not in repr(advice)
+    assert "(noise)" in repr(advice)
+    assert advice.combination["requests_per_hour"] > table["requests_per_hour"].max()
+    assert advice.combination["gpus"] == now["gpus"] == 8
+
+
+def test_costs_follow_the_prices(advice):
+    host = row_of(advice, "a KV tier in host memory")
+    assert advice.current["monthly_usd"] == 8 * 2 * 730
+    assert host["monthly_usd"] == pytest.approx(8 * 2 * 730 + 2 * 512 * 1.073741824)
+    assert host["million_requests_usd"] == pytest.approx(
+        1e6 * host["monthly_usd"] / (730 * host["requests_per_hour"])
+    )
+
+
+def test_it_gives_only_the_settings_that_change(advice):
+    assert "--kv-cache-dtype fp8" in row_of(advice, "FP8 KV")["how"]
+    assert "router" not in row_of(advice, "FP8 KV")["how"]
+    assert "--long-prefill-token-threshold 512" in row_of(advice, "a cap on long prefills")["how"]
+    command = shlex.split(row_of(advice, "agenttrace-gateway")["how"].removeprefix("router:"))
+    assert command[0] == "agenttrace-gateway"
+    assert (command.count("--upstream"), command[command.index("--capacity") + 1]) == (2, "200k")
+
+
+def test_a_pipeline_and_its_page_open_with_the_answer(unseen_store, short_runs, tmp_path, capsys):
+    pipeline = tmp_path / "pipeline.toml"
+    pipeline.write_text(f"logs = '{unseen_store.path}'\n[advise]\nreplicas = 1\nseed = 0")
+    _, out, _ = run_command(capsys, "run", pipeline, "--out", tmp_path / "out")
+    assert out.startswith("The answer")
+    assert f"agenttrace advise {unseen_store.path} --model" in out
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert page.index("The answer") < page.index("<details") < page.index("<table")
+    _, out, _ = run_command(capsys, "run", pipeline, "--out", tmp_path / "out", "--json")
+    assert json.loads(out)["steps_run"] == 0
+    assert {"change", "gain", "how"} < json.loads(out)["advice"]["pipeline"]["changes"][0].keys()
+
+
+def test_it_starts_from_one_deployment():
+    with pytest.raises(InputError, match="one value for each option"):
+        agenttrace.advise("no-logs", replicas="2,4")
