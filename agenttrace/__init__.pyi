@@ -40,6 +40,9 @@ from .studies.tune.tuning import Tuning as Tuning
 from .training.api import evaluate as evaluate
 from .training.api import fit as fit
 from .training.evaluation import Evaluation as Evaluation
+from .training.inspection import explain as explain
+from .training.inspection import training_table as training_table
+from .training.own_predictions import own_predictions as own_predictions
 from .workload.exporting import ExportSummary as ExportSummary
 from .workload.exporting import export as export
 from .workload.source import open as open

@@ -6,6 +6,9 @@ import typer
 import agenttrace
 from agenttrace.cli.shared import JsonOption, SourceArgument, show, tell
 
+# The exit status of a fit that ran well, and whose bundle was not good enough to promote.
+NOT_PROMOTED = 3
+
 TrackingUriOption = Annotated[
     str | None,
     typer.Option(
@@ -42,8 +45,21 @@ def fit(
     tracking_uri: TrackingUriOption = None,
     register: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Register the bundle as a version of this MLflow model."),
+        typer.Option(
+            metavar="NAME[@ALIAS]", help="Register the bundle as a version of this model."
+        ),
     ] = None,
+    promote_if_better: Annotated[
+        bool,
+        typer.Option(
+            "--promote-if-better",
+            help="Keep the present bundle, and exit with 3, unless the new one beats its baselines "
+            "and is no worse.",
+        ),
+    ] = False,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="After scoring, train again on every session.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Train predictors and export them as ONNX."""
@@ -58,8 +74,12 @@ def fit(
         mlflow=mlflow,
         tracking_uri=tracking_uri,
         register=register,
+        promote_if_better=promote_if_better,
+        refit=refit,
     )
     _show(evaluation, as_json)
+    if evaluation.verdict and not evaluation.verdict["promoted"]:
+        raise typer.Exit(NOT_PROMOTED)
     tell(f"Models: {evaluation.models}")
     if evaluation.model_uri:
         tell(f"Registered: {evaluation.model_uri}")
@@ -70,11 +90,20 @@ def evaluate(
         str, typer.Argument(metavar="MODELS", help="A bundle that fit wrote, or a models:/ URI.")
     ],
     source: SourceArgument,
+    against: Annotated[
+        str | None, typer.Option(metavar="OLD", help="Compare with this bundle, on the same rows.")
+    ] = None,
+    unseen_only: Annotated[
+        bool, typer.Option("--unseen-only", help="Leave out sessions that a bundle was trained on.")
+    ] = False,
     tracking_uri: TrackingUriOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a bundle on logs, beside simple baselines and its figures at fit."""
-    _show(agenttrace.evaluate(models, source, tracking_uri=tracking_uri), as_json)
+    evaluation = agenttrace.evaluate(
+        models, source, against=against, unseen_only=unseen_only, tracking_uri=tracking_uri
+    )
+    _show(evaluation, as_json)
 
 
 def _show(evaluation: "agenttrace.Evaluation", as_json: bool) -> None:

@@ -113,7 +113,9 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
         options("analyze", keyword_types(analyze)) or {},
         options("advise", keyword_types(advise, "models")),
         options("compare", keyword_types(compare) | {"concurrency": int | str}),
-        options("fit", keyword_types(fit, "out", "mlflow", *_MLFLOW_KEYS)),
+        options(
+            "fit", keyword_types(fit, "out", "mlflow", "promote_if_better", "refit", *_MLFLOW_KEYS)
+        ),
         _grids("replay", document, folder),
         _grids("simulate", document, folder),
         options("mlflow", _MLFLOW_KEYS),

@@ -12,11 +12,14 @@ from agenttrace.base.atomic import replacing_folder
 from agenttrace.base.errors import InputError, warn
 from agenttrace.base.results import json_value
 from agenttrace.base.version import __version__
-from agenttrace.training.bundles import session_digests
+from agenttrace.training.bundles import name_uses
 from agenttrace.training.evaluation import Evaluation
+from agenttrace.training.kinds import tool_kinds
 from agenttrace.training.model_card import card_files
+from agenttrace.training.overlap import content_digests, name_digests
 from agenttrace.training.split import Split
 from agenttrace.training.trainer import Trained
+from agenttrace.training.words import vocabulary
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors.bundle import FORMAT_VERSION, KIND, MANIFEST, BundleError, read_manifest
 
@@ -37,7 +40,11 @@ def require_replaceable(folder: Path) -> None:
 
 
 def write_bundle(
-    trained: Mapping[str, Trained], data: Split, evaluation: Evaluation, seed: int
+    trained: Mapping[str, Trained],
+    data: Split,
+    evaluation: Evaluation,
+    seed: int,
+    words: Mapping[str, list[str]],
 ) -> None:
     files = {
         _file_name(name, result, method): model
@@ -61,7 +68,9 @@ def write_bundle(
             "training_requests": data.train.requests.height,
             "held_out_requests": data.held_out.requests.height,
             "fingerprint": fingerprint(data.train),
-            "training_sessions": session_digests(data.train),
+            "training_sessions": sorted(name_digests(data.train)),
+            "training_content": content_digests(data.train),
+            "known_words": words,
         },
     }
     files[MANIFEST] = json.dumps(json_value(manifest), indent=1).encode()
@@ -117,6 +126,17 @@ def _tensor(value: onnx.ValueInfoProto) -> dict[str, Any]:
         "type": onnx.TensorProto.DataType.Name(tensor.elem_type).lower(),
         "shape": [dim.dim_param or dim.dim_value for dim in tensor.shape.dim],
     }
+
+
+def known_words(workload: Workload) -> dict[str, list[str]]:
+    """The names that models fitted on this workload know: the common ones, and tools of a kind."""
+    sessions, known = workload.requests.select("request_index", "session_index"), {}
+    for field, uses in name_uses(workload).items():
+        used = uses.join(sessions, on="request_index")
+        known[field] = vocabulary(used["word"], used["session_index"].to_numpy())
+    if known["tool"]:
+        known["tool"] = sorted({*known["tool"], *tool_kinds(workload)[0]} - {""})
+    return known
 
 
 def fingerprint(workload: Workload) -> str:

@@ -23,7 +23,7 @@ _BIN_WIDTH = 24
 _BUMP_BINS = 1.5
 _INPUT_DROPOUT = 0.15
 _DROPOUT = 0.2
-_MAX_STEPS = 2000
+_MIN_STEPS, _MAX_STEPS = 50, 2000
 _BATCH_ROWS = 256
 _LEARNING_RATE = 0.004
 _WARM_UP_SHARE = 0.2
@@ -53,8 +53,8 @@ class HazardNetwork:
         network = cls(_initial_weights(features.shape[1], bins, bin_features, random))
         prior_logits = prior_logits.astype(np.float32)
         per_epoch = -(-len(features) // _BATCH_ROWS)
-        # With few events, a long training learns them by heart.
-        epochs = max(round(np.cbrt(outcomes.happened.sum())), 1)
+        # With few events, a long training learns them by heart, but a few steps learn nothing.
+        epochs = max(round(np.cbrt(outcomes.happened.sum())), _MIN_STEPS // per_epoch, 1)
         batches = [
             rows
             for _ in range(epochs)

@@ -10,10 +10,10 @@ from agenttrace.core import Array
 from agenttrace.training.arrival import Arrivals
 from agenttrace.training.boosting import Committee
 from agenttrace.training.distribution import Bins, Curve
-from agenttrace.training.metrics import QUANTILE_LEVELS, coverage, pinball
+from agenttrace.training.metrics import MEDIAN, QUANTILE_LEVELS, coverage, pinball
 from agenttrace.training.quantile_forest import QuantileForest
-from agenttrace.training.trainer import Scores, Trained, Trainer, fell_back
-from agenttrace.workload.history import RequestHistory, has_ended
+from agenttrace.training.trainer import Scores, Trained, Trainer, fell_back, label_frame, means
+from agenttrace.workload.history import RequestHistory, Sample, has_ended
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
@@ -146,33 +146,29 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     is_exact = ~np.isnan(labels[""])
     if not is_exact.any():
         raise UnsupportedError("there are no exact output counts to score")
-    predicted = RequestHistory(workload).predict(predictor)
-    columns = {}
+    sample = Sample(RequestHistory(workload), np.flatnonzero(is_exact))
+    predicted = sample.history.predict(predictor, rows=sample.rows)
+    columns: dict[str, Array] = {}
     for prefix, tokens in labels.items():
-        if f"{prefix}quantiles_tokens" in predicted and not np.isnan(tokens[is_exact]).all():
-            quantiles = predicted[f"{prefix}quantiles_tokens"][is_exact]
-            simple = np.array(predictor.settings[f"{prefix}unconditional_tokens"])
-            actual = tokens[is_exact]
-            losses = [pinball(np.log1p(actual), np.log1p(q)) for q in (quantiles, simple)]
-            columns[prefix] = np.array([*losses, actual <= quantiles[:, _P90]])
+        if (quantiles := predicted.get(f"{prefix}quantiles_tokens")) is not None:
+            actual, simple = tokens[is_exact], predictor.settings[f"{prefix}unconditional_tokens"]
+            is_covered = np.where(np.isnan(actual), np.nan, actual <= quantiles[:, _P90])
+            columns |= {
+                f"{prefix}pinball": pinball(np.log1p(actual), np.log1p(quantiles)),
+                f"{prefix}pinball_unconditional": pinball(np.log1p(actual), np.log1p(simple)),
+                f"{prefix}p90_coverage": is_covered,
+            }
+    averages = means(columns)
 
     def measure(weights: Array) -> dict[str, float]:
-        metrics = {}
-        for prefix, values in columns.items():
-            known = ~np.isnan(values[0])
-            with np.errstate(invalid="ignore", divide="ignore"):
-                loss, simple_loss, covered = (
-                    values[:, known] @ weights[known] / weights[known].sum()
-                )
-                metrics[f"{prefix}skill"] = float(1 - loss / simple_loss)
-            metrics[f"{prefix}p90_coverage"] = float(covered)
-            metrics[f"{prefix}pinball"] = float(loss)
-            metrics[f"{prefix}pinball_unconditional"] = float(simple_loss)
+        metrics = averages(weights)
+        for prefix in labels:
+            if simple_loss := metrics.get(f"{prefix}pinball_unconditional"):
+                metrics[f"{prefix}skill"] = 1 - metrics[f"{prefix}pinball"] / simple_loss
         return metrics
 
-    sessions = workload.requests["session_index"].to_numpy()[is_exact]
-    calibration = coverage(labels[""][is_exact], predicted["quantiles_tokens"][is_exact])
-    return Scores(sessions, measure, calibration)
+    calibration = coverage(labels[""][is_exact], predicted["quantiles_tokens"])
+    return Scores(sample, columns["pinball"], measure, calibration)
 
 
 TRAINER = Trainer(
@@ -185,4 +181,7 @@ TRAINER = Trainer(
         "remaining_pinball": "remaining_pinball_unconditional",
         **dict.fromkeys(("skill", "p90_coverage")),
     },
+    "arrival",
+    lambda workload: label_frame(output_labels(workload)[""]),
+    lambda answers, settings: answers["quantiles_tokens"][:, MEDIAN],
 )

@@ -1,6 +1,10 @@
 """``return-time``: when a context sends its next request to the same model, if ever."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+import polars as pl
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
@@ -19,13 +23,14 @@ from agenttrace.training.trainer import (
     Trainer,
     at_most,
     fell_back,
+    label_frame,
     means,
     validation_rows,
 )
 from agenttrace.workload.history import RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
-from agenttrace_predictors.return_curves import curves_of
+from agenttrace_predictors.return_curves import curves_of, median_gap_s
 
 # Finest where agents come back, and still fine enough at half an hour to rank idle people.
 AGE_EDGES_S = np.array(
@@ -48,9 +53,11 @@ _EARLY_PARAMETERS = {
 }
 
 
-def return_outcomes(workload: Workload, history: RequestHistory, edges_s: Array) -> Outcomes:
-    """On a common clock, a context is watched until the trace ends. A session with its own clock
-    is taken as complete, so its last requests never return, unless a selection cut it off."""
+def _gaps_s(workload: Workload, history: RequestHistory) -> tuple[Array, Array]:
+    """The time to each request's return, infinite if none was seen, and how long it was watched.
+
+    On a common clock, a context is watched until the trace ends. A session with its own clock is
+    taken as complete, so its last requests never return."""
     if workload.requests["time_us"].has_nulls():
         raise UnsupportedError("some requests have no time")
     time_s = workload.time_us / 1e6
@@ -59,7 +66,20 @@ def return_outcomes(workload: Workload, history: RequestHistory, edges_s: Array)
     next_s = np.full(len(time_s), np.inf)
     is_return = history.previous_row >= 0
     next_s[history.previous_row[is_return]] = time_s[is_return]
-    return Outcomes.from_times(next_s - time_s, watched_until_s - time_s, edges_s)
+    return next_s - time_s, watched_until_s - time_s
+
+
+def return_outcomes(workload: Workload, history: RequestHistory, edges_s: Array) -> Outcomes:
+    return Outcomes.from_times(*_gaps_s(workload, history), edges_s)
+
+
+def _labels(workload: Workload) -> pl.DataFrame:
+    gaps_s, watched_s = _gaps_s(workload, RequestHistory(workload))
+    return label_frame(np.minimum(gaps_s, watched_s), watched_s < gaps_s)
+
+
+def _median_s(answers: Mapping[str, Array], settings: Mapping[str, Any]) -> Array:
+    return median_gap_s(answers["survival"], np.array(settings["age_edges_s"]))
 
 
 def _may_be_under_way(workload: Workload, history: RequestHistory) -> Array:
@@ -165,7 +185,8 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     if not outcomes.happened.any():
         raise UnsupportedError("no request in these logs continues an earlier one")
     predicted = history.predict(predictor, ["hazard"])["hazard"]
-    pooled = np.array(predictor.settings["pooled_hazard"])
+    # A user's own predictions bring no curve, so they are held to the best one for these logs.
+    pooled = np.array(predictor.settings.get("pooled_hazard") or outcomes.pooled_hazard())
     losses = {
         "log_loss": outcomes.log_loss(predicted),
         "log_loss_one_curve": outcomes.log_loss(pooled),
@@ -175,7 +196,8 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
         losses["log_loss_before_reply"] = outcomes.log_loss(early_hazard)
     sample, bin_, returned = outcomes.at_risk()
     calibration = reliability(predicted[sample, bin_], returned)
-    return Scores(history.sessions, means(losses), calibration)
+    everything = Sample(history, np.arange(len(predicted)))
+    return Scores(everything, losses["log_loss"], means(losses), calibration)
 
 
 TRAINER = Trainer(
@@ -184,4 +206,7 @@ TRAINER = Trainer(
     _train,
     _evaluate,
     {"log_loss": "log_loss_one_curve"},
+    "reply",
+    _labels,
+    _median_s,
 )

@@ -11,8 +11,8 @@ from agenttrace.training.arrival import Arrivals
 from agenttrace.training.boosting import Committee
 from agenttrace.training.graph import Graph, ints
 from agenttrace.training.metrics import auc, calibration_error, reliability, surprise
-from agenttrace.training.trainer import Scores, Trained, Trainer, means
-from agenttrace.workload.history import RequestHistory
+from agenttrace.training.trainer import Scores, Trained, Trainer, label_frame, means
+from agenttrace.workload.history import RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
@@ -119,24 +119,20 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     known = ~np.isnan(labels)
     if not known.any():
         raise UnsupportedError("the logs do not say whether a call ended in a tool call")
-    predicted = RequestHistory(workload).predict(predictor)["probability"][known]
+    sample = Sample(RequestHistory(workload), np.flatnonzero(known))
+    predicted = sample.history.predict(predictor, rows=sample.rows)["probability"]
     happened, base_rate = labels[known] == 1, predictor.settings["base_rate"]
-    losses = means(
-        {
-            "log_loss": surprise(np.where(happened, predicted, 1 - predicted)),
-            "log_loss_base_rate": surprise(np.where(happened, base_rate, 1 - base_rate)),
-        }
-    )
+    losses, simple = (surprise(np.where(happened, p, 1 - p)) for p in (predicted, base_rate))
+    mean_losses = means({"log_loss": losses, "log_loss_base_rate": simple})
 
     def measure(weights: Array) -> dict[str, float]:
         return {
             "auc": auc(predicted, happened, weights),
             "ece": calibration_error(predicted, happened, weights),
-            **losses(weights),
+            **mean_losses(weights),
         }
 
-    sessions = workload.requests["session_index"].to_numpy()[known]
-    return Scores(sessions, measure, reliability(predicted, happened))
+    return Scores(sample, losses, measure, reliability(predicted, happened))
 
 
 TRAINER = Trainer(
@@ -145,4 +141,7 @@ TRAINER = Trainer(
     _train,
     _evaluate,
     {"log_loss": "log_loss_base_rate", "auc": None, "ece": None},
+    "arrival",
+    lambda workload: label_frame(intent_labels(workload)),
+    lambda answers, settings: answers["probability"],
 )

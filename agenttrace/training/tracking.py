@@ -1,6 +1,7 @@
 """Records a fit in MLflow: parameters, metrics, plots and the bundle."""
 
 import math
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,13 @@ from agenttrace_predictors.registry import SCHEME, connected, tracking_location,
 
 EXPERIMENT = "agenttrace"
 _BUNDLE = "bundle"
+# MLflow keeps the aliases "latest" and "v1", "v2" and so on for itself.
+_NAME_AND_ALIAS = re.compile(r"[^/:@]+(@(?!(?i:latest|v\d+)$)[\w-]+)?", re.ASCII)
+# This file, beside a bundle's own, lets MLflow load it as a pyfunc.
+_ML_MODEL = """flavors:
+  python_function:
+    loader_module: agenttrace_predictors.pyfunc
+"""
 
 
 @contextmanager
@@ -35,14 +43,30 @@ def connected_client(tracking_uri: str | None, consequence: str) -> Iterator[Any
 def open_experiment(tracking_uri: str | None, register: str | None) -> str:
     """Called before training, so that a wrong address or name costs no time."""
     require_extra("mlflow", "mlflow", subject="tracking")
-    if register is not None and (not register.strip() or set(register) & set("/:@")):
-        raise InputError(f"cannot register {register!r}: give a name without '/', ':' or '@'")
+    if register is not None and not (register.strip() and _NAME_AND_ALIAS.fullmatch(register)):
+        raise InputError(
+            f"cannot register {register!r}: give NAME or NAME@ALIAS, without '/' or ':'"
+        )
     if tracking_uri and "://" not in tracking_uri and tracking_uri.endswith((".db", ".sqlite")):
         raise InputError(f"give a SQLite file as a URI: sqlite:///{tracking_uri}")
     announce("Opening MLflow")
     with connected_client(tracking_uri, "Nothing was fitted.") as client:
         found = client.get_experiment_by_name(EXPERIMENT)
         return str(found.experiment_id if found else client.create_experiment(EXPERIMENT))
+
+
+def has_alias(register: str, tracking_uri: str | None) -> bool:
+    """Whether ``NAME@ALIAS`` points to a version yet."""
+    name, _, alias = register.partition("@")
+    with connected_client(tracking_uri, "Nothing was fitted.") as client:
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return alias in client.get_registered_model(name).aliases
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
 
 
 def log_fit(
@@ -66,6 +90,7 @@ def log_fit(
         try:
             client.log_batch(run.run_id, metrics, parameters)
             client.log_artifacts(run.run_id, str(folder), _BUNDLE)
+            client.log_text(run.run_id, _ML_MODEL, f"{_BUNDLE}/MLmodel")
             if (folder / CALIBRATION_PLOT).exists():
                 client.log_artifact(run.run_id, str(folder / CALIBRATION_PLOT), "plots")
             status = "FINISHED"
@@ -82,19 +107,26 @@ def _parameters(manifest: dict[str, Any]) -> dict[str, str]:
         "agenttrace_version": manifest["agenttrace_version"],
         "predictors": ",".join(predictors),
         "hash_vocabulary": any("hash_salt" in own for own in settings.values()),
-        **{name: value for name, value in manifest["data"].items() if not isinstance(value, list)},
+        **{
+            name: value
+            for name, value in manifest["data"].items()
+            if not isinstance(value, list | dict)
+        },
         **{f"{name}/method": own["method"] for name, own in settings.items() if "method" in own},
     }
     return {name: str(value) for name, value in values.items()}
 
 
-def _register(client: Any, name: str, run: Any) -> str:
+def _register(client: Any, register: str, run: Any) -> str:
     from mlflow.exceptions import MlflowException
 
+    name, _, alias = register.partition("@")
     try:
         client.create_registered_model(name)
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     version = client.create_model_version(name, f"{run.artifact_uri}/{_BUNDLE}", run.run_id)
+    if alias:
+        client.set_registered_model_alias(name, alias, version.version)
     return f"{SCHEME}{name}/{version.version}"

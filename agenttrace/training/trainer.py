@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 
 from agenttrace.core import Array
-from agenttrace.workload.history import Sample
+from agenttrace.workload.history import History, RequestHistory, Sample, ToolCallHistory
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
@@ -29,8 +30,9 @@ class Trained:
 
 @dataclass(frozen=True)
 class Scores:
-    # The session of each sample that was scored.
-    sessions: Array
+    # The rows that were scored, and for each the loss whose mean is the first headline metric.
+    sample: Sample
+    losses: Array
     # The metrics, given a weight for each sample. Resampled weights give their intervals.
     measure: Callable[[Array], dict[str, float]]
     # Predicted probabilities, and how often the thing then happened.
@@ -46,8 +48,26 @@ class Trainer:
     summary: str
     train: Callable[[Workload, int], Trained]
     evaluate: Callable[[Predictor, Workload], Scores]
-    # The metrics to show, each with the metric of its simple baseline, if it has one.
+    # The metrics to show, a loss first, each with the metric of its simple baseline if it has one.
     headlines: Mapping[str, str | None]
+    # When it predicts, which decides what it may know.
+    moment: Literal["arrival", "reply", "call"]
+    # For each row of its history, the ``label`` or null, and whether that is ``censored``.
+    labels: Callable[[Workload], pl.DataFrame]
+    # From its outputs and settings, the one number a row that ``explain`` follows.
+    point: Callable[[Mapping[str, Array], Mapping[str, Any]], Array]
+
+    @property
+    def loss(self) -> str:
+        return next(iter(self.headlines))
+
+    def history(self, workload: Workload) -> History:
+        return (ToolCallHistory if self.moment == "call" else RequestHistory)(workload)
+
+
+def label_frame(labels: Array, censored: Array | bool = False) -> pl.DataFrame:
+    """A ``Trainer.labels`` from numbers, with NaN where there is no label."""
+    return pl.DataFrame({"label": labels, "censored": censored}).fill_nan(None)
 
 
 def means(values: Mapping[str, Array]) -> Callable[[Array], dict[str, float]]:

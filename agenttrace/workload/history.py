@@ -16,7 +16,7 @@ import polars as pl
 from agenttrace.core import Array
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
-from agenttrace_predictors.inputs import INPUTS
+from agenttrace_predictors.inputs import INPUTS, Input
 
 # An inexact output count up to this is a stub. A larger one is at least a useful lower bound.
 LARGEST_STUB = 32
@@ -38,7 +38,7 @@ class History(ABC):
         return {name: self.column(name, rows) for name in names}
 
     def column(self, name: str, rows: Array | slice = slice(None)) -> Array:
-        field, length, over = INPUTS[name]
+        field, length, over = INPUTS.get(name) or Input(name)
         if field not in self._fields:
             self._fields[field] = _as_input(self._field(field))
         values = self._fields[field]
@@ -117,6 +117,8 @@ class RequestHistory(History):
         )
 
     def _field(self, name: str) -> pl.Series:
+        if name == "request_id":
+            return self.workload.request_ids()
         if name == "shared_tokens":
             # Not the store's reusable_tokens, which holds only for the recorded order.
             blocks = pl.Series(self.workload.prompts.previous_uses().deepest()[0])

@@ -63,3 +63,14 @@ INPUTS = {
     **{f"finished_{k}": Input(field, FINISHED_CALLS, "calls") for k, field in _FINISHED.items()},
     "session_agents": Input("agent", HISTORY_LENGTH, "session"),
 }
+
+_OF_LAST_CALL = ("tool", "command", "arguments")
+_WITH_REPLY = ("stop", "output_tokens", "tool_count", *_OF_LAST_CALL)
+_OF_CALL = ("call_index", "preceding_tool", *(f"finished_{name}" for name in _FINISHED))
+_ON_ARRIVAL = tuple(name for name in INPUTS if name not in (*_WITH_REPLY, *_OF_CALL, "waited_s"))
+# The inputs that are known at each moment of prediction.
+KNOWN_AT = {
+    "arrival": _ON_ARRIVAL,
+    "reply": (*_WITH_REPLY, *_ON_ARRIVAL),
+    "call": ("agent", *_OF_LAST_CALL, *_OF_CALL),
+}

@@ -33,10 +33,17 @@ def curves_of(survival: Array, edges_s: Array) -> dict[str, Array]:
     return {name: values.astype(np.float32) for name, values in curves.items()}
 
 
-def survival_around(gap_s: Array, edges_s: Array) -> Array:
+def median_gap_s(survival: Array, edges_s: Array) -> Array:
+    """The last edge, where a return by then is less likely than not."""
+    at_start = np.pad(survival[:, :-1], ((0, 0), (1, 0)), constant_values=1)
+    passed = np.clip((at_start - 0.5) / np.maximum(at_start - survival, _TINY), 0, 1)
+    return np.asarray(passed @ np.diff(edges_s, prepend=0))
+
+
+def survival_around(gap_s: Array, edges_s: Array, spread: float = _LOG_SPREAD) -> Array:
     """The curve of a return at about ``gap_s``, or of none where that is infinite."""
     log_ratio = np.log(np.maximum(gap_s, _TINY)[:, None] / edges_s)
-    return np.asarray((1 + np.tanh(log_ratio / _LOG_SPREAD / 2)) / 2)
+    return np.asarray((1 + np.tanh(log_ratio / spread / 2)) / 2)
 
 
 def as_declared(

@@ -6,6 +6,7 @@ import functools
 import json
 import math
 import threading
+import weakref
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,12 +26,15 @@ from agenttrace_predictors.inputs import (
 )
 from agenttrace_predictors.predictor import Value
 from agenttrace_predictors.return_curves import as_declared
+from agenttrace_predictors.unknown_words import KnownWords
 
 # One request's or tool call's fields. It holds no other record, so that history does not chain.
 Record = dict[str, Any]
 
 _MAX_CONTEXTS = 1024
 _STATE_VERSION = 1
+# All the trackers of a bundle count together the names that it is served.
+_WORDS: weakref.WeakKeyDictionary[Bundle, KnownWords] = weakref.WeakKeyDictionary()
 _TRIGGERS = ("user", "tool", "agent")
 
 
@@ -73,6 +77,7 @@ class Tracker:
         if not isinstance(bundle, Bundle):
             raise TypeError(f"Tracker takes what load() returns, not {type(bundle).__name__}")
         self._bundle = bundle
+        self._words = _WORDS.get(bundle) or _WORDS.setdefault(bundle, KnownWords(bundle.manifest))
         self._summarize = summarizer_for(bundle[name].settings for name in bundle)
         self._lock = threading.Lock()
         self._contexts: OrderedDict[tuple[str, str | None], _Context] = OrderedDict()
@@ -156,6 +161,8 @@ class Tracker:
             raise ValueError(f"trigger must be one of {_TRIGGERS} or None, not {trigger!r}")
         if declared_wait_s is not None and not declared_wait_s >= 0:
             raise ValueError(f"declared_wait_s must be 0 or more, not {declared_wait_s}")
+        self._words.serve("agent", agent)
+        self._words.serve("model", model)
         record: Record = {
             "time_s": time_s,
             "agent": agent,
@@ -291,6 +298,7 @@ class TrackedRequest:
             with contextlib.suppress(ValueError):
                 arguments = json.loads(arguments)
         summary, command = self._tracker._summarize(arguments)
+        self._tracker._words.serve("tool", tool)
         call = {
             "time_s": time_s,
             "tool": tool,

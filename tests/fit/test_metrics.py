@@ -5,7 +5,7 @@ from sklearn.metrics import mean_pinball_loss, roc_auc_score
 from agenttrace.training import metrics
 from agenttrace.training.evaluation import with_intervals
 from agenttrace.training.tool_intent import centred_isotonic
-from agenttrace.training.trainer import Scores, means
+from agenttrace.training.trainer import means
 
 
 def test_auc_and_pinball_agree_with_scikit_learn():
@@ -36,8 +36,8 @@ def test_isotonic_steps_shrink_to_their_centres():
 def test_an_interval_draws_whole_sessions():
     # A hundred copies of each session's value say no more than one does.
     values = np.random.default_rng(0).normal(size=100)
-    scores = Scores(np.arange(100).repeat(100), means({"loss": values.repeat(100)}))
-    found = with_intervals(scores, ["loss"])
+    measure = means({"loss": values.repeat(100)})
+    found = with_intervals(np.arange(100).repeat(100), measure, ["loss"])
     expected = 2 * 1.96 * values.std() / 10
     assert found["loss_high"] - found["loss_low"] == pytest.approx(expected, rel=0.2)
 

@@ -1,8 +1,11 @@
 import numpy as np
+import polars as pl
 import pytest
 
 import agenttrace
 import agenttrace_predictors
+from agenttrace_predictors.registry import connected
+from support.nightly_logs import day_of_calls
 
 mlflow = pytest.importorskip("mlflow")
 
@@ -45,3 +48,21 @@ def test_a_bad_address_is_found_before_training(synthetic_store, tmp_path):
     with pytest.raises(agenttrace_predictors.BundleError, match="no MLflow database"):
         agenttrace_predictors.load("models:/x/1")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_gate_moves_an_alias_whose_version_loads_as_a_pyfunc(tmp_path):
+    def night(day, swapped):
+        logs = pl.concat([day_of_calls(day, 30, swapped=swapped), day_of_calls(day + 1, 7)])
+        return agenttrace.fit(
+            logs, predictor="return-time", register="x@live", promote_if_better=True
+        )
+
+    good, bad = night(1, False), night(3, True)
+    assert (good.model_uri, bad.model_uri) == ("models:/x/1", None)
+    assert "worse than the present one" in repr(bad)
+    with connected(f"sqlite:///{tmp_path}/mlflow.db"):
+        model = mlflow.pyfunc.load_model("models:/x@live")
+    inputs = {"stop": ["tool_use", "end_turn"], "recent_input_tokens": [[900, 500], []]}
+    own = agenttrace_predictors.load(good.models)["return-time"].predict_batch(inputs)
+    served = model.predict(pl.DataFrame(inputs).to_pandas())
+    np.testing.assert_array_equal(served["return-time/survival"], own["survival"])

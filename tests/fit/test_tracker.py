@@ -1,5 +1,6 @@
 import gc
 import json
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import polars as pl
 import pytest
 
 from agenttrace.workload.history import RequestHistory, ToolCallHistory
-from agenttrace_predictors import Tracker
+from agenttrace_predictors import Tracker, load
 from support.tracking import track
 
 MOMENTS = {
@@ -123,3 +124,20 @@ def test_a_declared_intent_is_believed(loaded):
     # The reply took 100 s, so the return is due at 300 s.
     waiting = survival(declared_wait_s=200)
     assert waiting[180] > 0.95 and waiting[512] < 0.05
+
+
+def test_mostly_unknown_names_are_warned_of_once(synthetic_models):
+    def serve(tool):
+        bundle = load(synthetic_models)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for _ in range(250):
+                Tracker(bundle).request(0).tool_call(1, tool)
+        return [str(warning.message) for warning in caught]
+
+    # Training never saw Codex's name, but it is of a known kind.
+    assert serve("Bash") == serve("exec_command") == []
+    (message,) = serve("BASH")
+    assert message.startswith(
+        "100% of the tool names here are unknown to the models, such as 'BASH'"
+    )

@@ -7,14 +7,11 @@ import pytest
 
 import agenttrace
 
-# Their options are being documented from one declaration.
-_LATER = ("fit", "evaluate")
-
 
 def public_functions():
     for name in agenttrace.__all__:
         value = getattr(agenttrace, name)
-        if (inspect.isfunction(value) and name not in _LATER) or value is agenttrace.CurvePolicy:
+        if inspect.isfunction(value) or value is agenttrace.CurvePolicy:
             yield pytest.param(value, id=name)
         elif inspect.isclass(value):
             for method, function in inspect.getmembers(value, inspect.isfunction):

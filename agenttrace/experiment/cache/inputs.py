@@ -8,12 +8,13 @@ import numpy as np
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Value
 from agenttrace.core import Arguments, Array
-from agenttrace.experiment.cache.compile import Compiled, recorded_durations_s
+from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.hardware.cost import Cost
 from agenttrace.workload.history import RequestHistory
 from agenttrace_predictors import Bundle, BundleError, Predictor
+from agenttrace_predictors.return_curves import as_declared
 
 
 @dataclass(frozen=True)
@@ -60,29 +61,26 @@ class PolicyContext:
 
     def still_away(self) -> tuple[Array, Array]:
         """Idle ages in seconds, and for each request the chance of no return by each of them."""
-        predictor = self.predictor("return-time")
-        edges_s = np.array(predictor.settings["age_edges_s"], np.float64)
-        survival = self.predict(predictor, ["survival"])["survival"]
-        if not self.counts_from_finish:
-            return edges_s, survival
-        return edges_s, _from_finish(
-            edges_s, survival, recorded_durations_s(self.compiled.workload)
-        )
+        edges_s = np.array(self.predictor("return-time").settings["age_edges_s"], np.float64)
+        return edges_s, self.return_time("survival")
 
-
-def _from_finish(edges_s: Array, survival: Array, took_s: Array) -> Array:
-    """The curves from each request's end, given that its context had not returned by then."""
-    knots_s = np.append(0, edges_s)
-    curves = np.column_stack([np.ones(len(survival)), survival])
-
-    def at(age_s: Array) -> Array:
-        place = np.interp(age_s, knots_s, np.arange(len(knots_s)))
-        before = np.minimum(place.astype(np.intp), len(edges_s) - 1)
-        low, high = (np.take_along_axis(curves, before + step, 1) for step in (0, 1))
-        return np.asarray(low + (high - low) * (place - before))
-
-    still_away = at(took_s[:, None] + edges_s) / np.maximum(at(took_s[:, None]), 1e-9)
-    return np.asarray(still_away.clip(0, 1), np.float32)
+    def return_time(self, output: str, method: str | None = None) -> Array:
+        """One output of that predictor, which believes an intent that the client declared."""
+        predictor, requests = self.predictor("return-time", method), self.compiled.workload.requests
+        ends, wait_s = requests["declared_end"].fill_null(False), requests["declared_wait_s"]
+        rows = np.flatnonzero(ends | wait_s.is_not_null())
+        if not len(rows):
+            return self.predict(predictor, [output])[output]
+        answers = self.predict(predictor, list(dict.fromkeys([output, "survival"])))
+        reply_s = requests["duration_s"].to_numpy()[rows]
+        answers[output][rows] = as_declared(
+            answers["survival"][rows],
+            np.array(predictor.settings["age_edges_s"]),
+            ends=ends.to_numpy()[rows],
+            wait_s=wait_s.to_numpy()[rows],
+            reply_s=np.full(len(rows), np.nan) if method == "before-reply" else reply_s,
+        )[output]
+        return answers[output]
 
 
 def no_inputs(context: PolicyContext) -> Arguments:

@@ -56,7 +56,7 @@ def retention_curves(context: PolicyContext) -> Arguments:
 def hint_inputs(context: PolicyContext) -> Arguments:
     """The very hints that ``agenttrace_predictors`` would send, made before each reply."""
     predictor = context.predictor("return-time", "before-reply")
-    retention = context.predict(predictor, ["retention"])["retention"]
+    retention = context.return_time("retention", "before-reply")
     threshold = float(context.parameters["threshold"])
     priority, ttl_s = retention_hints(retention, predictor.settings, threshold)
     return {"hint_priority": int32s(priority), "hint_ttl_us": int64s(np.round(ttl_s * 1e6))}

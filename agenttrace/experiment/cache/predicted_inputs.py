@@ -8,6 +8,7 @@ from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.logged_inputs import contexts, running_contexts
 from agenttrace.workload.history import ToolCallHistory
 from agenttrace_predictors import Predictor
+from agenttrace_predictors.return_curves import median_gap_s
 
 # Longer than any tool is expected to take, so that contexts waiting for a person go first.
 _HUMAN_REMAINING_S = 1e12
@@ -16,9 +17,7 @@ _HUMAN_REMAINING_S = 1e12
 def laru_gaps(context: PolicyContext) -> Arguments:
     """The median return time; infinite where a return is less likely than not."""
     edges_s, survival = context.still_away()
-    at_start = np.pad(survival[:, :-1], ((0, 0), (1, 0)), constant_values=1)
-    passed = np.clip((at_start - 0.5) / np.maximum(at_start - survival, 1e-9), 0, 1)
-    median_s = np.where(survival[:, -1] > 0.5, np.inf, passed @ np.diff(edges_s, prepend=0))
+    median_s = np.where(survival[:, -1] > 0.5, np.inf, median_gap_s(survival, edges_s))
     return {"predicted_gap_s": median_s.astype(np.float32)}
 
 

@@ -27,7 +27,8 @@ from agenttrace.studies.tune.objectives import CAPACITY, Objective
 from agenttrace.studies.tune.search import Values, search
 from agenttrace.studies.tune.space import Space, search_space
 from agenttrace.studies.tune.tuning import ORACLE_TAG, OWN, Tuning
-from agenttrace.training.bundles import open_models, session_digests
+from agenttrace.training.bundles import open_models
+from agenttrace.training.overlap import content_digests, sessions_among
 from agenttrace.training.split import split
 from agenttrace.workload.caveats import data_caveats
 from agenttrace.workload.snapshot import Workload
@@ -150,8 +151,8 @@ def _train_and_held_out(
         train, held_out, how = data.train, data.held_out, f"split by {data.method}"
     else:
         held_out, how = load_workload(experiment["test_logs"]), "given apart"
-        if shared := len(set(session_digests(train)).intersection(session_digests(held_out))):
-            warn(f"{shared:,} test sessions have the id of a training one, and may be the same")
+        if shared := len(sessions_among(content_digests(train), held_out)):
+            warn(f"{shared:,} test sessions are also among the training ones")
     sizes = (counted(side.sessions.height, "session") for side in (train, held_out))
     return train, held_out, [*notes, "Tuned on {}, and scored on {} ({}).".format(*sizes, how)]
 

@@ -1,6 +1,7 @@
 """``next-agent``: a workflow's next steps or its end, once this call's reply is known."""
 
 import numpy as np
+import polars as pl
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.extras import require_extra
@@ -27,12 +28,23 @@ _MAX_STEPS = 60_000
 _TOP_K = 3
 
 
-def _train(workload: Workload, seed: int) -> Trained:
+def _steps(workload: Workload) -> tuple[Steps, Sample, Array]:
+    """The kinds of step, every request, and the labels of the steps after each."""
     steps = Steps.learn(workload)
     inputs = Sample(RequestHistory(workload), np.arange(workload.requests.height))
     graph = Graph()
     current = graph.evaluate(graph.to_float(steps.add_path(graph)), inputs)[:, 0]
-    targets = steps.targets(workload, current)
+    return steps, inputs, steps.targets(workload, current)
+
+
+def _labels(workload: Workload) -> pl.DataFrame:
+    steps, _, targets = _steps(workload)
+    names = [steps.labels[label] if label >= 0 else None for label in targets[:, 0].tolist()]
+    return pl.DataFrame({"label": pl.Series(names, dtype=pl.String), "censored": False})
+
+
+def _train(workload: Workload, seed: int) -> Trained:
+    steps, inputs, targets = _steps(workload)
     rows = at_most(np.flatnonzero(targets[:, 0] >= 0), _MAX_STEPS, seed)
     inputs, targets = inputs.take(rows), targets[rows]
     if len(rows) < _MIN_STEPS:
@@ -98,7 +110,8 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
 
     first = answers[default]["probabilities"][scored, 0]
     calibration = reliability(first.max(axis=1), first.argmax(axis=1) == targets[:, 0])
-    return Scores(history.sessions[scored], means(values), calibration)
+    sample = Sample(history, np.flatnonzero(scored))
+    return Scores(sample, values["log_loss"], means(values), calibration)
 
 
 TRAINER = Trainer(
@@ -107,4 +120,7 @@ TRAINER = Trainer(
     _train,
     _evaluate,
     {"log_loss": "log_loss_markov", "accuracy": "accuracy_markov"},
+    "reply",
+    _labels,
+    lambda answers, settings: answers["probabilities"][:, 0].max(axis=1),
 )

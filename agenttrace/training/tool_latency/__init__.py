@@ -1,10 +1,11 @@
 """``tool-latency``: the time from a tool call to its result, by five methods."""
 
 import numpy as np
+import polars as pl
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
-from agenttrace.training.metrics import QUANTILE_LEVELS, coverage, pinball
+from agenttrace.training.metrics import MEDIAN, QUANTILE_LEVELS, coverage, pinball
 from agenttrace.training.tool_latency import argument_groups, boosted, tables
 from agenttrace.training.tool_latency.calls import BINS, Calls
 from agenttrace.training.trainer import (
@@ -39,6 +40,12 @@ def _quantiles_s(predictor: Predictor, calls: Calls) -> Array:
 
 def _loss(calls: Calls, quantiles_s: Array) -> Array:
     return pinball(BINS.log(calls.seconds), BINS.log(quantiles_s))
+
+
+def _labels(workload: Workload) -> pl.DataFrame:
+    seconds = pl.coalesce("elapsed_s", "censored_s")
+    label, censored = pl.when(seconds >= 0).then(seconds), pl.col("elapsed_s").is_null()
+    return workload.tool_calls.select(label=label, censored=censored)
 
 
 def _train(workload: Workload, seed: int) -> Trained:
@@ -93,7 +100,7 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
         losses[f"pinball_s{suffix}"] = pinball(calls.seconds, predicted_s)
         is_long = calls.seconds > _LONG_S
         losses[f"long_pinball{suffix}"] = np.where(is_long, _loss(calls, predicted_s), np.nan)
-    return Scores(calls.sessions, means(losses), coverage(calls.seconds, default_s))
+    return Scores(calls, losses["pinball"], means(losses), coverage(calls.seconds, default_s))
 
 
 TRAINER = Trainer(
@@ -102,4 +109,7 @@ TRAINER = Trainer(
     _train,
     _evaluate,
     {metric: f"{metric}_recent" for metric in ("pinball", "pinball_s", "long_pinball")},
+    "call",
+    _labels,
+    lambda answers, settings: answers["quantiles_s"][:, MEDIAN],
 )

@@ -1,0 +1,189 @@
+"""``training_table`` and ``explain``: what a predictor learns from, and what it goes by."""
+
+import numpy as np
+import polars as pl
+
+from agenttrace.base.errors import InputError
+from agenttrace.core import Array
+from agenttrace.training.api import DEFAULT_HOLDOUT, predictor_names
+from agenttrace.training.bundles import Models, open_models, predictor_in, warn_of_overlap
+from agenttrace.training.features import feature_frame, feature_inputs
+from agenttrace.training.registry import TRAINERS
+from agenttrace.training.split import split, unsplit
+from agenttrace.training.trainer import Trainer, at_most
+from agenttrace.workload.history import History, ToolCallHistory
+from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.source import Source, load_workload
+from agenttrace_predictors import Predictor
+
+# The rows whose values stand in for an input, and on which importances are measured.
+_DRAWN_ROWS = 500
+
+
+def training_table(
+    source: Source,
+    predictor: str,
+    *,
+    holdout: float = DEFAULT_HOLDOUT,
+    split_by: str | None = None,
+    seed: int = 0,
+    models: Models | None = None,
+) -> pl.DataFrame:
+    """Return a row for each labelled request or tool call, split as :func:`fit` splits them.
+
+    The columns are ids, ``split`` (``train`` or ``held_out``), ``label``, ``censored``, and then
+    the features: all that is known at the moment of the prediction, and nothing later.
+
+    Parameters
+    ----------
+    source : path, list of paths or Store
+        The logs, or a store of them.
+    predictor : str
+        Whose table to make, such as ``return-time``.
+    holdout, split_by, seed
+        As for :func:`fit`.
+    models : path, str or Bundle, optional
+        Adds each of this bundle's outputs as ``predicted_OUTPUT``, and the ``loss``, to the
+        held-out rows.
+    """
+    trainer, workload = _trainer(predictor), load_workload(source)
+    data = split(workload, holdout, seed, split_by) if holdout else unsplit(workload)
+    parts = [_labelled(trainer, data.train, "train")]
+    if not data.held_out.requests.is_empty():
+        parts.append(_labelled(trainer, data.held_out, "held_out"))
+    if models is not None:
+        if len(parts) == 1:
+            raise InputError("models predict the held-out rows, so the holdout must be above 0")
+        bundle = open_models(models)
+        warn_of_overlap(bundle, data.held_out)
+        parts[1] = _with_predictions(
+            parts[1], trainer, predictor_in(bundle, predictor), data.held_out
+        )
+    return pl.concat(parts, how="diagonal").drop("row")
+
+
+def _trainer(predictor: str) -> Trainer:
+    names = predictor_names(predictor)
+    if len(names) != 1:
+        raise InputError(f"name one predictor. Choose from: {', '.join(TRAINERS)}")
+    return TRAINERS[names[0]]
+
+
+def _ids(history: History) -> pl.DataFrame:
+    workload = history.workload
+    ids = workload.requests.select("session_index", request_id=workload.request_ids()).join(
+        workload.sessions.select("session_index", "session_id"),
+        "session_index",
+        maintain_order="left",
+    )
+    if isinstance(history, ToolCallHistory):
+        ids = ids[history.request_row].with_columns(workload.tool_calls["call_id"])
+    return ids.drop("session_index")
+
+
+def _labelled(trainer: Trainer, workload: Workload, side: str) -> pl.DataFrame:
+    history = trainer.history(workload)
+    labels = trainer.labels(workload).with_row_index("row").drop_nulls("label")
+    rows = labels["row"].to_numpy()
+    features = feature_frame(history.inputs(feature_inputs(trainer.moment), rows))
+    return _ids(history)[rows].with_columns(split=pl.lit(side)).hstack(labels).hstack(features)
+
+
+def _with_predictions(
+    table: pl.DataFrame, trainer: Trainer, predictor: Predictor, workload: Workload
+) -> pl.DataFrame:
+    history, scores = trainer.history(workload), trainer.evaluate(predictor, workload)
+    rows, losses = table["row"].to_numpy(), np.full(len(history.sessions), np.nan)
+    losses[scores.sample.rows] = scores.losses
+    answers = history.predict(predictor, rows=rows)
+    return table.with_columns(
+        *(pl.Series(f"predicted_{name}", values) for name, values in answers.items()),
+        loss=pl.Series(losses[rows]).fill_nan(None),
+    )
+
+
+def explain(
+    models: Models,
+    source: Source,
+    predictor: str,
+    *,
+    request_id: str | None = None,
+    call_id: str | None = None,
+) -> pl.DataFrame:
+    """Return how much each input moves a predictor's answers, or one answer; the strongest first.
+
+    The answer is summed up in one number: the median seconds or tokens, or a chance. Each input in
+    turn takes the values of other rows of the logs. Inputs that repeat each other share their
+    credit unevenly, so read the result as a guide, not as a cause.
+
+    Without ``request_id``, the columns are ``input`` and ``importance``: its share of all the
+    movement in ln(1 + that number). With it, they are ``input``, its ``value``, the ``prediction``,
+    and the median prediction ``with_other_values``.
+
+    Parameters
+    ----------
+    models : path, str or Bundle
+        A bundle, its folder, or a ``models:/`` URI.
+    source : path, list of paths or Store
+        The logs, or a store of them.
+    predictor : str
+        Which of the bundle's predictors to explain.
+    request_id : str, optional
+        Give the reasons for this request's prediction.
+    call_id : str, optional
+        For ``tool-latency``, which of that request's tool calls; by default its first.
+    """
+    trainer, model = _trainer(predictor), predictor_in(open_models(models), predictor)
+    history = trainer.history(load_workload(source))
+    if not len(history.sessions):
+        raise InputError(f"the logs hold nothing for {predictor} to predict")
+    drawn = np.random.default_rng(0).permutation(
+        at_most(np.arange(len(history.sessions)), _DRAWN_ROWS, 0)
+    )
+    rows = (
+        np.roll(drawn, 1)
+        if request_id is None
+        else _row(history, request_id, call_id).repeat(len(drawn))
+    )
+    own, others = (history.inputs(model.input_names, each) for each in (rows, drawn))
+
+    def answers(inputs: dict[str, Array]) -> Array:
+        return trainer.point(model.predict_batch(inputs), model.settings).astype(float)
+
+    usual = answers(own)
+    changed = np.array([answers(own | {name: others[name]}) for name in own])
+    if request_id is None:
+        moved = np.abs(np.log1p(changed) - np.log1p(usual)).mean(axis=1)
+        table = pl.DataFrame({"input": list(own), "importance": moved / (moved.sum() or 1)})
+        return table.sort("importance", descending=True, maintain_order=True)
+    typical = np.median(changed, axis=1)
+    reasons = {
+        "input": list(own),
+        "value": [_as_text(values[0]) for values in own.values()],
+        "prediction": usual[0],
+        "with_other_values": typical,
+    }
+    return pl.DataFrame(reasons)[
+        np.argsort(-np.abs(np.log1p(typical) - np.log1p(usual[0])), kind="stable")
+    ]
+
+
+def _row(history: History, request_id: str, call_id: str | None) -> Array:
+    ids = _ids(history)
+    wanted = {"request_id": request_id} | ({} if call_id is None else {"call_id": call_id})
+    if not wanted.keys() <= set(ids.columns):
+        raise InputError("only tool-latency takes a call_id")
+    found = ids.with_row_index().filter(**wanted)["index"].head(1).to_numpy()
+    if not len(found):
+        what = "tool call" if "call_id" in ids.columns else "request"
+        raise InputError(
+            f"the logs have no {what} with {', '.join(f'{k} {v!r}' for k, v in wanted.items())}"
+        )
+    return found
+
+
+def _as_text(value: Array) -> str:
+    """The first few of a list, with a dash for each that is unknown."""
+    items = np.atleast_1d(value).tolist()
+    shown = [(v or "-") if isinstance(v, str) else "-" if np.isnan(v) else f"{v:g}" for v in items]
+    return ", ".join(shown[:4]) + ", ..." * (len(shown) > 4)

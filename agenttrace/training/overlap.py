@@ -1,0 +1,57 @@
+"""Tells which sessions a bundle was trained on, by what they hold and not by their names."""
+
+import hashlib
+
+import polars as pl
+
+from agenttrace.workload.snapshot import Workload
+from agenttrace_predictors import Bundle
+
+_OPENING_REQUESTS = 3
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def name_digests(workload: Workload) -> list[str]:
+    """Stand-ins for session ids. Bundles that have no content digests list only these."""
+    return [_digest(session_id) for session_id in workload.sessions["session_id"]]
+
+
+def _openings(workload: Workload) -> pl.DataFrame:
+    """The first one, two and three requests of each session, as text: their prompts' lengths and
+    the gaps between them. A session keeps these as it grows, or is renamed or shifted in time. So
+    few requests as one or two could match by chance, so their text also has when they came."""
+    place, time_us = pl.int_range(pl.len()).over("session_index"), pl.col("time_us").fill_null(0)
+    first = workload.requests.filter(place < _OPENING_REQUESTS)
+    since_us = time_us - time_us.first().over("session_index")
+    request = pl.format("{}@{} ", pl.col("input_tokens").fill_null(-1), since_us)
+    earlier = (request.shift(n).over("session_index") for n in range(_OPENING_REQUESTS))
+    when = pl.when(place < _OPENING_REQUESTS - 1).then(time_us)
+    return first.select("session_index", text=pl.concat_str(*earlier, when, ignore_nulls=True))
+
+
+def content_digests(workload: Workload) -> list[str]:
+    longest = _openings(workload).unique("session_index", keep="last")
+    return sorted(map(_digest, longest["text"]))
+
+
+def sessions_among(digests: list[str], workload: Workload) -> set[int]:
+    """The ``session_index`` of each session that opens as one of those with these digests did."""
+    known = set(digests)
+    return {session for session, text in _openings(workload).rows() if _digest(text) in known}
+
+
+def trained_on(bundle: Bundle, workload: Workload) -> set[int]:
+    """The ``session_index`` of each session that was in the bundle's training data."""
+    data = bundle.manifest.get("data", {})
+    if "training_content" in data:
+        return sessions_among(data["training_content"], workload)
+    names = set(data.get("training_sessions", ()))
+    pairs = zip(workload.sessions["session_index"], name_digests(workload), strict=True)
+    return {session for session, name in pairs if name in names}
+
+
+def without(sessions: set[int], workload: Workload) -> Workload:
+    return workload.filter(~pl.col("session_index").is_in(sorted(sessions)))
