@@ -14,6 +14,7 @@ from agenttrace.training.bundles import Models, open_models
 from agenttrace.training.features import feature_frame, feature_inputs
 from agenttrace.training.return_time import AGE_EDGES_S
 from agenttrace_predictors import Bundle, Predictor
+from agenttrace_predictors.arguments import SHORTENING, SHORTENING_SETTING
 from agenttrace_predictors.return_curves import curves_of, survival_around
 
 _NAME = "return-time"
@@ -21,7 +22,7 @@ _LOWEST_SPREAD, _HIGHEST_SPREAD = 0.01, 10
 
 
 def own_predictions(
-    predictions: Any, *, spread: float = 0.6, beside: Models | None = None
+    predictions: Any, *, spread: float = 0.5, beside: Models | None = None
 ) -> Bundle:
     """Return your own ``return-time`` predictions as something to pass as ``models``.
 
@@ -35,9 +36,9 @@ def own_predictions(
         A frame of ``request_id`` and either ``gap_s`` or ``survival``, with every request that will
         be scored. Or an object whose ``predict`` takes a frame of the features of
         :func:`training_table`, those in its ``feature_names_in_`` if it has that.
-    spread : float, default 0.6
+    spread : float, default 0.5
         How far a return may stray from a predicted number of seconds: the scale of a logistic
-        distribution of their logarithm. At 0.6, half of returns are within a factor of two.
+        distribution of their logarithm. At 0.5, half of returns are within a factor of 1.7.
     beside : path, str or Bundle, optional
         A bundle that supplies the other predictors.
     """
@@ -92,7 +93,8 @@ def _ask(estimator: Any) -> Callable[[Mapping[str, Array]], Any]:
                 f"the estimator was fitted on {others[0]!r}, which is not a feature of "
                 "return-time. Fit it without the label, or pass its predictions as a frame."
             )
-        return estimator.predict(features.select(names))
+        # A regressor may undershoot where gaps are short.
+        return np.maximum(estimator.predict(features.select(names)), 0)
 
     return ask
 
@@ -101,7 +103,7 @@ class _OwnPredictor(Predictor):
     def __init__(
         self, names: Sequence[str], predict: Callable[[Mapping[str, Array]], Any], spread: float
     ) -> None:
-        super().__init__(b"", {"age_edges_s": AGE_EDGES_S.tolist()})
+        super().__init__(b"", {"age_edges_s": AGE_EDGES_S.tolist(), SHORTENING_SETTING: SHORTENING})
         self.input_names, self.output_names = tuple(names), ("hazard", "survival", "retention")
         self._predict, self._spread = predict, spread
 
