@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ _AGENT_HEADER = "x-agenttrace-agent"
 _SESSION_HEADERS = ("x-session-id", "x-claude-code-session-id", "session-id", "session_id")
 _SESSION_FIELDS = ("session_id", "prompt_cache_key")
 _MAX_NAME_CHARS = 128
+_MAX_WAIT_S = 1e9
 _PREAMBLE_ROLES = ("system", "developer")
 _RESULT_TYPES = ("tool_result", "function_call_output", "custom_tool_call_output")
 # A cache marker moves from turn to turn, and clients differ in whether they send back the rest.
@@ -152,6 +152,6 @@ def _failed(result: dict[str, Any]) -> bool | None:
 def _declared_wait_s(intent: str) -> float | None:
     kind, _, seconds = intent.partition("=")
     try:
-        return float(seconds) if kind == "wait" and 0 <= float(seconds) < math.inf else None
+        return float(seconds) if kind == "wait" and 0 <= float(seconds) <= _MAX_WAIT_S else None
     except ValueError:
         return None

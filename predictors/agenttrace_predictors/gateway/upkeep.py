@@ -107,8 +107,9 @@ class BundleWatch:
         if manifest == self._manifest:
             return None
         bundle = load(self._folder)
-        bundle["return-time"].predict()
+        # Only a bundle that does not load is tried again, since it may be half copied.
         self._manifest = manifest
+        bundle["return-time"].predict()
         return bundle
 
 
