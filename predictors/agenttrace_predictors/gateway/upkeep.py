@@ -42,7 +42,8 @@ class ReplicaWatch:
     def __init__(self, gateway: Gateway, replica: int, url: str, capacity_tokens: int) -> None:
         self._gateway, self._replica, self._url = gateway, replica, url
         self._given_tokens = capacity_tokens
-        self._failures = 0
+        # One that has never answered gets no such patience.
+        self._failures = _FAILURES_UNTIL_DOWN
         self._has_been_sized = False
 
     async def check(self, client: aiohttp.ClientSession) -> None:
