@@ -27,7 +27,7 @@ _MAX_EVIDENCE = 100
 # An estimated term is thought right within a factor of about e.
 _PRIOR_SPREAD = 1.0
 _LEAST_FACTOR = 0.05
-_ROUNDS = 20
+_ROUNDS = 50
 # Of Student's t, and its scale over the median size of its errors.
 _FREEDOM, _NOISE_PER_MEDIAN = 3, 1.3
 _LEAST_NOISE = 1e-6
@@ -121,21 +121,26 @@ def _fit(shares: list[Times]) -> Times:
     from scipy.optimize import nnls
 
     shares = [each for each in shares if len(each)]
-    factors, weights = np.ones(len(_TERMS)), [np.full(len(each), 10.0) for each in shares]
-    rows = np.vstack([*shares, np.eye(len(_TERMS))])
+    factors, rows = np.ones(len(_TERMS)), np.vstack([*shares, np.eye(len(_TERMS))])
     for _ in range(_ROUNDS):
         # Divided so, (factor - 1) is close to the logarithm of the factor.
         prior = 1 / (_PRIOR_SPREAD * np.sqrt(factors.clip(_LEAST_FACTOR)))
-        targets = np.concatenate([*weights, prior])
-        factors = nnls(rows * targets[:, None], targets)[0]
-        weights = [_weights(each @ factors - 1) for each in shares]
+        weights = np.concatenate([*(_weights(each @ factors) for each in shares), prior])
+        factors = nnls(rows * weights[:, None], weights)[0]
     return factors
 
 
-def _weights(errors: Times) -> Times:
+def _weights(ratios: Times) -> Times:
+    """Under these, least squares on (ratio - 1) pulls as the likelihood of log(ratio) does, so a
+    row that is far too quick counts as little as one that is far too slow."""
+    from scipy.special import exprel
+
+    ratios = ratios.clip(_LEAST_NOISE)
+    errors = np.log(ratios)
     noise = max(_LEAST_NOISE, _NOISE_PER_MEDIAN * np.median(np.abs(errors)))
     evidence = min(1, _MAX_EVIDENCE / len(errors))
-    return np.asarray(np.sqrt(evidence * (_FREEDOM + 1) / (_FREEDOM * noise**2 + errors**2)))
+    pull = evidence * (_FREEDOM + 1) / (_FREEDOM * noise**2 + errors**2)
+    return np.asarray(np.sqrt(pull / (exprel(errors) * ratios)))
 
 
 def _step_and_prefill_s(cost: Cost, rows: pl.DataFrame) -> tuple[Times, Times]:

@@ -101,6 +101,12 @@ def test_clients_of_a_benchmark_are_interrupted_by_one_anothers_prefills():
     assert "no cached_tokens" in " ".join(fit.notes)
 
 
+def test_stalls_and_replies_that_came_at_once_do_not_move_the_fit():
+    spoilt = benchmark(POINTS[:2]).with_columns(ttft_s=pl.lit(600.0), tpot_s=pl.lit(5e-6))
+    cost = calibrate(pl.concat([spoilt, benchmark()]), LLAMA, 8192).cost(LLAMA)
+    assert (cost.step_s, cost.token_s) == pytest.approx((0.01, 2e-5), rel=0.01)
+
+
 def test_errors_are_held_out_and_apart(unseen_store):
     noisy = benchmark().with_columns(pl.col("ttft_s") * pl.Series([0.6, 1.5] * 4))
     row = agenttrace.simulate(unseen_store, router="sticky", calibration=noisy).to_json()[0]
