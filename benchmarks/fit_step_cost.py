@@ -28,6 +28,8 @@ GUESS = Efficiency(40e-6, 20e-6, 10e-6, 0.8, 0.6, 0.3, 0.5, 0.7, 20e-6, 0.01, 2e
 GUESS_WEIGHT = 0.3
 # Engines differ twice as much in TTFT as in TPOT.
 TTFT_WEIGHT = 0.5
+# A TPOT that is too quick passes a design that will miss its target, so it costs more.
+TOO_QUICK_WEIGHT = 1.5
 # Kimi and GLM-5 have DeepSeek's architecture, so the three are held out together.
 FAMILIES = {
     **dict.fromkeys(("llama-3-8b", "llama-3-70b"), "llama"),
@@ -65,7 +67,7 @@ def steady_state(cost: Cost, rows: dict[str, np.ndarray]) -> tuple[np.ndarray, n
     return delay_s + joining_s + burst_s + memory_s + prefill_s, tpot_s
 
 
-def fit(rows: pl.DataFrame) -> Efficiency:
+def fit(rows: pl.DataFrame, too_quick_weight: float) -> Efficiency:
     """Rows that may have speculated are left out, and so are the TTFTs of an unknown client."""
     rows = rows.filter(IS_PLAIN)
     groups = [group_of(row) for row in rows.iter_rows(named=True)]
@@ -85,16 +87,17 @@ def fit(rows: pl.DataFrame) -> Efficiency:
         ttft_s, tpot_s = steady_state(Cost(*terms[place].T), columns)
         ttft_errors = TTFT_WEIGHT * np.log(ttft_s / columns["ttft_s"])[has_ttft]
         tpot_errors = np.log(tpot_s / columns["tpot_s"])
+        tpot_errors[tpot_errors < 0] *= too_quick_weight
         return np.concatenate([ttft_errors, tpot_errors, GUESS_WEIGHT * log_factors])
 
     return constants(least_squares(residuals, np.zeros(len(GUESS)), loss="soft_l1", f_scale=0.1).x)
 
 
-def held_out(rows: pl.DataFrame) -> pl.DataFrame:
+def held_out(rows: pl.DataFrame, too_quick_weight: float) -> pl.DataFrame:
     """The InferenceX rows, each with its simulated latencies."""
     scored = []
     for (family,), own in rows.filter(IS_INFERENCEX).group_by("family", maintain_order=True):
-        efficiency = fit(rows.filter(pl.col("family") != family))
+        efficiency = fit(rows.filter(pl.col("family") != family), too_quick_weight)
         for row in own.iter_rows(named=True):
             deployment = deployed(group_of(row))
             ttft_s, tpot_s = simulated(row, estimate_cost(deployment, efficiency))
@@ -125,13 +128,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take only every nth row")
+    parser.add_argument("--too-quick-weight", type=float, default=TOO_QUICK_WEIGHT)
     arguments = parser.parse_args()
     rows = read_rows(arguments.data).gather_every(arguments.every)
     rows = rows.with_columns(family=pl.col("model").replace(FAMILIES))
     print("Fitted to every family:")
-    for name, value in fit(rows)._asdict().items():
+    for name, value in fit(rows, arguments.too_quick_weight)._asdict().items():
         print(f"    {name}: float = {value:.3g}")
-    scored = held_out(rows)
+    scored = held_out(rows, arguments.too_quick_weight)
     with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200, float_precision=3):
         for keys in (["maybe_mtp"], ["kind"], ["maybe_mtp", "model", "engine"]):
             print(errors(scored, *keys))

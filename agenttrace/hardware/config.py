@@ -91,6 +91,7 @@ def read_shape(values: Mapping[str, Any]) -> Shape:
         context_tokens=config.size("max_position_embeddings", default=0) or None,
         head_parameters=head,
         embedding_parameters=head * (1 if config.get("tie_word_embeddings") else 2),
+        query_heads=config.size("num_attention_heads"),
         kv_heads=1 if is_latent else config.kv_heads("num_global_key_value_heads"),
         is_latent=is_latent,
         selected_tokens=config.size("index_topk", default=0),

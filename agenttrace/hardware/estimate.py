@@ -11,24 +11,27 @@ from agenttrace.hardware.cost import Cost
 from agenttrace.hardware.deployment import Deployment
 from agenttrace.hardware.model import ServedModel
 
+# Kernels for latent attention compute this many heads at a time, however few a GPU has.
+_LATENT_TILE_HEADS = 64
+
 
 class Efficiency(NamedTuple):
     """What engines reach of a GPU's peaks, and what they spend besides."""
 
     # A layer's kernels take this long however small the batch; more with experts to route to, and
     # more for each doubling of the GPUs that must agree.
-    layer_s: float = 5.9e-5
-    expert_layer_s: float = 2.13e-5
-    all_reduce_s: float = 4.61e-6
-    bandwidth_share: float = 0.998
-    arithmetic_share: float = 0.745
+    layer_s: float = 6.23e-05
+    expert_layer_s: float = 2.48e-05
+    all_reduce_s: float = 3.82e-06
+    bandwidth_share: float = 0.987
+    arithmetic_share: float = 0.729
     expert_arithmetic_share: float = 0.185
-    link_share: float = 0.501
+    link_share: float = 0.508
     # A format with n times the peak rate of 16 bits gains n to this power.
-    speedup_exponent: float = 0.499
-    decode_s: float = 1.18e-5
-    request_s: float = 0.0463
-    prompt_token_s: float = 1.35e-6
+    speedup_exponent: float = 0.492
+    decode_s: float = 1.73e-05
+    request_s: float = 0.0451
+    prompt_token_s: float = 1.34e-06
 
 
 class LatencyError(NamedTuple):
@@ -45,10 +48,10 @@ class LatencyError(NamedTuple):
 
 FITTED = Efficiency()
 ERRORS_BY_KIND = {
-    "dense": LatencyError(0.17, 0.10),
-    "mixture": LatencyError(0.52, 0.19),
-    "recurrent": LatencyError(0.69, 0.18),
-    "sparse-attention": LatencyError(0.58, 0.43),
+    "dense": LatencyError(0.17, 0.09),
+    "mixture": LatencyError(0.50, 0.17),
+    "recurrent": LatencyError(0.70, 0.16),
+    "sparse-attention": LatencyError(0.58, 0.40),
 }
 
 
@@ -98,7 +101,8 @@ def estimate_cost(deployment: Deployment, efficiency: Efficiency = FITTED) -> Co
 
     # Attention over one token of context, in a decode.
     read_s = deployment.kv_bytes_per_token_per_gpu / gpu_bytes_per_s
-    read_s += shape.decode_pair_flops / rank_flops_per_s
+    padding = max(1, _LATENT_TILE_HEADS * rank_gpus / shape.query_heads) if shape.is_latent else 1
+    read_s += padding * shape.decode_pair_flops / rank_flops_per_s
     # Windows and selections are counted as full, which they are at an agent's prompt lengths.
     bounded_flops = shape.window_tokens * shape.window_pair_flops
     bounded_flops += shape.selected_tokens * shape.decode_pair_flops

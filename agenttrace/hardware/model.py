@@ -26,6 +26,7 @@ class Shape:
     # The share of a layer's routed experts that one token passes.
     expert_share: float = 0.0
 
+    query_heads: int
     # Tensor parallelism divides the KV among at most this many GPUs, and copies it beyond.
     kv_heads: int = 1
     is_latent: bool = False
