@@ -73,8 +73,12 @@ def calibrate(source: TableSource, measured_on: Deployment, step_tokens: int) ->
         f"{counted(measured.tpots.height, 'TPOT')}, taken to be of {measured_on}. On rows held "
         f"out of the fit, {error}."
     ]
+    if measured.unusable:
+        notes.append(
+            f"It leaves out {counted(measured.unusable, 'row')} with no length or latency."
+        )
     if measured.queued:
-        notes.append(f"The fit leaves out {counted(measured.queued, 'TTFT')} with queueing.")
+        notes.append(f"It leaves out {counted(measured.queued, 'TTFT')} with queueing.")
     if (decodes := np.quantile(measured.tpots["decodes"].to_numpy(), 0.9)) < _LOADED_DECODES - 0.5:
         notes.append(
             f"The calibration lacks loaded points: few measurements had more than {decodes:.0f} "

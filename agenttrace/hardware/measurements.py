@@ -16,7 +16,7 @@ _MIN_ROWS = 4
 _MAX_UNQUEUED_CLIENTS = 4
 _OTHER_HEADERS = {"start_s": "timestamp_s", "total_s": "duration_s"}
 # Rows that differ in one of these did not share an engine.
-_ENGINE_COLUMNS = ("replica", "deployment", "run")
+_ENGINE_COLUMNS = ("replica", "deployment", "run", "concurrency")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Measurements:
     tpots: pl.DataFrame
     # TTFTs left out because the request waited behind another.
     queued: int
+    # Rows that lack a prompt's length or a latency.
+    unusable: int
     knows_cached_tokens: bool
 
 
@@ -54,11 +56,7 @@ def read_measurements(source: TableSource, step_tokens: int) -> Measurements:
                 f"{table.place}: a fit needs {_MIN_ROWS} rows with input_tokens and {name}, at two "
                 f"prompt lengths or more, and there are {usable.height}"
             )
-    if rows["start_s"].count() and not rows["batch_size"].count():
-        engines = rows.partition_by("engine", maintain_order=True)
-        rows = pl.concat(_with_overlaps(engine) for engine in engines)
-    else:
-        rows = _with_stated_load(rows)
+    rows = _with_load(rows)
 
     prefill = ("steps", "new_tokens", "pairs")
     timed = rows.filter(pl.col("ttft_s") > 0)
@@ -77,8 +75,9 @@ def read_measurements(source: TableSource, step_tokens: int) -> Measurements:
     )
     if (usable_tpots := tpots.drop_nulls().drop_nans()).height < _MIN_ROWS:
         raise InputError(f"{table.place}: rows with tpot_s also need output_tokens and ttft_s")
-    has_cached = table.position("cached_tokens") is not None
-    return Measurements(ttfts, usable_tpots, timed.height - ttfts.height, has_cached)
+    unusable = table.height - rows.filter(pl.max_horizontal("ttft_s", "tpot_s") > 0).height
+    has_cached = rows["cached_tokens"].count() > 0
+    return Measurements(ttfts, usable_tpots, timed.height - ttfts.height, unusable, has_cached)
 
 
 def _requests(table: SideTable, step_tokens: int) -> pl.DataFrame:
@@ -108,6 +107,16 @@ def _requests(table: SideTable, step_tokens: int) -> pl.DataFrame:
             pairs=(prompt - cached) * (prompt + cached) / 2,
         )
     )
+
+
+def _with_load(rows: pl.DataFrame) -> pl.DataFrame:
+    has_timeline = rows.drop_nulls(["start_s", "ttft_s", "output_tokens"]).height > 0
+    if not has_timeline or rows["batch_size"].count():
+        return _with_stated_load(rows)
+    timed = pl.concat(map(_with_overlaps, rows.partition_by("engine", maintain_order=True)))
+    # Rows that name their clients and never overlap are a benchmark's means, with their dates.
+    are_means = (rows["concurrency"] > 1).any() and not (timed["decodes"].fill_nan(0) > 1.01).any()
+    return _with_stated_load(rows) if are_means else timed
 
 
 def _with_stated_load(rows: pl.DataFrame) -> pl.DataFrame:

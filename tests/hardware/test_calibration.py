@@ -85,7 +85,8 @@ def test_replicas_in_one_log_are_kept_apart():
     assert "lacks loaded points" in " ".join(fit.notes)
 
 
-def test_clients_of_a_benchmark_are_interrupted_by_one_anothers_prefills():
+@pytest.mark.parametrize("dates", [{}, {"timestamp": 1.7e9 + 3600 * pl.int_range(12)}])
+def test_clients_of_a_benchmark_are_interrupted_by_one_anothers_prefills(dates):
     rows = [
         (prompt, 100, clients, 9.0 if clients > 1 else 0.02 + 1e-4 * prompt)
         for prompt in (1000, 2000, 4000, 8000)
@@ -95,7 +96,7 @@ def test_clients_of_a_benchmark_are_interrupted_by_one_anothers_prefills():
         rows, ["input_tokens", "output_tokens", "concurrency", "ttft_s"], orient="row"
     )
     stalled_s = (pl.col("concurrency") - 1) * 1e-4 * pl.col("input_tokens") / 99
-    fit = calibrate(table.with_columns(tpot_s=0.02 + stalled_s), LLAMA, 8192)
+    fit = calibrate(table.with_columns(tpot_s=0.02 + stalled_s, **dates), LLAMA, 8192)
     assert fit.cost(LLAMA).token_s == pytest.approx(1e-4, rel=0.01)
     assert fit.cost(LLAMA).step_time_s(32, 32 * 8000) == pytest.approx(0.02, rel=0.02)
     assert "no cached_tokens" in " ".join(fit.notes)
@@ -105,6 +106,12 @@ def test_stalls_and_replies_that_came_at_once_do_not_move_the_fit():
     spoilt = benchmark(POINTS[:2]).with_columns(ttft_s=pl.lit(600.0), tpot_s=pl.lit(5e-6))
     cost = calibrate(pl.concat([spoilt, benchmark()]), LLAMA, 8192).cost(LLAMA)
     assert (cost.step_s, cost.token_s) == pytest.approx((0.01, 2e-5), rel=0.01)
+
+
+def test_rows_that_say_nothing_are_counted():
+    failed = benchmark(POINTS[:2]).with_columns(ttft_s=None, tpot_s=None)
+    fit = calibrate(pl.concat([benchmark(), failed]), LLAMA, 8192)
+    assert "It leaves out 2 rows with no length or latency." in fit.notes
 
 
 def test_errors_are_held_out_and_apart(unseen_store):
