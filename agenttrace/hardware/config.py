@@ -1,7 +1,6 @@
 """Works out from a Hugging Face config which layers a model has, and adds them up."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -77,7 +76,7 @@ def read_shape(values: Mapping[str, Any]) -> Shape:
         # Capacities are counted in tokens of the KV that grows.
         raise UnsupportedError("cannot size a model with no layer of full attention")
 
-    counts: dict[str, Any] = sum((layer(config) for layer in found), Counter())
+    counts: dict[str, Any] = sum((layer(config) for layer in found), layers.vision_tower(config))
     head = config.size("vocab_size") * config.hidden
     if layers.experts in found:
         chosen = config.size("num_experts_per_tok", "top_k_experts")

@@ -133,6 +133,15 @@ def mamba(config: Config) -> Counts:
     return _recurrent(config, mixed_width, width, width * state, config.size("conv_kernel"))
 
 
+def vision_tower(config: Config) -> Counts:
+    """The transformer blocks of an image encoder. Its config may leave them to defaults."""
+    vision = Config(config.get("vision_config") or {})
+    depth = vision.size("depth", "num_hidden_layers", "vt_num_hidden_layers", default=0)
+    hidden = vision.size("embed_dim", "hidden_size", "vt_hidden_size", default=0)
+    width = vision.size("intermediate_size", "vt_intermediate_size", default=4 * hidden)
+    return Counter(vision_parameters=depth * hidden * (4 * hidden + 2 * width))
+
+
 def _matrices(config: Config) -> int:
     """A feed-forward block goes up and down, and all but Nemotron's have a gate too."""
     return 2 if config.get("mlp_hidden_act") == "relu2" else 3

@@ -17,6 +17,8 @@ class Shape:
     # The matrix that gives the logits. A model has a second of that size unless it ties them.
     head_parameters: int
     embedding_parameters: int
+    # They take memory, though no token of text passes them.
+    vision_parameters: int = 0
     # Of attention, and of the Mamba or linear layers that take its place.
     attention_parameters: int = 0
     # Of the feed-forward blocks that every token passes, shared experts included.
@@ -81,12 +83,17 @@ class ServedModel:
     def parameters(self) -> int:
         shape = self.shape
         dense = shape.attention_parameters + shape.feed_forward_parameters
-        return shape.embedding_parameters + dense + shape.expert_parameters
+        return self._unquantized_parameters + dense + shape.expert_parameters
+
+    @property
+    def _unquantized_parameters(self) -> int:
+        return self.shape.embedding_parameters + self.shape.vision_parameters
 
     @property
     def active_parameters(self) -> int:
         """Those that one token passes through: fewer than all in a mixture of experts."""
-        return self.parameters - round(self.shape.expert_parameters * (1 - self.shape.expert_share))
+        idle = round(self.shape.expert_parameters * (1 - self.shape.expert_share))
+        return self.parameters - idle - self.shape.vision_parameters
 
     @property
     def dense_bytes(self) -> float:
@@ -101,8 +108,8 @@ class ServedModel:
 
     @property
     def weight_bytes(self) -> int:
-        """Checkpoints leave their embeddings in 16 bits."""
-        return round(2 * self.shape.embedding_parameters + self.dense_bytes + self.expert_bytes)
+        """Checkpoints leave their embeddings and vision towers in 16 bits."""
+        return round(2 * self._unquantized_parameters + self.dense_bytes + self.expert_bytes)
 
     @property
     def kv_bytes_per_token(self) -> int:

@@ -78,6 +78,9 @@ def test_a_result_states_its_precision_layout_and_error(unseen_store):
     assert row["gpu_hours"] == pytest.approx(4 * 8 * row["makespan_s"] / 3600)
     assert "int4 weights and fp8 KV on 8 x b300" in str(result)
     assert f"mixture models, the median error is {row['ttft_error']:.0%} for TTFT" in str(result)
+    assert "spans machines" not in str(result)
+    wider = agenttrace.simulate(unseen_store, router="sticky", tensor_parallel=4, **given)
+    assert "spans machines" in str(wider)
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,11 @@ from support.command import run_command
 # a token's 16-bit KV as layers that grow x heads x head size x (key and value) x 2.
 PUBLISHED = {
     "qwen3-0.6b": (0.6, 28 * 8 * 128 * 4),
-    "qwen3-(1.7b|vl-2b)": (1.7, 28 * 8 * 128 * 4),
-    "qwen3-vl-4b": (4, 36 * 8 * 128 * 4),
-    "qwen3-(vl-)?8b": (8.2, 36 * 8 * 128 * 4),
+    "qwen3-1.7b": (1.7, 28 * 8 * 128 * 4),
+    "qwen3-vl-2b": (2, 28 * 8 * 128 * 4),
+    "qwen3-vl-4b": (4.4, 36 * 8 * 128 * 4),
+    "qwen3-vl-8b": (8.8, 36 * 8 * 128 * 4),
+    "qwen3-8b": (8.2, 36 * 8 * 128 * 4),
     "qwen3-(vl-|coder-)?30b": (30.5, 48 * 4 * 128 * 4),
     "qwen3-(vl-)?32b": (32.8, 64 * 8 * 128 * 4),
     "qwen3-(vl-)?235b": (235, 94 * 4 * 128 * 4),

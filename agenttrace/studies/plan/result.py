@@ -99,7 +99,8 @@ class Plan(Result):
         if self.question == "memory":
             each = f" on each of {row['replicas']} replicas" if row.get("replicas", 1) > 1 else ""
             return f"{self._memory(row['capacity_tokens'])} of KV{each}"
-        text = f"{counted(row['replicas'], 'replica')} of {counted(row['tensor_parallel'], 'GPU')}"
+        gpus = row["gpus"] // row["replicas"]
+        text = f"{counted(row['replicas'], 'replica')} of {counted(gpus, 'GPU')}"
         if row["prefill_replicas"]:
             text += f", {row['prefill_replicas']} of them only for prefill"
         if row["host_capacity_tokens"]:

@@ -42,10 +42,13 @@ def _cost_notes(cluster: Cluster) -> Sequence[str]:
     if cluster.calibration:
         return cluster.calibration.notes
     kinds = " and ".join(sorted({model_kind(group.model) for group in cluster.groups}))
-    return [
+    notes = [
         "Latencies are estimated from hardware figures, not calibrated. Against real servers of "
         f"{kinds} models, {cluster.latency_error}."
     ]
+    if any(group.gpus > group.gpu.gpus_per_node for group in cluster.groups):
+        notes.append("A replica spans machines, whose network is slower than the estimate takes.")
+    return notes
 
 
 def cluster_notes(scenarios: list[Scenario]) -> list[str]:
