@@ -1,5 +1,6 @@
 """For traces of block ids, which state neither their block size nor the reach of their ids."""
 
+import functools
 import struct
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -47,6 +48,7 @@ def sample_prompt(tokens: int | None, json_list: bytes | msgspec.Raw) -> Prompt 
 def block_size_of(log: LogFile, sample: Sequence[Prompt], stated: int | None = None) -> int:
     """The size that explains most prompts' id counts. One that the user gave must do as well."""
 
+    @functools.cache
     def explained(size: int) -> int:
         return sum(fits(prompt.tokens, prompt.ids.total, size) for prompt in sample)
 
@@ -55,7 +57,8 @@ def block_size_of(log: LogFile, sample: Sequence[Prompt], stated: int | None = N
     for prompt in sorted(sample, key=lambda prompt: -prompt.ids.total)[:3]:
         mean = prompt.tokens // max(prompt.ids.total, 1)
         sizes += [max(mean, 1), mean + 1]
-    best = stated or max(sizes, key=explained)
+    perfect = (size for size in sizes if explained(size) == len(sample))
+    best = stated or next(perfect, None) or max(sizes, key=explained)
     fitting = explained(best)
     if 2 * fitting < len(sample):
         raise InputError(

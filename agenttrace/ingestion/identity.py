@@ -6,9 +6,12 @@ import re
 from agenttrace.store.local_ids import REPEAT_MARK, local_id
 
 # UUIDs and providers' ids have a long run of letters and digits; counters and labels do not.
+UUID_START = "[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-"
 _RANDOM_LOOKING = re.compile(
-    r"[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-|(?<![0-9A-Za-z])(?=[A-Za-z]{0,40}[0-9])[0-9A-Za-z]{16}"
+    UUID_START + r"|(?<![0-9A-Za-z])(?=[A-Za-z]{0,40}[0-9])[0-9A-Za-z]{16}"
 )
+# The commonest such id, which this finds several times faster.
+_ANTHROPIC_ID = re.compile("msg_0[1-9][0-9A-Za-z]{14}")
 _REMEMBERED_ROWS = 250_000
 
 
@@ -24,7 +27,7 @@ def looks_unique(logged_id: str) -> bool:
     logged_id
         Leading zeros are padding, and say nothing.
     """
-    return bool(_RANDOM_LOOKING.search(logged_id.lstrip("0")))
+    return bool(_ANTHROPIC_ID.match(logged_id) or _RANDOM_LOOKING.search(logged_id.lstrip("0")))
 
 
 def unique_id(logged_id: str, content: str) -> str:

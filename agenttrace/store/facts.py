@@ -162,6 +162,7 @@ def fact_schema(kind: type[Fact]) -> dict[str, type[pl.DataType]]:
     return {**fields, "source_id": pl.Int64}
 
 
+@functools.cache
 def fact_defaults(kind: type[Fact]) -> dict[str, Any]:
     return {f.name: f.default for f in msgspec.structs.fields(kind) if not f.required}
 

@@ -36,7 +36,10 @@ PartNames = dict[str, list[str]]
 def write_part(folder: Path, kind: type[Fact], facts: pl.DataFrame) -> str:
     """Names are random, so that a task that is run twice cannot overwrite anything."""
     name = f"facts/{FACT_TABLES[kind]}-{uuid.uuid4().hex[:16]}.parquet"
-    write_parquet(facts, folder / name, statistics=False)
+    # Most logs fill few of the fields, and a column that is left out is read as its default.
+    defaults = fact_defaults(kind)
+    unused = [c.name for c in facts if c.null_count() == len(c) and defaults.get(c.name, 0) is None]
+    write_parquet(facts.drop(unused), folder / name, statistics=False)
     return name
 
 
@@ -109,7 +112,7 @@ def _completed(kind: type[Fact], present: Iterable[str]) -> list[pl.Expr]:
 
 
 def scan_part(kind: type[Fact], path: Path) -> pl.LazyFrame:
-    """A part from before a field existed gets that field's default."""
+    """A part without a field, as from before it existed, gets that field's default."""
     part = pl.scan_parquet(path, glob=False, hive_partitioning=False)
     present = part.collect_schema().names()
     return part if present == list(fact_schema(kind)) else part.select(_completed(kind, present))

@@ -21,7 +21,7 @@ SAMPLES = Path(__file__).parent / "samples"
 
 
 def facts(store, table="requests"):
-    return pl.read_parquet(store / f"facts/{table}-*.parquet")
+    return pl.concat(map(pl.read_parquet, store.glob(f"facts/{table}-*")), how="diagonal")
 
 
 def same_tables(one, other, *tables):

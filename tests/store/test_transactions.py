@@ -124,7 +124,7 @@ def test_ingests_at_once_all_take_effect(tmp_path):
 
 def test_facts_from_before_a_field_existed_get_its_default(store, tmp_path):
     (part,) = store.glob("facts/requests-*")
-    pl.read_parquet(part).drop("compacted", "input_estimated", "deployment").write_parquet(part)
+    pl.read_parquet(part).drop("compacted", "input_estimated").write_parquet(part)
     manifest = json.loads((store / layout.MANIFEST).read_text())
     (store / layout.MANIFEST).write_text(json.dumps(manifest | {"checksums": {}}))
     agenttrace.ingest(write_lines(tmp_path / "two.jsonl", reply(2, "m2")), store)

@@ -8,17 +8,23 @@ from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.claude_code import read_transcript
 from agenttrace.store.facts import Context, Request
 
+_NUMBERED = re.compile(rb'_\d{5}"')
 _NUMBERED_NODE = re.compile(rb'"(?:uuid|leafUuid|messageId)"\s*:\s*"(?:node|msg)_\d{5}"')
 _NUMBERED_MESSAGE = re.compile(rb'"id"\s*:\s*"msg_\d{5}"')
 _NUMBERED_SESSION = re.compile(rb'"sessionId"\s*:\s*"session_\d+"')
 
 
 def _is_renumbered(start: bytes) -> bool:
-    return b'"sessionId"' in start and bool(
-        _NUMBERED_NODE.search(start)
-        or (
-            _NUMBERED_MESSAGE.search(start)
-            and (_NUMBERED_SESSION.search(start) or b'"<redacted>"' in start)
+    # The first test is far quicker than the others, and rules out nearly every real transcript.
+    return (
+        bool(_NUMBERED.search(start))
+        and b'"sessionId"' in start
+        and bool(
+            _NUMBERED_NODE.search(start)
+            or (
+                _NUMBERED_MESSAGE.search(start)
+                and (_NUMBERED_SESSION.search(start) or b'"<redacted>"' in start)
+            )
         )
     )
 

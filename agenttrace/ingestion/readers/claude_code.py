@@ -34,10 +34,12 @@ from agenttrace.store.redaction import keep_arguments
 _LINE_DECODER = msgspec.json.Decoder(Line, strict=False)
 _META_DECODER = msgspec.json.Decoder(AgentMeta)
 _COMPACTIONS = ("compact_boundary", "microcompact_boundary")
+_NO_DETAILS = ToolResultDetails()
 _SPAWNING_TOOLS = ("Task", "Agent")
 _ADVISOR, _COMPACTION = "advisor_message", "compaction"
 _TURN = re.compile(rb'"type"\s*:\s*"(?:user|assistant)"')
 _REFUSAL = b"The user doesn't want to"
+_MIN_PROVIDER_ID_CHARS = 20
 _LOCAL_MESSAGE_MODEL = "<synthetic>"
 
 
@@ -70,7 +72,7 @@ class _Transcript:
         # A relay may repeat ids, so these hold the latest call of each.
         self._requests_by_id: dict[str, Request] = {}
         self._tool_calls: dict[str, ToolCall] = {}
-        self._requests_by_line: dict[tuple[str, int], Request] = {}
+        self._requests_by_line: dict[str, Request] = {}
         self._subagents: dict[str, Context] = {}
         self._spawn_roles: dict[str, str | None] = {}
         self._spawns_by_prompt: dict[str, list[str]] = {}
@@ -169,10 +171,10 @@ class _Transcript:
             request = self._continued(logged_id, line, line.message, conversation, time_us)
             if request is None:
                 request = self._begin(logged_id, conversation, time_us)
-                if line.request_id and looks_unique(line.request_id):
+                if line.request_id and len(line.request_id) >= _MIN_PROVIDER_ID_CHARS:
                     request.alias = line.request_id
             if line.uuid:
-                self._requests_by_line[line.uuid, time_us] = request
+                self._requests_by_line[line.uuid] = request
             self._on_reply(request, line.message, conversation, time_us)
         else:
             self._log.damaged(number, "an assistant record needs a message id")
@@ -190,7 +192,7 @@ class _Transcript:
         request = conversation.latest if is_latest else self._requests_by_id.get(logged_id)
         if request is None or (is_latest and conversation.input_us is None):
             return request
-        if copied := self._requests_by_line.get((line.uuid or "", time_us)):
+        if copied := self._requests_by_line.get(line.uuid or ""):
             return copied
         # A tool's result may come between two lines of one call, but it changes no count.
         usage = message.usage or Usage()
@@ -244,29 +246,26 @@ class _Transcript:
         request.stop = message.stop_reason or request.stop
         if usage := message.usage:
             prompt_tokens = usage.prompt_tokens()
-            if prompt_tokens and prompt_tokens >= (request.input_tokens or 0):
-                _set_prompt(request, usage)
+            # A later line repeats the counts, and the last may have their split.
+            gain = (prompt_tokens or 0) - (request.input_tokens or 0)
+            if gain > 0 or (prompt_tokens and not gain and message.stop_reason):
+                _set_prompt(request, usage, prompt_tokens)
             # The call's own counts leave out a compaction, even where that was all that ran.
             if (runs := usage.iterations) and (runs[1:] or runs[0].type == _COMPACTION):
                 self._iterations[request.request_id] = runs
             # All zeros are what a relay writes when no usage came back.
             if usage.output_tokens is not None and (usage.output_tokens or prompt_tokens):
-                request.output_tokens = max(request.output_tokens or 0, usage.output_tokens)
+                if usage.output_tokens >= (request.output_tokens or 0):
+                    request.output_tokens = usage.output_tokens
                 # Before the stop reason arrives, the count is a stub from the stream's start.
                 request.output_exact = request.output_exact or bool(message.stop_reason)
         for block in message.content if type(message.content) is list else ():
-            if (
-                type(block) is Block
-                and block.type == "tool_use"
-                and block.id
-                and not self._has_issued(request, block.id)
-            ):
+            if type(block) is not Block or block.type != "tool_use" or not block.id:
+                continue
+            known = self._tool_calls.get(block.id)
+            if known is None or known.request_id != request.request_id:
                 request.calls_tool = True
                 conversation.open_calls.append(self._issue(request, block.id, block, time_us))
-
-    def _has_issued(self, request: Request, call_id: str) -> bool:
-        call = self._tool_calls.get(call_id)
-        return call is not None and call.request_id == request.request_id
 
     def _issue(self, request: Request, call_id: str, block: Block, time_us: int) -> ToolCall:
         if block.name in _SPAWNING_TOOLS and isinstance(block.input, dict):
@@ -318,14 +317,15 @@ class _Transcript:
         if result.is_error:
             was_refused = _REFUSAL in bytes(memoryview(result.content)[:100])
             call.status = "refused" if was_refused else "error"
-        if isinstance(details := line.tool_use_result, ToolResultDetails):
+        details = line.tool_use_result
+        if type(details) is ToolResultDetails and details != _NO_DETAILS:
             call.run_s = _own_timing_s(details)
             if isinstance(details.agent_id, str):
                 self._link(f"{conversation.session_id}/{details.agent_id}", call.call_id)
 
 
-def _set_prompt(request: Request, usage: Usage) -> None:
-    request.input_tokens = usage.prompt_tokens()
+def _set_prompt(request: Request, usage: Usage, prompt_tokens: int | None) -> None:
+    request.input_tokens = prompt_tokens
     request.cached_tokens = usage.cache_read_input_tokens
     request.cache_write_tokens = usage.cache_creation_input_tokens
     if usage.cache_creation:
@@ -343,7 +343,7 @@ def _inferences(call: Request, iterations: list[Usage]) -> Iterator[Request]:
         request = msgspec.structs.replace(
             call, model=usage.model or call.model, output_tokens=usage.output_tokens
         )
-        _set_prompt(request, usage)
+        _set_prompt(request, usage, usage.prompt_tokens())
         if number:
             request.trigger, request.compacted = "agent", iterations[number - 1].type == _COMPACTION
         if number != max(own, default=0):

@@ -47,8 +47,8 @@ def find_spans(node: Any, resource: dict[str, Any], scope: str | None = None) ->
         yield Found(node, resource, scope)
         return
     resource = plain_attributes(as_object(node.get("resource")).get("attributes")) or resource
-    if metadata := _mlflow_metadata(node):
-        resource = resource | metadata
+    if "info" in node:
+        resource = resource | _mlflow_metadata(node)
     library = as_object(node.get("scope") or node.get("instrumentationLibrary"))
     scope = first_name(library.get("name"), scope)
     containers = [node[key] for key in _CONTAINERS if key in node]
@@ -104,7 +104,10 @@ def parse_span(found: Found) -> RawSpan:
 
 
 def _first(node: dict[str, Any], *keys: str) -> Any:
-    return next((node[key] for key in keys if node.get(key) is not None), None)
+    for key in keys:
+        if (value := node.get(key)) is not None:
+            return value
+    return None
 
 
 def _time_us(value: Any, is_nano: bool) -> int:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, repeat
 from typing import Any, get_args
 
 import msgspec
@@ -12,7 +12,7 @@ import polars as pl
 from agenttrace.base.errors import InputError, warn
 from agenttrace.ingestion import hashed_traces
 from agenttrace.ingestion.block_ids import BlockIdEncoder
-from agenttrace.ingestion.identity import CallIds, SessionIds, content_id, unique_id
+from agenttrace.ingestion.identity import UUID_START, CallIds, SessionIds, content_id, unique_id
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers import table_columns as columns
 from agenttrace.ingestion.readers.base import Reader
@@ -87,24 +87,29 @@ class _Table:
         schema = fact_schema(Request) | {"step": pl.Float64}
         absent = {*_IDENTITY, *_LABELS, "request_id", "context_id"} - {*batch.columns}
         batch = batch.with_columns(pl.lit(None, schema[name]).alias(name) for name in absent)
-        contents = batch.select(_joined(_IDENTITY)).to_series().to_list()
+        contents = batch.select(_joined(_IDENTITY)).to_series()
         if clock is None:
-            contents = self._with_positions(contents, batch["session_id"].to_list())
-        labels = batch.select(_joined(_LABELS)).to_series()
+            contents = self._with_positions(contents, batch["session_id"])
+        with_outputs = contents + "\t" + batch["output_tokens"].cast(pl.String).fill_null("None")
 
-        request_ids, session_ids = [], []
-        named = (batch[name].to_list() for name in ("request_id", "session_id", "output_tokens"))
-        for content, label, request, session, output in zip(
-            contents, labels.to_list(), *named, strict=True
-        ):
-            if request:
-                request_ids.append(unique_id(request, content if clock else self._file_key))
-            else:
-                request_ids.append(self._call_ids.of(f"{content}\t{output}", label))
-            if session and not is_global:
-                session = self._session_ids.of(session, f"{content}\t{output}")
+        request_ids = batch["request_id"].clone()
+        unnamed = request_ids.is_null().arg_true()
+        short = (~request_ids.str.contains(UUID_START)).arg_true()
+        scopes = contents[short].to_list() if clock else repeat(self._file_key)
+        _fill(request_ids, short, map(unique_id, request_ids[short].to_list(), scopes))
+        labels = batch.select(_joined(_LABELS)).to_series()
+        names = map(self._call_ids.of, with_outputs[unnamed].to_list(), labels[unnamed].to_list())
+        _fill(request_ids, unnamed, names)
+
+        session_ids = batch["session_id"]
+        if has_sessions and not is_global:
+            firsts = (session_ids.is_first_distinct() & session_ids.is_not_null()).arg_true()
+            logged = session_ids[firsts]
+            own = map(self._session_ids.of, logged.to_list(), with_outputs[firsts].to_list())
+            session_ids = session_ids.replace(logged, pl.Series(own, dtype=pl.String))
+        if has_sessions:
             # Among rows that have sessions, one without is a conversation of one turn.
-            session_ids.append(session or (request_ids[-1] if has_sessions else None))
+            session_ids = session_ids.fill_null(request_ids)
         # Each agent of a workflow has its own conversation.
         own_context = pl.coalesce("context_id", "agent")
         is_main = (
@@ -113,9 +118,9 @@ class _Table:
         )
         return batch.with_columns(
             logged_session="session_id",
-            request_id=_marked(batch, pl.Series(request_ids, dtype=pl.String)),
-            id_may_repeat=pl.col("request_id").ne_missing(pl.Series(request_ids, dtype=pl.String)),
-            session_id=pl.Series(session_ids, dtype=pl.String),
+            request_id=_marked(batch, request_ids),
+            id_may_repeat=pl.col("request_id").ne_missing(request_ids),
+            session_id=session_ids,
         ).with_columns(
             context_id=pl.when(~is_main).then(
                 pl.col("session_id")
@@ -124,14 +129,14 @@ class _Table:
             )
         )
 
-    def _with_positions(self, contents: list[str], sessions: list[str | None]) -> list[str]:
+    def _with_positions(self, contents: pl.Series, sessions: pl.Series) -> pl.Series:
         """Without times, a call is known by its file's first rows and its turn in its session."""
         self._file_key = self._file_key or content_id("\n".join(contents[:20]))
         placed = []
-        for content, session in zip(contents, sessions, strict=True):
+        for content, session in zip(contents.to_list(), sessions.to_list(), strict=True):
             self._turns[session] += 1
             placed.append(f"{self._file_key}\t{self._turns[session]}\t{content}")
-        return placed
+        return pl.Series(placed)
 
     def _with_prefixes(self, batch: pl.DataFrame) -> pl.DataFrame:
         if "hash_ids" not in batch.columns:
@@ -187,6 +192,10 @@ class _Table:
                 block_size=pl.lit(self._block_size),
             )
         )
+
+
+def _fill(ids: pl.Series, rows: pl.Series, values: Iterable[str]) -> None:
+    ids.scatter(rows, pl.Series(list(values), dtype=pl.String))
 
 
 def _marked(batch: pl.DataFrame, ids: pl.Series) -> pl.Series:

@@ -14,13 +14,14 @@ import msgspec
 from agenttrace.ingestion import limits
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.table_columns import find_fields
+from agenttrace.ingestion.streams import CHUNK_BYTES
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
 _JSON_SAMPLE_ROWS = 1000
 _JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _JSON_DECODER = msgspec.json.Decoder(dict[str, Any])
-_KEY_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_PLAIN = (str, int)
 
 # A line number, and the cells of the wanted columns.
 Row = tuple[int, Sequence[str | None]]
@@ -76,14 +77,27 @@ def with_every_key(log: LogFile, layout: Layout) -> Layout:
     if layout.delimiter is not None or log.is_parquet:
         return layout
     keys = dict.fromkeys(layout.header)
-    if any("." in column for column in log.options.column_map):
+    if any("." in key for key in (*keys, *log.options.column_map)) or not _has_only(log, [*keys]):
         for _, record in log.preview().json_lines(_JSON_DECODER):
-            keys.update(dict.fromkeys(_flattened(record)))
-    else:
-        for _, shallow in log.preview().json_lines(_KEY_DECODER):
-            if not shallow.keys() <= keys.keys():
-                keys.update(dict.fromkeys(shallow))
+            keys.update(_flattened(record))
     return Layout(list(keys))
+
+
+def _has_only(log: LogFile, keys: list[str]) -> bool:
+    """Whether the log is sound JSON lines without another key. This builds no values, for speed."""
+    names = {f"key{number}": key for number, key in enumerate(keys)}
+    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in names]
+    try:
+        record = msgspec.defstruct(
+            "Row", fields, rename=names, forbid_unknown_fields=True, gc=False
+        )
+        decoder = msgspec.json.Decoder(record)
+        with log.open() as stream:
+            while chunk := stream.read(CHUNK_BYTES):
+                decoder.decode_lines(chunk + stream.readline(limits.MAX_LINE_BYTES))
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def rows_of(log: LogFile, layout: Layout, positions: Sequence[int]) -> Iterator[Row]:
@@ -94,7 +108,8 @@ def rows_of(log: LogFile, layout: Layout, positions: Sequence[int]) -> Iterator[
     is_nested = any("." in key for key in keys)
     for line, record in log.json_lines(_JSON_DECODER):
         cells = _flattened(record) if is_nested else record
-        yield line, [_as_text(cells.get(key)) for key in keys]
+        # Most cells are text or whole numbers, which need no call.
+        yield line, [str(c) if type(c) in _PLAIN else _as_text(c) for c in map(cells.get, keys)]
 
 
 def _flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -109,7 +124,7 @@ def _flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _as_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    return str(value) if type(value) is int else msgspec.json.encode(value).decode()
+    return msgspec.json.encode(value).decode()
 
 
 def _reader(lines: Any, delimiter: str) -> Any:
@@ -151,8 +166,8 @@ def _delimited_rows(
             cells[0].lstrip("\ufeff") == layout.header[0] != "" and cells[1:] == layout.header[1:]
         ):
             continue
-        if len(cells) >= needed and not "".join(cells[width:]).strip():
-            picked = [cells[position] for position in positions]
+        if len(cells) == width or (len(cells) >= needed and not "".join(cells[width:]).strip()):
+            picked = tuple(map(cells.__getitem__, positions))
             if end == line or not _has_swallowed_rows(cells, delimiter, width):
                 last_sound = end
                 yield line, picked

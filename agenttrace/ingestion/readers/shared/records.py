@@ -87,7 +87,10 @@ def as_objects(value: Any) -> list[dict[str, Any]]:
 
 def first_name(*values: Any) -> str | None:
     """The first value that can serve as a name or an id."""
-    return next((str(value) for value in values if type(value) in (str, int) and value != ""), None)
+    for value in values:
+        if type(value) is int or (value and type(value) is str):
+            return str(value)
+    return None
 
 
 def moment_us(moment: Moment) -> int:
@@ -97,6 +100,8 @@ def moment_us(moment: Moment) -> int:
     """
     if isinstance(moment, str):
         text = moment.strip()
+        if text[4:5] == "-" == text[7:8]:
+            return _date_us(text)
         try:
             moment = int(text) if text.isdigit() else float(text)
         except ValueError:
@@ -113,9 +118,11 @@ def moment_us(moment: Moment) -> int:
 
 def _date_us(text: str) -> int:
     # fromisoformat would take a digit of a compact date for the separator.
-    if not _COMPACT.match(text):
-        with contextlib.suppress(ValueError, OverflowError):
+    if text[4:5] == "-" or not _COMPACT.match(text):
+        try:
             return epoch_us(datetime.datetime.fromisoformat(text.removesuffix(" UTC")))
+        except (ValueError, OverflowError):
+            pass
     # One date alone cannot show whether its day or its month comes first.
     time_us = None if re.match(dates.YEAR_LAST, text) else dates.written_us(text)
     if time_us is None:

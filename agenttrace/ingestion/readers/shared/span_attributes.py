@@ -177,7 +177,10 @@ class Attributes:
         )
 
     def _first(self, keys: tuple[str, ...]) -> Any:
-        return next((self._values[key] for key in keys if self._values.get(key) is not None), None)
+        for key in keys:
+            if (value := self._values.get(key)) is not None:
+                return value
+        return None
 
     def _count(self, keys: tuple[str, ...]) -> int | None:
         if self._values.keys().isdisjoint(keys):
