@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from agenttrace.base.atomic import replacing_file
+from agenttrace.base.disk_errors import writing_to
 from agenttrace.base.errors import InputError
 from agenttrace.base.json_values import json_rows, json_value
 from agenttrace.base.store_names import belongs_to_a_store
@@ -43,7 +44,8 @@ def save_table(table: pl.DataFrame, path: Path) -> Path:
                 text = json.dumps(json_rows(table), indent=2, default=str)
                 draft.write_text(text + "\n", encoding="utf-8")
             case _:
-                table.write_parquet(draft)
+                with writing_to(draft):
+                    table.write_parquet(draft)
     return path
 
 
@@ -76,5 +78,5 @@ def require_parquet_names(*paths: str | os.PathLike[str] | None) -> None:
 
 
 def save_parquet(path: str | os.PathLike[str], table: pl.DataFrame) -> None:
-    with replacing_file(Path(path).expanduser()) as draft:
+    with replacing_file(Path(path).expanduser()) as draft, writing_to(draft):
         table.write_parquet(draft)

@@ -3,8 +3,6 @@
 A source's rows stay adjacent and in the order they were read, which ``prefix_back`` relies on.
 """
 
-import os
-import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -13,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from agenttrace.base.disk_errors import writing_to
 from agenttrace.core import Array
 from agenttrace.store.facts import (
     FACT_TABLES,
@@ -46,14 +45,8 @@ def write_part(folder: Path, kind: type[Fact], facts: pl.DataFrame) -> str:
 def write_parquet(
     table: pl.DataFrame | pl.LazyFrame, path: Path, *, statistics: bool = True
 ) -> None:
-    try:
-        with path.open("wb") as file:
-            table.lazy().sink_parquet(file, compression_level=1, statistics=statistics)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        # polars reports a full disk in words, and not always as an OSError.
-        if found := re.search(r"\(os error (\d+)\)", str(error)):
-            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
-        raise
+    with writing_to(path), path.open("wb") as file:
+        table.lazy().sink_parquet(file, compression_level=1, statistics=statistics)
 
 
 class PartWriter:

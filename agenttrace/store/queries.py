@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
+from agenttrace.base.disk_errors import writing_to
 from agenttrace.base.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def quoted(name: str) -> str:
 def add_table(connection: Connection, name: str, frame: pl.DataFrame) -> None:
     """Through a file, since DuckDB reads polars frames only with pyarrow installed."""
     with tempfile.TemporaryDirectory(prefix="agenttrace-") as folder:
-        frame.write_parquet(path := Path(folder, "frame.parquet"))
+        with writing_to(Path(folder, "frame.parquet")) as path:
+            frame.write_parquet(path)
         query = f"CREATE TEMP TABLE {quoted(name)} AS FROM read_parquet(?)"
         connection.execute(query, [str(path)])
 

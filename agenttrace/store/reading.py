@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
 
 import polars as pl
 
+from agenttrace.base.disk_errors import writing_to
 from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.keywords import with_keywords
 from agenttrace.store.checksums import is_sound
@@ -196,7 +197,8 @@ class Selection(Snapshot):
             tables = selected_tables(connection, source.scan, filters)
         for table, rows in tables.items():
             file = self._files[f"{table}.parquet"] = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            rows.sink_parquet(file)
+            with writing_to(self._pinned(f"{table}.parquet")):
+                rows.sink_parquet(file)
             file.flush()
 
     @property

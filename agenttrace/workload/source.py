@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from agenttrace.base.disk_errors import writing_to
 from agenttrace.base.errors import InputError, warn
 from agenttrace.base.progress import announce
 from agenttrace.base.scratch import scratch_folder, temporary_folder
@@ -56,7 +57,8 @@ def _from_frame(calls: pl.DataFrame) -> Store:
             "To keep those, pass store.select(where=frame)."
         )
     with temporary_folder() as folder:
-        calls.write_parquet(path := folder / "frame.parquet")
+        with writing_to(folder / "frame.parquet") as path:
+            calls.write_parquet(path)
         try:
             return open(path)
         except InputError as error:

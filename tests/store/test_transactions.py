@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.store import layout, writing
+from agenttrace.base.table_files import save_table
+from agenttrace.store import layout, parts, writing
 from support.claude_logs import reply, write_lines
 
 
@@ -96,7 +98,6 @@ def start_ingest(log, store, **popen):
 
 
 def test_a_full_disk_is_one_message_and_changes_nothing(store, tmp_path):
-    resource = pytest.importorskip("resource")
     before = contents(store)
     log = write_lines(tmp_path / "big.jsonl", *(reply(n, uuid.uuid4().hex) for n in range(2000)))
 
@@ -108,6 +109,21 @@ def test_a_full_disk_is_one_message_and_changes_nothing(store, tmp_path):
     assert (process.returncode, message.count("\n")) == (2, 1), message
     assert "File too large" in message
     assert contents(store) == before
+
+
+@pytest.mark.parametrize("write", [parts.write_parquet, save_table])
+def test_a_disk_that_fills_up_in_a_files_footer_is_named_too(tmp_path, write):
+    """There polars says only that the file is out of specification."""
+    table = pl.DataFrame({f"column {n}": [n] for n in range(200)})
+    write(table, tmp_path / "whole.parquet")
+    room_bytes = (tmp_path / "whole.parquet").stat().st_size - 20_000
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, before[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            write(table, tmp_path / "cut.parquet")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def test_ingests_at_once_all_take_effect(tmp_path):
