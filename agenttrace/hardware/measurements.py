@@ -16,7 +16,7 @@ _MIN_ROWS = 4
 _MAX_UNQUEUED_CLIENTS = 4
 _OTHER_HEADERS = {"start_s": "timestamp_s", "total_s": "duration_s"}
 # Rows that differ in one of these did not share an engine.
-_ENGINE_COLUMNS = ("replica", "deployment", "run", "concurrency")
+_ENGINE_COLUMNS = ("replica", "deployment", "run")
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,8 @@ def _requests(table: SideTable, step_tokens: int) -> pl.DataFrame:
 
 
 def _with_load(rows: pl.DataFrame) -> pl.DataFrame:
-    has_timeline = rows.drop_nulls(["start_s", "ttft_s", "output_tokens"]).height > 0
+    # One time for all rows is the date of the measuring, not when each request came.
+    has_timeline = rows.drop_nulls(["start_s", "ttft_s", "output_tokens"])["start_s"].n_unique() > 1
     if not has_timeline or rows["batch_size"].count():
         return _with_stated_load(rows)
     timed = pl.concat(map(_with_overlaps, rows.partition_by("engine", maintain_order=True)))

@@ -85,7 +85,9 @@ def test_replicas_in_one_log_are_kept_apart():
     assert "lacks loaded points" in " ".join(fit.notes)
 
 
-@pytest.mark.parametrize("dates", [{}, {"timestamp": 1.7e9 + 3600 * pl.int_range(12)}])
+@pytest.mark.parametrize(
+    "dates", [{}, {"timestamp": 1.7e9}, {"timestamp": 1.7e9 + 3600 * pl.int_range(12)}]
+)
 def test_clients_of_a_benchmark_are_interrupted_by_one_anothers_prefills(dates):
     rows = [
         (prompt, 100, clients, 9.0 if clients > 1 else 0.02 + 1e-4 * prompt)
