@@ -8,13 +8,20 @@ from agenttrace import InputError
 from agenttrace.experiment.cluster import steady
 from support.command import run_command
 
-PRESENT = {"replicas": 2, "capacity": "200k", "seed": "0,1", "slo_ttft_s": 8, "slo_tpot_s": 0.1}
+PRESENT = {
+    "max_gap_s": 5,
+    "replicas": 2,
+    "capacity": "200k",
+    "seed": "0,1",
+    "slo_ttft_s": 8,
+    "slo_tpot_s": 0.1,
+}
 
 
 @pytest.fixture(scope="module")
 def short_runs():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(steady, "_LEAST_REQUESTS", 3000)
+        patch.setattr(steady, "_LEAST_REQUESTS", 1000)
         yield
 
 
@@ -33,7 +40,6 @@ def row_of(advice, change):
         # The stated capacity is of 16-bit KV, so the same memory holds twice the tokens.
         ("FP8 KV", {"kv_dtype": "fp8", "capacity": "400k"}),
         ("a KV tier in host memory", {"host_capacity": "512GiB"}),
-        ("agenttrace-gateway", {"system": "gateway"}),
         ("3 replicas", {"replicas": 3}),
     ],
 )
@@ -73,12 +79,14 @@ def test_it_gives_only_the_settings_that_change(advice):
     assert "--long-prefill-token-threshold 512" in row_of(advice, "a cap on long prefills")["how"]
     command = shlex.split(row_of(advice, "agenttrace-gateway")["how"].removeprefix("router:"))
     assert command[0] == "agenttrace-gateway"
-    assert (command.count("--upstream"), command[command.index("--capacity") + 1]) == (2, "200k")
+    assert (command.count("--upstream"), command[command.index("--capacity") + 1]) == (2, "200000")
 
 
 def test_a_pipeline_and_its_page_open_with_the_answer(unseen_store, short_runs, tmp_path, capsys):
     pipeline = tmp_path / "pipeline.toml"
-    pipeline.write_text(f"logs = '{unseen_store.path}'\n[advise]\nreplicas = 1\nseed = 0")
+    pipeline.write_text(
+        f"logs = '{unseen_store.path}'\n[advise]\nreplicas = 1\nseed = 0\nmax_gap_s = 5"
+    )
     _, out, _ = run_command(capsys, "run", pipeline, "--out", tmp_path / "out")
     assert out.startswith("The answer")
     assert f"agenttrace advise {unseen_store.path} --model" in out

@@ -41,7 +41,10 @@ def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advic
     (present,) = find_limits([variations.with_changes([])], seeds)
 
     candidates = {}
-    for change in changes_to(present.scenario, engine, experiment["models"] is not None):
+    prompt_tokens = max(1, evaluator.simulator.trace.input_tokens.mean())
+    for change in changes_to(
+        present.scenario, engine, prompt_tokens, experiment["models"] is not None
+    ):
         try:
             candidates[change] = variations.with_changes([change])
         except InputError as reason:

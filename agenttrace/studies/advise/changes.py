@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.studies.plan.support import Engine
@@ -14,6 +16,9 @@ _QUALITY = ", with a risk to answer quality that we cannot judge"
 _TIER_GIB_PER_GPU = 128
 _LONG_PREFILL_TOKENS = 512
 _ROUTERS = ("sticky", "cache-aware", "llm-d", "dynamo")
+# The gateway's settings that were best on Weka's training sessions, in terms of the seconds that a
+# replica takes to fill its memory by prefill: a pin's share of them, and the returns within them.
+_PIN_SHARE, _LEAST_RETURNS = 0.75, 1.35
 _MORE_REPLICAS_SHARE = 0.5
 # The order in which a combination's changes are made, so that a tier is sized for the new layout.
 # Two changes of one kind are alternatives.
@@ -35,13 +40,16 @@ def _fixed(**options: Any) -> Callable[[Cluster], Mapping[str, Any]]:
     return lambda cluster: options
 
 
-def changes_to(present: Scenario, engine: Engine, has_models: bool) -> list[Change]:
+def changes_to(
+    present: Scenario, engine: Engine, prompt_tokens: float, has_models: bool
+) -> list[Change]:
     cluster = present.cluster
     more = cluster.replicas + max(1, round(cluster.replicas * _MORE_REPLICAS_SHARE))
     return [
         *_of_memory(cluster),
         *_of_layout(cluster),
-        *_of_software(present, engine, has_models),
+        *_of_software(present, engine),
+        *_of_gateway(present, prompt_tokens, has_models),
         Change(
             "compaction at 80k tokens",
             "context",
@@ -102,17 +110,11 @@ def _of_layout(cluster: Cluster) -> Iterator[Change]:
         yield Change(name, "layout", asks, _fixed(prefill_replicas=count // 2))
 
 
-def _of_software(present: Scenario, engine: Engine, has_models: bool) -> Iterator[Change]:
+def _of_software(present: Scenario, engine: Engine) -> Iterator[Change]:
     cluster = present.cluster
     for router in _ROUTERS if cluster.replicas > 1 else ():
         if router in engine.offers["router"] and router != present.router:
             yield Change(f"the {router} router", "routing", PROXY, _fixed(router=router))
-    if present.admission == "none" and not cluster.is_split and len(cluster.models) == 1:
-        fixed = _fixed(admission="gateway:use_models=false")
-        yield Change("agenttrace-gateway", "routing", PROXY, fixed)
-        if has_models:
-            name = "agenttrace-gateway with your models"
-            yield Change(name, "routing", PROXY, _fixed(admission="gateway"))
     if present.queue == "fcfs" and "longest-prefix" in engine.offers["queue"]:
         yield Change("cached requests first", "queue", FLAG, _fixed(queue="longest-prefix"))
     # The engines built on vLLM have this flag.
@@ -120,3 +122,25 @@ def _of_software(present: Scenario, engine: Engine, has_models: bool) -> Iterato
     if engine.name in ("vllm", "dynamo") and is_uncapped:
         options = _fixed(long_prefill_tokens=_LONG_PREFILL_TOKENS)
         yield Change("a cap on long prefills", "step", FLAG, options)
+
+
+def _of_gateway(present: Scenario, prompt_tokens: float, has_models: bool) -> Iterator[Change]:
+    """Where a context is cheap to compute again, a long pin only makes others wait."""
+
+    def refill_s(cluster: Cluster, tokens: float) -> float:
+        group = cluster.groups[0]
+        work_s = group.capacity_tokens * float(group.cost.prefill_work_s(0, tokens)) / tokens
+        return float(np.clip(work_s, 1, 10_000))
+
+    def fixed(new: Cluster) -> Mapping[str, Any]:
+        pin_s = _PIN_SHARE * refill_s(new, prompt_tokens)
+        return {"admission": f"gateway:use_models=false:pin_s={pin_s:.0f}"}
+
+    def predicted(new: Cluster) -> Mapping[str, Any]:
+        return {"admission": f"gateway:min_rate={_LEAST_RETURNS / refill_s(new, 1):.2g}"}
+
+    cluster = present.cluster
+    if present.admission == "none" and not cluster.is_split and len(cluster.models) == 1:
+        yield Change("agenttrace-gateway", "routing", PROXY, fixed)
+        if has_models:
+            yield Change("agenttrace-gateway with your models", "routing", PROXY, predicted)

@@ -14,6 +14,7 @@ from agenttrace.experiment.evaluator import Row
 from agenttrace.studies.capacity.result import carried, rate_range
 
 _BEST_CHANGES = 3
+_SAME_COST = 0.03
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +55,8 @@ class Advice(Result):
         if row["gain"] is None:
             return text
         cost = row["million_requests_usd"] / self.current["million_requests_usd"] - 1
-        saving = f"{abs(cost):.0%} {'more' if cost > 0 else 'less'} a request"
+        saving = f"{abs(cost):.0%} {'more' if cost > 0 else 'less'} cost a request"
+        saving = saving if abs(cost) >= _SAME_COST else "the same cost a request"
         return f"{row['gain']:.2f} times as much, {text}, at {saving}"
 
     def _answer(self) -> Section:
@@ -95,7 +97,9 @@ class Advice(Result):
                     name: row[name]
                     for name in ("ttft_p99_s", "million_requests_usd", "monthly_usd")
                 },
-                "asks": row.get("asks", "").partition(",")[0].partition(":")[0],
+                "asks": ("" if "+" in row.get("kind", "+") else row["asks"])
+                .partition(",")[0]
+                .partition(":")[0],
             }
             for row in rows
         )

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from agenttrace.base.wording import short_count
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.group import Group
 from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
@@ -31,14 +30,13 @@ class Variations:
         experiment, design = self.evaluator.experiment, self.design
         (present,), what_ifs = experiment.clusters(), []
         for change in sorted(changes, key=lambda change: KINDS.index(change.kind)):
-            options = dict(change.options(experiment.clusters()[0]))
+            options = dict(change.options(_in_proportion(experiment.clusters()[0], present)))
             what_ifs += [options.pop("what_if")] if "what_if" in options else []
             design = replace(design, **{part: options.pop(part) for part in PARTS & options.keys()})
             experiment = experiment.but(**options)
         (base,) = experiment.scenarios()
-        groups = tuple(_in_proportion(group, present) for group in base.cluster.groups)
         evaluator = self._evaluator(tuple(what_ifs))
-        base = replace(base, cluster=replace(base.cluster, groups=groups))
+        base = replace(base, cluster=_in_proportion(base.cluster, present))
         return evaluator, evaluator.place(design, base)
 
     def _evaluator(self, what_ifs: tuple[str, ...]) -> Evaluator:
@@ -58,13 +56,21 @@ class Variations:
         count, models = scenario.cluster.replicas, self.evaluator.experiment["models"]
         upstreams = [f"--upstream http://REPLICA_{n + 1}:8000" for n in range(count)]
         tokens = min(group.capacity_tokens for group in scenario.cluster.groups)
-        command = f"agenttrace-gateway {' '.join(upstreams)} --capacity {short_count(tokens)}"
-        if scenario.rules()["admission"].values["use_models"]:
-            command += f" --models {shlex.quote(str(getattr(models, 'path', models)))}"
+        command = f"agenttrace-gateway {' '.join(upstreams)} --capacity {tokens}"
+        rule = scenario.rules()["admission"].values
+        if rule["use_models"]:
+            folder = shlex.quote(str(getattr(models, "path", models)))
+            command += f" --models {folder} --min-rate {rule['min_rate']:g}"
+        else:
+            command += f" --pin-s {rule['pin_s']:g}"
         return f"{command} --log gateway-logs"
 
 
-def _in_proportion(group: Group, present: Cluster) -> Group:
+def _in_proportion(cluster: Cluster, present: Cluster) -> Cluster:
+    return replace(cluster, groups=tuple(_scaled(group, present) for group in cluster.groups))
+
+
+def _scaled(group: Group, present: Cluster) -> Group:
     """A capacity or cost that the user stated is of the present layout and precision. For another,
     it changes by as much as our own estimate does."""
     stated = next((g for g in present.groups if g.plan.role == group.plan.role), present.groups[0])

@@ -15,8 +15,8 @@ from agenttrace.experiment.evaluator import Evaluator, Row
 
 # The search ends when a load that keeps the SLO and one that does not are this close.
 _CLOSE_RATIO = 1.1
-# Away from a good guess the first step is this ratio, and each later one its square, up to 2.
-_FIRST_STEP = 1.2
+# The first step from a rough guess. Each later step is the square of the last, up to 2.
+_ROUGH_STEP = 1.45
 _GUESSED_SESSIONS_PER_REPLICA = 12
 
 # A design on its hardware, with the evaluator of its workload.
@@ -118,16 +118,18 @@ def _measure(candidate: Candidate, sessions: int) -> Row:
     }
 
 
-def _sweep(candidate: Candidate, sessions: int) -> Sweep:
+def _sweep(candidate: Candidate, seed: int, sessions: int, step: float) -> Sweep:
     """Steps until the SLO is kept at one load and missed at another, and then bisects."""
-    runs, kept, missed, step = {}, 0, math.inf, _FIRST_STEP
+    candidate = candidate[0], replace(candidate[1], seed=seed)
+    runs, kept, missed = {}, 0, math.inf
     while missed > max(kept + 1, kept * _CLOSE_RATIO):
         runs[sessions] = _measure(candidate, sessions)
         kept, missed = (sessions, missed) if runs[sessions]["margin"] >= 0 else (kept, sessions)
         if missed == math.inf:
-            sessions = math.ceil(kept * step)
+            sessions = max(kept + 1, int(kept * step))
         else:
-            sessions = (kept + int(missed)) // 2 if kept else max(1, int(missed / step))
+            lighter = min(int(missed) - 1, math.ceil(missed / step))
+            sessions = (kept + int(missed)) // 2 if kept else lighter
         step = min(step * step, 2)
     return Sweep([runs[load] for load in sorted(runs)])
 
@@ -138,21 +140,22 @@ def find_limits(
     """``sessions`` is a guess at the concurrency that they carry. Each later seed starts from
     what the first found."""
 
-    def sweeps(tasks: list[tuple[Candidate, int, int]], step: str) -> list[Sweep]:
-        # A user's router may keep state from call to call, so its runs go one after another.
-        each = map if any(callable(one.router) for _, one in candidates) else on_all_cores
-        found = each(lambda t: _sweep((t[0][0], replace(t[0][1], seed=t[1])), t[2]), tasks)
-        return list(tracked(found, len(tasks), step))
+    # A user's router may keep state from call to call, so its runs go one after another.
+    each = map if any(callable(one.router) for _, one in candidates) else on_all_cores
 
-    guesses = [
-        sessions or one.cluster.replicas * _GUESSED_SESSIONS_PER_REPLICA for _, one in candidates
+    def sweeps(title: str, tasks: list[tuple[Candidate, int, int, float]]) -> list[Sweep]:
+        return list(tracked(each(lambda task: _sweep(*task), tasks), len(tasks), title))
+
+    def guess(scenario: Scenario) -> int:
+        return sessions or scenario.cluster.replicas * _GUESSED_SESSIONS_PER_REPLICA
+
+    firsts = sweeps("Searching", [(c, seeds[0], guess(c[1]), _ROUGH_STEP) for c in candidates])
+    tasks = [
+        (candidate, seed, Limit(*candidate, [first]).sessions, _CLOSE_RATIO)
+        for candidate, first in zip(candidates, firsts, strict=True)
+        for seed in seeds[1:]
     ]
-    firsts = sweeps(
-        [(c, seeds[0], n) for c, n in zip(candidates, guesses, strict=True)], "Searching"
-    )
-    starts = [Limit(*c, [first]).sessions for c, first in zip(candidates, firsts, strict=True)]
-    tasks = [(c, seed, n) for c, n in zip(candidates, starts, strict=True) for seed in seeds[1:]]
-    others = iter(sweeps(tasks, "Trying other seeds"))
+    others = iter(sweeps("Trying other seeds", tasks))
     return [
         Limit(*candidate, [first, *(next(others) for _ in seeds[1:])])
         for candidate, first in zip(candidates, firsts, strict=True)
