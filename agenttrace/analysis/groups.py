@@ -96,8 +96,12 @@ def _read(path: Path) -> pl.DataFrame:
             if path.suffix.lower() == ".parquet":
                 return pl.read_parquet(content)
             text = content.decode("utf-16" if content[:2] in _UTF_16_MARKS else "utf-8-sig").strip()
+            text = "\n".join(text.splitlines())
             separator = max(",;\t", key=text.partition("\n")[0].count)
             cells = pl.read_csv(text.encode(), separator=separator, infer_schema=False)
         except pl.exceptions.PolarsError as error:
             raise InputError(str(error).partition("\n")[0]) from None
-    return cells.select(pl.all().str.strip_chars()).rename(lambda name: name.strip().lower())
+    filled = cells.select(column.name for column in cells if column.count())
+    if filled.is_empty():
+        raise InputError(f"{path}: there are no labels below the header")
+    return filled.select(pl.all().str.strip_chars()).rename(lambda name: name.strip().lower())

@@ -75,6 +75,7 @@ def test_any_column_groups(store):
     "content",
     [
         b"session_id,team\ns0,a\ns1,a\ns2,b\n",
+        b"session_id,team,\rs0,a,\rs1,a,\rs2,b,\r",
         "Team; Session_ID\r\na; s0\r\na;s1\r\n\r\nb;s2\r\n".encode("utf-8-sig"),
         "session_id\tteam\ns0\ta\ns1\ta\ns2\tb".encode("utf-16"),
     ],
