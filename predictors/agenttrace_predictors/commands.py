@@ -43,7 +43,7 @@ _has_random_run = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])[A-Za-z0-9]{20
 
 def length_of(text: str) -> str:
     """What stands in for text. It is its own stand-in, so shortening twice changes nothing."""
-    return text if _is_length(text) else f"[{len(text)} chars]"
+    return text if text[:1] == "[" and _is_length(text) else f"[{len(text)} chars]"
 
 
 def _is_path(word: str) -> bool:
