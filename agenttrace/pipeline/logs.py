@@ -12,6 +12,7 @@ from agenttrace.base.errors import InputError, warn
 from agenttrace.base.wording import counted
 from agenttrace.ingestion.api import Paths, as_paths, ingest
 from agenttrace.ingestion.discovery import find_files
+from agenttrace.ingestion.remote import is_remote
 from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 from agenttrace.pipeline.config import Pipeline, WorkloadPlan
 from agenttrace.pipeline.tables import Options
@@ -35,6 +36,8 @@ def located_workloads(
             how = "Pass --logs PATH, or set" if len(plans) == 1 else "Set"
             raise InputError(f"{plan.name} has no logs to read. {how} `logs` in the pipeline.")
         for path in (*plan.logs, *plan.test_logs):
+            if is_remote(path):
+                raise InputError(f"{path}: a pipeline takes no URL. Ingest it, and pass the store.")
             if not path.exists():
                 is_fetched = plan.dataset and not (test_logs and path in plan.test_logs)
                 fetch = f". Run `agenttrace fetch {shlex.quote(plan.dataset or '')}` here first."

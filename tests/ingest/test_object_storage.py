@@ -76,3 +76,9 @@ def test_only_changed_objects_are_read_again(s3, tmp_path):
 def test_a_wrong_url_gets_one_message(s3, url):
     with pytest.raises(agenttrace.InputError, match=f"{url}: no such object"):
         agenttrace.open(url)
+
+
+def test_a_pipeline_refuses_a_url(s3, tmp_path):
+    (tmp_path / "p.toml").write_text("[analyze]\n")
+    with pytest.raises(agenttrace.InputError, match="takes no URL"):
+        agenttrace.run(tmp_path / "p.toml", logs="s3://logs/team", out=tmp_path / "out")

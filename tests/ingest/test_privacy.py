@@ -204,14 +204,24 @@ def test_a_fit_on_an_old_store_learns_only_what_is_safe(old_store, tmp_path):
     assert old == new != clusters.predict(tool="Bash")["cdf"].tolist()
 
 
-def test_a_tracker_shortens_as_its_bundle_was_trained(tmp_path, synthetic_models, monkeypatch):
+@pytest.fixture
+def old_bundle(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "formats/format-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
+    return tmp_path / "bundle"
+
+
+def test_an_old_bundle_on_a_new_store_warns(old_bundle):
+    with pytest.warns(agenttrace.AgenttraceWarning, match="fitted on more of each tool call"):
+        agenttrace.replay(SAMPLES / "opencode", policy="learned", capacity=640, models=old_bundle)
+
+
+def test_a_tracker_shortens_as_its_bundle_was_trained(old_bundle, synthetic_models, monkeypatch):
     seen = []
     monkeypatch.setattr(
         agenttrace_predictors.Predictor, "predict", lambda _, **inputs: seen.append(inputs)
     )
-    for models in (tmp_path / "bundle", synthetic_models):
+    for models in (old_bundle, synthetic_models):
         request = agenttrace_predictors.Tracker(agenttrace_predictors.load(models)).request(0)
         request.tool_call(1, "Bash", {"command": "pytest -k slow"}).predict(method="clusters")
     assert [json.loads(inputs["arguments"])["command"] for inputs in seen] == [
