@@ -168,7 +168,7 @@ ROUTERS = registry(
         "added-delay",
         "ours: the fewest seconds added to its own and others' latency",
         (
-            Parameter("stall_weight", 0.2, "of its prefill, for each request it stalls", 0, 10),
+            Parameter("stall_weight", 0.77, "of its prefill, for each request it stalls", 0, 10),
             Parameter("memory_weight", 1.0, "of its prefill, for a full memory", 0, 100),
             Parameter("backlog_weight", 0.05, "of the prefills ahead", 0, 10),
             Parameter("decode_weight", 0.2, "of its expected decode time", 0, 10),

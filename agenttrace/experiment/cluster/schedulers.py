@@ -31,8 +31,10 @@ def _silence(seconds: float) -> Parameter:
 
 
 _PACING = (
-    Parameter("pace", 0.6, "a long prefill's slice of a step, in TPOT targets; 0 for none", 0, 100),
-    Parameter("short_s", 0.5, "a prefill up to this long is not sliced", 0.01, 1000),
+    Parameter(
+        "pace", 0.62, "a long prefill's slice of a step, in TPOT targets; 0 for none", 0, 100
+    ),
+    Parameter("short_s", 0.72, "a prefill up to this long is not sliced", 0.01, 1000),
 )
 
 QUEUES = registry(
@@ -110,7 +112,7 @@ QUEUES = registry(
         "learned",
         "ours: pins by predicted return time, and serves the least prefill first",
         (
-            Parameter("price", 1.0, "worth below which a context is not pinned", 0.001, 1000),
+            Parameter("price", 1.25, "worth below which a context is not pinned", 0.001, 1000),
             Parameter("patience_s", 10_000.0, "wait that adds 1 to a request's bid", 0.01, 1e6),
             Parameter("aging", 0.001, "seconds of prefill that a second's wait offsets", 0, 100),
             *_PACING,
@@ -170,8 +172,8 @@ ADMISSIONS = registry(
         "late-binding",
         "ours: a request with no cached context waits for the first replica with room",
         (
-            Parameter("hit_threshold", 0.8, "cached share that goes straight to its replica", 0, 1),
-            Parameter("aging", 0.001, "seconds of prefill that a second's wait offsets", 0, 100),
+            Parameter("hit_threshold", 0.9, "cached share that goes straight to its replica", 0, 1),
+            Parameter("aging", 0.005, "seconds of prefill that a second's wait offsets", 0, 100),
             _tick(1.0),
         ),
     ),
