@@ -18,8 +18,9 @@ from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.schedulers import ADMISSIONS, QUEUES
 from agenttrace.experiment.cluster.simulator import Simulator
 from agenttrace.training.bundles import open_models
+from agenttrace.workload.copies import copied
 from agenttrace.workload.source import load_workload
-from simulate_scale import repeated, run_seconds
+from simulate_scale import run_seconds
 
 
 def main():
@@ -30,7 +31,7 @@ def main():
     options = parser.parse_args()
     workload, models = load_workload(options.logs), open_models(options.models)
     few, many = (
-        Simulator(repeated(workload, copies), models=models)
+        Simulator(copied(workload, copies), models=models)
         for copies in (options.copies, 10 * options.copies)
     )
     sessions = workload.sessions.height * options.copies
