@@ -32,9 +32,9 @@ KINDS = {
 }
 
 
-def both(simulator, model, layers, capacity, concurrency, seed=0, step_tokens=8192):
+def both(simulator, model, layers, capacity, concurrency, seed=0, **limits):
     """A row for each request from the simulator, and the same from vLLM."""
-    limits = {"step_tokens": step_tokens, "max_running": 256}
+    limits = {"step_tokens": 8192, "max_running": 256, **limits}
     plan = ClusterPlan((GroupPlan(1, model=model, capacity=capacity, cost=COST, **limits),))
     arguments = simulator.arguments(Scenario(build_cluster(plan), Load(concurrency), seed=seed))
     outcome, tokens = run_routine("simulate", arguments), arguments["job_input_tokens"]
@@ -82,6 +82,20 @@ def test_every_hit_preemption_and_time_is_vllms(seed):
     ours, theirs = both(simulator, "llama-3-70b", Layers(block_size=16), 16 * blocks, 12)
     assert theirs["preemptions"].sum() > 5
     # A request that resumes with one token to compute is a prefill to us, and a decode to vLLM.
+    assert np.allclose(ours.to_numpy(), theirs.to_numpy(), rtol=0, atol=COST.step_s / 100)
+
+
+@pytest.mark.parametrize("limits", [{}, {"long_prefill_tokens": 96}])
+def test_prefills_are_cut_into_vllms_chunks(limits):
+    draw = random.Random(0)
+    calls = [
+        clusters.Call(
+            n / 9, clusters.blocks(100 * n, draw.randint(1, 60)), draw.randint(1, 20), f"s{n % 8}"
+        )
+        for n in range(60)
+    ]
+    simulator, layers = clusters.simulator_of(calls, block_size=16), Layers(block_size=16)
+    ours, theirs = both(simulator, "llama-3-70b", layers, 16_000, 8, step_tokens=256, **limits)
     assert np.allclose(ours.to_numpy(), theirs.to_numpy(), rtol=0, atol=COST.step_s / 100)
 
 

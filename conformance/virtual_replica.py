@@ -55,8 +55,11 @@ class VirtualReplica:
         *,
         step_tokens: int = 8192,
         max_running: int = 256,
+        long_prefill_tokens: int = 0,
     ) -> None:
-        self.scheduler = create_scheduler(capacity_tokens, layers, step_tokens, max_running)
+        self.scheduler = create_scheduler(
+            capacity_tokens, layers, step_tokens, max_running, long_prefill_tokens
+        )
         self.step_end_s = math.inf
         self._cost, self._block_size = cost, layers.block_size
         self._calls: dict[str, Call] = {}

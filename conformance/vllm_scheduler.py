@@ -49,7 +49,11 @@ def _groups(layers: Layers) -> list[kv.KVCacheGroup]:
 
 
 def create_scheduler(
-    capacity_tokens: int, layers: Layers, step_tokens: int, max_running: int
+    capacity_tokens: int,
+    layers: Layers,
+    step_tokens: int,
+    max_running: int,
+    long_prefill_tokens: int,
 ) -> Scheduler:
     """Its memory is what ``capacity_tokens`` take in the full-attention group."""
     cache = CacheConfig(block_size=layers.block_size, enable_prefix_caching=True)
@@ -57,6 +61,7 @@ def create_scheduler(
         max_num_seqs=max_running,
         max_num_batched_tokens=step_tokens,
         max_model_len=_LONGEST_TOKENS,
+        long_prefill_token_threshold=long_prefill_tokens,
         is_encoder_decoder=False,
         async_scheduling=False,
     )
