@@ -157,8 +157,7 @@ class Evaluator:
         self, scenarios: Sequence[Scenario], summary: Callable[[ClusterOutcome], Summary]
     ) -> list[Summary]:
         """A summary of each run, so that only the runs in progress are held in memory."""
-        # A user's router may keep state from call to call, so its runs go one after another.
-        each = map if any(callable(one.router) for one in scenarios) else on_all_cores
+        each = map if any(one.calls_python for one in scenarios) else on_all_cores
         return list(each(lambda scenario: summary(self.run(scenario)), scenarios))
 
     def replay(self, scenario: CacheScenario) -> Outcome:

@@ -5,7 +5,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypedDict
 
 from agenttrace.base.keywords import Names as Names
 from agenttrace.base.keywords import Option, stand_ins
@@ -19,6 +19,15 @@ else:
     DataFrame, Bundle = stand_ins("DataFrame", "Bundle")
 
 RouterFunction = Callable[..., Any]
+
+
+class OwnPolicy(Protocol):
+    """An EvictionPolicy or a CurvePolicy."""
+
+    @property
+    def name(self) -> str | None: ...
+
+
 File = str | os.PathLike[str] | None
 Number = float | None
 Numbers = float | str | Sequence[float | str] | None
@@ -71,7 +80,9 @@ class DesignOptions(TypedDict, total=False):
     router: Annotated[
         str | RouterFunction | Sequence[str | RouterFunction] | None, _part("router", "Routers")
     ]
-    policy: Annotated[Names, _part("policy", "Eviction policies")]
+    policy: Annotated[
+        Names | OwnPolicy | Sequence[str | OwnPolicy], _part("policy", "Eviction policies")
+    ]
     queue: Annotated[Names, _part("queue", "Queue orders")]
     admission: Annotated[Names, _part("admission", "Admission rules")]
     prefetch: Annotated[Names, _part("prefetch", "Prefetch rules")]

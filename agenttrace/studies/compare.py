@@ -72,7 +72,7 @@ def compare(
     rows = [{"what_if": ORIGINAL, **_figures(original, capacity_tokens, prices)}]
     models = set(original.requests["model"].unique())
     unsupported, notes = {}, data_caveats(original.store)
-    for text in named or [name for name in WHAT_IFS if name != "remap"]:
+    for text in named or [name for name in WHAT_IFS if name not in ("remap", "declare-intent")]:
         try:
             changed = apply_what_ifs(original, text)
         except UnsupportedError as reason:

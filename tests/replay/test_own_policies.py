@@ -111,14 +111,6 @@ def test_a_policy_without_a_name_is_refused_and_not_dropped():
         agenttrace.replay(workload_of("ab"), policy=table)
 
 
-@pytest.mark.parametrize(
-    "policy", [Newest, Newest(), CurvePolicy(by="tool", ages_s=[], curves={}, default=[0])]
-)
-def test_simulate_says_where_an_own_policy_runs(policy):
-    with pytest.raises(agenttrace.InputError, match="your own run in replay"):
-        agenttrace.simulate(workload_of("ab"), policy=["lru", policy])
-
-
 def test_check_policy_names_what_stops_it():
     with pytest.raises(agenttrace.InputError, match="2 tokens is less than one block"):
         agenttrace.check_policy(Newest, capacity=2)

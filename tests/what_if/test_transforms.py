@@ -205,3 +205,13 @@ def test_every_what_if_has_a_test_here():
 def test_bad_what_ifs(what_if, message):
     with pytest.raises(agenttrace.InputError, match=message):
         changed(two_models(), what_if)
+
+
+def test_declare_intent():
+    workload = workload_of(list("abac"), [0, 1, 0, 2], [0, 1, 30, 9000])
+    ends = apply_what_ifs(workload, "declare-intent").requests
+    # The last session is still open when the log stops, so its end is not known.
+    assert ends["declared_end"].to_list() == [False, True, True, False]
+    assert ends["declared_wait_s"].null_count() == 4
+    waits = apply_what_ifs(workload, "declare-intent:waits=true").requests
+    assert waits["declared_wait_s"].to_list() == [30, None, None, None]

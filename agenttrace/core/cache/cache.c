@@ -87,8 +87,8 @@ Cache *cache_create(Call *call, const Prompts *prompts, const Policy *policy,
 }
 
 void cache_follow_requests(Cache *cache, const bool *has_finished) {
-    if (!cache->policy->needs_replies) return;
     cache->has_finished = has_finished;
+    if (!cache->policy->needs_replies) return;
     /* A run's place in this heap goes behind the policy's state. */
     cache->awaiting_leaves = call_alloc(cache->call, 1, sizeof(RunHeap));
     *cache->awaiting_leaves = run_heap_create(cache->call, cache->run_bytes - sizeof(Run));
@@ -368,7 +368,7 @@ static void cut_runs(Cache *cache, Run *tip) {
 
 void cache_release(Cache *cache, int32_t request, Run *tip) {
     if (cache->cut_every_blocks) cut_runs(cache, tip);
-    bool awaits_reply = cache->has_finished && !cache->has_finished[request];
+    bool awaits_reply = cache->awaiting_leaves && !cache->has_finished[request];
     if (!awaits_reply) NOTIFY(cache, on_finish, request, tip);
     int64_t order = cache->releases++;
     for (Run *run = tip; !run_is_root(run); run = run->parent) {
@@ -385,7 +385,7 @@ void cache_release(Cache *cache, int32_t request, Run *tip) {
 }
 
 void cache_finish(Cache *cache, int32_t request) {
-    if (!cache->has_finished) return;
+    if (!cache->awaiting_leaves) return;
     cache_release(cache, request, cache_hold_prefix(cache, request, INT32_MAX));
 }
 

@@ -55,7 +55,7 @@ typedef struct Cache {
     int64_t now_us; /* set by the driver; never decreases */
     /* By request. Set by a driver that releases requests early, through cache_follow_requests. */
     const bool *has_finished;
-    RunHeap *awaiting_leaves;
+    RunHeap *awaiting_leaves; /* only under such a driver, for a policy that needs replies */
     int64_t evictable_leaves;
 
     int64_t capacity_blocks;

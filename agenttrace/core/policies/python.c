@@ -17,6 +17,9 @@ enum {
     LAST_REQUEST,
     LAST_USE_US,
     ORDER,
+    /* Whether the request in ARGUMENT, and the one in LAST_REQUEST, are still running. */
+    ARGUMENT_RUNS,
+    LAST_REQUEST_RUNS,
     FIELDS
 };
 
@@ -27,13 +30,19 @@ typedef struct {
     RunSet leaves;
 } Python;
 
+static bool is_running(const Cache *cache, int32_t request) {
+    return cache->has_finished && request >= 0 && !cache->has_finished[request];
+}
+
 static double send(Python *self, int event, int32_t argument, Run *run) {
     double *message = self->message;
     message[EVENT] = event;
     message[CACHE] = self->cache_number;
     message[NOW_US] = (double)self->cache->now_us;
     message[ARGUMENT] = argument;
+    message[ARGUMENT_RUNS] = (event == REQUEST || event == HIT) && is_running(self->cache, argument);
     if (run) {
+        message[LAST_REQUEST_RUNS] = is_running(self->cache, run->last_request);
         message[INDEX] = *run_set_index(run);
         message[START] = run->start;
         message[END] = run->end;

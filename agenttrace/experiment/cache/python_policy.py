@@ -15,12 +15,11 @@ from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policy import Policy
 from agenttrace.experiment.cache.seen_requests import seen_requests
-from agenttrace.workload.history import RequestHistory, ToolCallHistory
-from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.history import ToolCallHistory
 from agenttrace_predictors import Predictor
 
 _CREATE, _REQUEST, _HIT, _LEAF_ADDED, _LEAF_REMOVED, _EVICT, _CHOOSE = range(7)
-_MESSAGE_FIELDS, _ANSWER = 10, 3
+_MESSAGE_FIELDS, _ANSWER = 12, 3
 _REQUESTS_KEPT = 4096
 _NO_REPLY_YET: dict[str, Any] = dict.fromkeys(
     ("stop", "calls_tool", "tool", "command", "output_tokens")
@@ -34,8 +33,8 @@ class SeenRequest:
     ``session`` and ``context`` (one conversation on one model) are numbers to keep state by.
     ``tool`` and ``command`` are those of the reply's last tool call. ``predictions`` has the
     outputs of each of the policy's ``predictors``; for ``tool-latency`` those of the last tool
-    call, and none where there is no call. With ``in_flight``, a request that is still running has
-    no ``predictions``, and None for all that comes from its reply.
+    call, and none where there is no call. On a cluster or with ``in_flight``, a request that is
+    still running has no ``predictions``, and None for all that comes from its reply.
     """
 
     position: int
@@ -53,6 +52,7 @@ class SeenRequest:
     input_tokens: int | None
     output_tokens: int | None
     predictions: Mapping[str, Mapping[str, Any]]
+    request_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,18 +139,18 @@ class _Listener:
         self._policy = policy
         self._block_size = context.compiled.block_size
         self._caches: list[_Cache] = []
-        self._requests = seen_requests(workload)
+        self._requests = seen_requests(workload).with_columns(request_id=workload.request_ids())
         self._predictions = {
-            name: _predict(name, context.predictor(name), workload) for name in _predictors(policy)
+            name: _predict(name, context.predictor(name), context) for name in _predictors(policy)
         }
         self._finished = lru_cache(_REQUESTS_KEPT)(self._read_request)
         self._end_us = context.compiled.end_us
 
-    def _request(self, position: int, now_us: float) -> SeenRequest:
-        request = self._finished(position)
-        if self._end_us is None or self._end_us[position] <= now_us:
-            return request
-        return replace(request, predictions={}, **_NO_REPLY_YET)
+    def _request(self, position: float, runs_on_cluster: float, now_us: float) -> SeenRequest:
+        runs_in_log = self._end_us is not None and self._end_us[int(position)] > now_us
+        is_running = runs_on_cluster or runs_in_log
+        request = self._finished(int(position))
+        return replace(request, predictions={}, **_NO_REPLY_YET) if is_running else request
 
     def _read_request(self, position: int) -> SeenRequest:
         # Copies, since a view's base would show other requests' predictions.
@@ -163,7 +163,7 @@ class _Listener:
         return SeenRequest(position=position, predictions=predictions, **known)
 
     def __call__(self) -> None:
-        event, number, now_us, argument, index, start, end, user, used_us, order = (
+        event, number, now_us, argument, index, start, end, user, used_us, order, *running = (
             self.message.tolist()
         )
         if event == _CREATE:
@@ -172,7 +172,7 @@ class _Listener:
             return
         cache, now_s = self._caches[int(number)], now_us / 1e6
         if event == _REQUEST:
-            cache.policy.on_request(self._request(int(argument), now_us), now_s)
+            cache.policy.on_request(self._request(argument, running[0], now_us), now_s)
         elif event == _CHOOSE:
             self.message[_ANSWER] = _lowest_leaf(cache, now_s)
         elif event == _LEAF_REMOVED:
@@ -181,11 +181,11 @@ class _Listener:
         else:
             first = end - argument if event == _EVICT else start
             tokens = int(first) * self._block_size, int(end) * self._block_size
-            run = CachedRun(*tokens, used_us / 1e6, self._request(int(user), now_us))
+            run = CachedRun(*tokens, used_us / 1e6, self._request(user, running[1], now_us))
             if event == _LEAF_ADDED:
                 cache.leaves.append((run, order))
             elif event == _HIT:
-                cache.policy.on_hit(run, self._request(int(argument), now_us), now_s)
+                cache.policy.on_hit(run, self._request(argument, running[0], now_us), now_s)
             else:
                 cache.policy.on_evict(run, now_s)
 
@@ -201,11 +201,14 @@ def _lowest_leaf(cache: _Cache, now_s: float) -> int:
     return min(tied, key=lambda index: cache.leaves[index][1])
 
 
-def _predict(name: str, predictor: Predictor, workload: Workload) -> tuple[Array, dict[str, Array]]:
+def _predict(
+    name: str, predictor: Predictor, context: PolicyContext
+) -> tuple[Array, dict[str, Array]]:
     """Each request's row in the outputs (-1 for none), and the outputs."""
+    workload = context.compiled.workload
     rows = np.arange(workload.requests.height)
     if name != "tool-latency":
-        return rows, RequestHistory(workload).predict(predictor)
+        return rows, context.predict(predictor)
     calls = ToolCallHistory(workload)
     rows[:] = -1
     np.maximum.at(rows, calls.request_row, np.arange(len(calls.request_row)))

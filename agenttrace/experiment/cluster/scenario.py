@@ -40,12 +40,21 @@ class Design:
     # It came from `all`, so it is left out where it cannot run.
     is_optional: bool = field(default=False, compare=False)
 
+    # A user's own policy, whose name is then in `policy`.
+    own_policy: Spec[Policy] | None = field(default=None, compare=False)
+
+    @property
+    def calls_python(self) -> bool:
+        """A user's router or policy may keep state, so its runs must go one after another."""
+        return callable(self.router) or self.eviction().entry.core_name == "python"
+
     def parts(self) -> dict[str, str]:
         router = self.router if isinstance(self.router, str) else router_name(self.router)
         return {part: getattr(self, part) for part in PARTS} | {"router": router}
 
     def eviction(self) -> Spec[Policy]:
-        return find_policy(self.policy)
+        own = self.own_policy
+        return own if own and own.label == self.policy else find_policy(self.policy)
 
     def rules(self) -> dict[str, Spec[Rule]]:
         """By kind. A router in Python is not among them."""

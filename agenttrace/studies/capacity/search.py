@@ -140,8 +140,7 @@ def find_limits(
     """``sessions`` is a guess at the concurrency that they carry. Each later seed starts from
     what the first found."""
 
-    # A user's router may keep state from call to call, so its runs go one after another.
-    each = map if any(callable(one.router) for _, one in candidates) else on_all_cores
+    each = map if any(one.calls_python for _, one in candidates) else on_all_cores
 
     def sweeps(title: str, tasks: list[tuple[Candidate, int, int, float]]) -> list[Sweep]:
         return list(tracked(each(lambda task: _sweep(*task), tasks), len(tasks), title))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Parameter, Spec, listed_specs, parse_spec
 from agenttrace.workload.snapshot import Workload
-from agenttrace.workload.what_if import contexts, models, timing
+from agenttrace.workload.what_if import contexts, intent, models, timing
 
 WhatIfSpecs = str | Sequence[str] | None
 CAVEAT = "A what-if prices the serving side only, and cannot judge the quality of answers."
@@ -115,6 +115,13 @@ WHAT_IFS = {
             "COMB",
             timing.tool_pool,
             (Parameter("size", 8, "workers", 1),),
+        ),
+        WhatIf(
+            "declare-intent",
+            "Let clients say when a context ends, for designs that predict returns",
+            "Continuum",
+            intent.declare_intent,
+            (Parameter("waits", False, "also declare the wait before each next request"),),
         ),
     )
 }
