@@ -81,7 +81,7 @@ def resolve_calls(
     requests, untimed = doubts.without_placeholder_times(facts[Request])
     resolved = namesakes.with_calls_told_apart({**facts, Request: requests})
     calls = distinct_calls(resolved[Request], sources)
-    resolved[Request] = namesakes.with_tenants_told_apart(resolved[Request], calls.rows)
+    resolved[Request] = namesakes.with_tenants_told_apart(resolved[Request])
     return resolved, replace(calls, problems=untimed + calls.problems)
 
 
@@ -101,10 +101,11 @@ def _problems(
     read: pl.DataFrame, derived: list[pl.DataFrame], sources: pl.DataFrame
 ) -> pl.DataFrame:
     """Those of each file's latest reading: a cut last line is often whole the next time."""
-    latest = sources.unique("path", keep="last").select("source_id", source="path")
+    files = sources.select("source_id", source="path", is_latest=pl.col("path").is_last_distinct())
     problems = pl.concat([read, *derived], how="diagonal")
     return (
-        problems.join(latest, on="source_id", maintain_order="left")
+        problems.join(files, on="source_id", maintain_order="left")
+        .filter(pl.col("is_latest") | (pl.col("kind") == "merged"))
         .sort("source", maintain_order=True)
         .select("source", "line", "kind", "detail", "count")
     )

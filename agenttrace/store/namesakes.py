@@ -120,29 +120,21 @@ def _renamed(facts: FactTable, column: str, new_ids: pl.DataFrame) -> FactTable:
     )
 
 
-def with_tenants_told_apart(requests: FactTable, rows: Array) -> FactTable:
+def with_tenants_told_apart(requests: FactTable) -> FactTable:
     """The requests, with a session and contexts of its own for each tenant that uses one id.
 
     Parameters
     ----------
     requests
         The facts of calls.
-    rows
-        Those that count: one for each call.
     """
     is_labelled = pl.col("tenant").is_not_null() & pl.col("session_id").is_not_null()
-    if not any(part.item() for part in requests.each_part(is_labelled.any())):
+    pairs = requests.filter(is_labelled, pl.col("session_id", "tenant").hash()).unique()
+    shared = pairs["session_id"].filter(pairs["session_id"].is_duplicated())
+    if shared.is_empty():
         return requests
-    pairs = (
-        requests.take(rows, pl.col("session_id", "tenant").hash(), is_labelled=is_labelled)
-        .with_columns(row=rows)
-        .filter("is_labelled")
-        .unique(["session_id", "tenant"])
-        .filter(pl.col("session_id").is_duplicated())
-    )
-    if pairs.is_empty():
-        return requests
-    named = requests.take(pairs["row"].to_numpy(), "session_id", "tenant")
+    is_shared = is_labelled & pl.col("session_id").hash().is_in(shared.implode())
+    named = requests.filter(is_shared, "session_id", "tenant").unique()
     tags = named.with_columns(
         tag=pl.Series([local_ids.MARK + _digest(t, _TENANT_DIGEST_BYTES) for t in named["tenant"]])
     )

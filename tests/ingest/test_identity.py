@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import agenttrace
+from agenttrace.store import parts
 from support.agent_logs import EPOCH_S, rows, uses
 from support.claude_logs import reply, result, tool_use, user, write_lines
 
@@ -91,7 +92,11 @@ def span(at_s, size, tenant):
 
 
 @pytest.mark.parametrize("record", [litellm, prompt_log, table, span])
-def test_one_id_over_calls_that_differ_and_one_session_id_under_two_tenants(tmp_path, record):
+def test_one_id_over_calls_that_differ_and_one_session_id_under_two_tenants(
+    tmp_path, monkeypatch, record
+):
+    # As in a store too large to hold in memory.
+    monkeypatch.setattr(parts, "ROWS_PER_PART", 1)
     calls = [(0, 640, "a"), (0, 640, "b"), (9, 640, "a"), (20, 704, "b")]
     write_lines(tmp_path / "logs/a.jsonl", *(record(*call) for call in calls))
     write_lines(tmp_path / "logs/overlap.jsonl", *(record(*call) for call in calls[2:]))

@@ -336,3 +336,15 @@ def test_an_abandoned_file_counts_the_rows_that_it_loses(tmp_path, monkeypatch, 
     }[layout]
     summary = agenttrace.ingest(write_lines(tmp_path / "log", *lines), tmp_path / "s")
     assert (summary.requests, summary.damaged_records) == (1, 19)
+
+
+def test_spend_logs_are_known_whatever_a_spreadsheet_made_of_their_header(read):
+    text = (Path(__file__).parent / "cases/litellm-spend-csv/input/spend.csv").read_text()
+    header, _, body = text.partition("\n")
+    retyped = f"{header.replace('_', ' ').upper()}\n{body}"
+    assert read(retyped, "input_tokens, cached_tokens") == [(2000, 0), (2500, 1920)]
+
+
+def test_a_tenants_accent_is_one_however_it_is_encoded(read):
+    text = "session_id,tenant,timestamp,input_tokens\ns,Zo\u00e9,0,64\ns,Zoe\u0301,1,128\n"
+    assert read(text, "tenant, session_index") == [("Zo\u00e9", 0)] * 2

@@ -29,6 +29,7 @@ from agenttrace.ingestion.readers.shared.records import (
     unquoted,
 )
 from agenttrace.ingestion.readers.shared.usage import ApiUsage, first_known
+from agenttrace.ingestion.readers.table_columns import plain_name
 from agenttrace.ingestion.readers.table_rows import Layout, find_layout, rows_of
 from agenttrace.store.facts import Request
 
@@ -36,7 +37,7 @@ from agenttrace.store.facts import Request
 _TEXT_CALLS = re.compile("completion|responses|messages|generate_content|pass_?through")
 # Those that only fetch or manage what an earlier call stored, such as aget_responses.
 _BOOKKEEPING = re.compile("^a?(?:get|list|retrieve|delete|cancel)_|count_tokens")
-_CSV_COLUMNS = {"call_type", "startTime"}
+_CALL_TYPE = re.compile(rb"call\W?_?type", re.IGNORECASE)
 _WITHHELD = ("redacted-by-litellm", "litellm_truncated", "truncated by litellm")
 
 
@@ -133,6 +134,9 @@ def _is_withheld(texts: list[str]) -> bool:
 
 
 def _call(log: LogFile, row: _Row) -> ModelCall:
+    row.metadata = unquoted(row.metadata)
+    if isinstance(row.metadata, str) and row.metadata:
+        log.note("doubtful", "metadata that is not JSON, and so no cached count or team alias")
     request = _request(row, as_object(row.response))
     call = ModelCall(request, weak_session=request.session_id is not None)
     call.set_prompt(_prompt(row), log.options)
@@ -143,8 +147,10 @@ def _call(log: LogFile, row: _Row) -> ModelCall:
 
 
 def _csv_layout(log: LogFile) -> Layout | None:
-    layout = find_layout(log) if b"call_type" in log.head else None
-    return layout if layout and layout.delimiter and {*layout.header} >= _CSV_COLUMNS else None
+    layout = find_layout(log) if _CALL_TYPE.search(log.head, 0, 64 << 10) else None
+    if layout is None or layout.delimiter is None:
+        return None
+    return layout if {"calltype", "starttime"} <= {*map(plain_name, layout.header)} else None
 
 
 def _values(log: LogFile) -> Iterator[tuple[int | None, Any]]:
@@ -152,8 +158,10 @@ def _values(log: LogFile) -> Iterator[tuple[int | None, Any]]:
     if layout is None:
         yield from json_values(log)
         return
+    own_names = {plain_name(name): name for name in _Row.__struct_encode_fields__}
+    keys = [own_names.get(plain_name(name), name) for name in layout.header]
     for line, cells in rows_of(log, layout, range(len(layout.header))):
-        values = zip(layout.header, (str(cell).strip() for cell in cells), strict=True)
+        values = zip(keys, (str(cell).strip() for cell in cells), strict=True)
         yield line, {key: value for key, value in values if value.lower() not in NULL_WORDS}
 
 

@@ -80,6 +80,9 @@ class TypedColumns:
                 )
             elif field.endswith(("_id", "tool")):
                 typed[field] = self._value_text(field)
+            elif field == "tenant":
+                # Two ways to encode an accent would make two tenants, and part their sessions.
+                typed[field] = self._text[field].str.normalize("NFC")
             elif field == "trigger":
                 known = {name: name for name in get_args(Trigger)}
                 typed[field] = (
