@@ -11,6 +11,7 @@ from agenttrace.studies.plan.designs import levels, mark_of
 from agenttrace.studies.plan.layouts import Layout
 from agenttrace.studies.plan.support import Engine
 
+Pair = tuple[Design, Layout]
 _KEPT = ("slo_share", "goodput_per_s", "ttft_p50_s", "ttft_p99_s", "tpot_p50_s", "rejected")
 
 
@@ -48,7 +49,7 @@ class Points:
     ) -> None:
         self.evaluator, self.is_cluster = evaluator, is_cluster
         self._target, self._engine = target, engine
-        self.measured: dict[tuple[Design, Layout], Point] = {}
+        self.measured: dict[Pair, Point] = {}
         self._refusals: dict[tuple[str, str], UnsupportedPartError] = {}
 
     def scenario(self, design: Design, layout: Layout) -> Any:
@@ -71,14 +72,26 @@ class Points:
                     new[pair] = self.evaluator.seeded(self.scenario(*pair))
             except UnsupportedPartError as refusal:
                 self._refusals[refusal.kind, refusal.label] = refusal
-        rows = iter(self.evaluator.measure([run for runs in new.values() for run in runs]))
+        firsts = self._rows({pair: runs[:1] for pair, runs in new.items()})
+        # What misses the target with its first seed is out, whatever the others would show.
+        others = self._rows(
+            {p: runs[1:] for p, runs in new.items() if self._margin(firsts[p]) >= 0}
+        )
         for pair, runs in new.items():
-            seeds = [_plan_columns(run, next(rows)) for run in runs]
-            lows = {name: min(seed[name] for seed in seeds) for name in self._target}
-            margin = min(lows[name] - least for name, least in self._target.items())
-            measures = seeds[0] | {f"{name}_low": low for name, low in lows.items() if seeds[1:]}
+            seeds = firsts[pair] + others.get(pair, [])
+            lows = {f"{name}_low": min(seed[name] for seed in seeds) for name in self._target}
+            measures, margin = seeds[0] | (lows if runs[1:] else {}), self._margin(seeds)
             self.measured[pair] = Point(*pair, self._mark(*pair), measures, margin)
         return [self.measured[pair] for pair in pairs if pair in self.measured]
+
+    def _rows(self, runs: Mapping[Pair, list[Any]]) -> dict[Pair, list[Row]]:
+        rows = iter(self.evaluator.measure([run for own in runs.values() for run in own]))
+        return {pair: [_plan_columns(run, next(rows)) for run in own] for pair, own in runs.items()}
+
+    def _margin(self, seeds: list[Row]) -> float:
+        return float(
+            min(seed[name] - least for seed in seeds for name, least in self._target.items())
+        )
 
     def never_run(self) -> list[UnsupportedPartError]:
         ran = {part for design, _ in self.measured for part in design.parts().items()}
