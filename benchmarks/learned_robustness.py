@@ -22,7 +22,7 @@ from scoreboard import TRACES, Trace, score
 WEKA = TRACES[0]
 LENDERS = (*TRACES, Trace("Teams", "teams", ["return-time"], [8, 16], ["0.5M", "1M", "2M"]))
 NEON = Trace("Newer Weka", "weka-neon", [], [8, 16, 31], ["1M", "2M", "4M"])
-# Memory is tight in these, and yet the running prompts fit.
+# Memory is tight in these. In the last, running prompts alone often exceed it.
 PRESSED = (
     replace(WEKA, concurrencies=[32], capacities=["2M", "4M"]),
     replace(WEKA, concurrencies=[128], capacities=["4M"]),
@@ -43,7 +43,7 @@ def rates(table, policy, measure="hit_rate"):
 
 
 def print_rivals(data, models):
-    table = pl.concat(score(cells, data, models, RIVALS) for cells in PRESSED)
+    table = pl.concat(score(cells, data, models, RIVALS, with_overloaded=True) for cells in PRESSED)
     print(
         "| Policy | Hit rate | Gap closed | In each cell | Prefill saved |\n|---|--:|--:|--:|--:|"
     )

@@ -3,8 +3,9 @@
     python benchmarks/published_systems.py TRAIN TEST MODELS [--system NAMES] [--host-capacity 0,2M]
 
 MODELS is a bundle fitted on TRAIN. Each system is tuned on TRAIN with one seed, apart for each host
-tier: up to four other values are tried for its most telling parameters, one parameter after
-another, and then vLLM's cap on long prefills. What wins is measured on TEST with three other seeds.
+tier. A design for one engine first tries the router of our own systems. Then up to four other
+values are tried for its most telling parameters, one parameter after another, and then vLLM's cap
+on long prefills. What wins is measured on TEST with three other seeds.
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test {models} --system vllm,mori --host-capacity 0
@@ -26,8 +27,7 @@ from agenttrace.workload.source import load_workload
 
 CLUSTER = Path(__file__).with_name("reference_cluster.toml")
 TUNING_SEEDS, TEST_SEEDS = [0], [1, 2, 3]
-STOCK = "sticky"
-# A step with this much prefill in it stays within the TPOT target.
+STOCK, OUR_ROUTER = "sticky", "added-delay:stall_weight=0.2"
 LONG_PREFILL_TOKENS = 256
 # These swap to host memory, so they are not run without it.
 NEED_A_TIER = ("fastserve", "autellix")
@@ -85,6 +85,11 @@ def tuned(evaluator, system):
     """The best design and cap, what was changed, and the sessions that they carry."""
     design = Design() if system == STOCK else combined_designs({"system": [system]})[0]
     (best,), changes = limits(evaluator, [design], TUNING_SEEDS), []
+    if system not in (STOCK, "gateway") and design.router.startswith(STOCK):
+        rerouted = replace(design, router=OUR_ROUTER)
+        (limit,) = limits(evaluator, [rerouted], TUNING_SEEDS, best.sessions)
+        if limit.rates > best.rates:
+            best, design, changes = limit, rerouted, ["router"]
     for knob, values in TRIALS[system].items():
         part, name = knob.split()
         if getattr(best.scenario, part) == "none":

@@ -51,7 +51,7 @@ TRACES = (
 )
 
 
-def score(trace, data, models, policy="all"):
+def score(trace, data, models, policy="all", with_overloaded=False):
     """A row for each policy and each cell that a server could have."""
     warm_up = None
     if (data / "train").is_dir():
@@ -76,7 +76,7 @@ def score(trace, data, models, policy="all"):
     return pl.concat(
         agenttrace.replay(scored, concurrency=slots, **settings).table
         for slots in trace.concurrencies
-    ).filter(~pl.col("overloaded"))
+    ).filter(~pl.col("overloaded") | with_overloaded)
 
 
 def pooled(table):
