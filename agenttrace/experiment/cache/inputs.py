@@ -8,7 +8,7 @@ import numpy as np
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Value
 from agenttrace.core import Arguments, Array
-from agenttrace.experiment.cache.compile import Compiled
+from agenttrace.experiment.cache.compile import Compiled, recorded_durations_s
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.hardware.cost import Cost
@@ -62,7 +62,10 @@ class PolicyContext:
     def still_away(self) -> tuple[Array, Array]:
         """Idle ages in seconds, and for each request the chance of no return by each of them."""
         edges_s = np.array(self.predictor("return-time").settings["age_edges_s"], np.float64)
-        return edges_s, self.return_time("survival")
+        survival = self.return_time("survival")
+        if self.counts_from_finish:
+            survival = _from_finish(edges_s, survival, recorded_durations_s(self.compiled.workload))
+        return edges_s, survival
 
     def return_time(self, output: str, method: str | None = None) -> Array:
         """One output of that predictor, which believes an intent that the client declared."""
@@ -81,6 +84,21 @@ class PolicyContext:
             reply_s=np.full(len(rows), np.nan) if method == "before-reply" else reply_s,
         )[output]
         return answers[output]
+
+
+def _from_finish(edges_s: Array, survival: Array, took_s: Array) -> Array:
+    """The curves from each request's end, given that its context had not returned by then."""
+    knots_s = np.append(0, edges_s)
+    curves = np.column_stack([np.ones(len(survival)), survival])
+
+    def at(age_s: Array) -> Array:
+        place = np.interp(age_s, knots_s, np.arange(len(knots_s)))
+        before = np.minimum(place.astype(np.intp), len(edges_s) - 1)
+        low, high = (np.take_along_axis(curves, before + step, 1) for step in (0, 1))
+        return np.asarray(low + (high - low) * (place - before))
+
+    still_away = at(took_s[:, None] + edges_s) / np.maximum(at(took_s[:, None]), 1e-9)
+    return np.asarray(still_away.clip(0, 1), np.float32)
 
 
 def no_inputs(context: PolicyContext) -> Arguments:
