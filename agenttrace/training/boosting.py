@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import lightgbm
 
 REPEATABLE = {"verbosity": -1, "deterministic": True, "force_row_wise": True}
-_PATIENCE_TREES = 20
+_PATIENCE_TREES = 12
 
 
 @dataclass(frozen=True)

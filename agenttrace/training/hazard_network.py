@@ -21,8 +21,9 @@ _WIDTH = 96
 _BIN_WIDTH = 24
 # The width, in bins, of the bumps that the smooth curves are made of.
 _BUMP_BINS = 1.5
-_INPUT_DROPOUT = 0.15
-_DROPOUT = 0.2
+# Heavy dropout of inputs keeps it from leaning on a few, which another team may lack.
+_INPUT_DROPOUT = 0.3
+_DROPOUT = 0.1
 _MIN_STEPS, _MAX_STEPS = 50, 2000
 _BATCH_ROWS = 256
 _LEARNING_RATE = 0.004

@@ -20,7 +20,7 @@ _MIN_OF_EACH = 20
 _MAX_TREES = 300
 _PARAMETERS = {
     "objective": "binary",
-    "learning_rate": 0.08,
+    "learning_rate": 0.1,
     "num_leaves": 24,
     "extra_trees": True,
     "min_data_in_leaf": 20,

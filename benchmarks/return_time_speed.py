@@ -1,15 +1,18 @@
-"""Times a return-time call through the tracker, on the requests of real sessions.
+"""Times return-time: a call through the tracker, and a whole `replay --policy learned`.
 
-    python benchmarks/return_time_call.py LOGS MODELS [--peer OTHER_MODELS]
+    python benchmarks/return_time_speed.py STORE MODELS [--peer OTHER_MODELS]
 
-It uses only released names, so the same file also times an earlier release. Figures are CPU time
-on one thread: each request's best of several calls, and then the median over requests.
+It uses only released names, so the same file also times an earlier release. All is CPU time. A call
+is the median over a real session's requests, and a replay the best of a few whole commands.
 """
 
 # Smoke run: {store} {models} --peer {models}
 
 import argparse
+import resource
 import statistics
+import subprocess
+import sys
 import time
 
 import agenttrace
@@ -40,18 +43,31 @@ def microseconds(store, models):
     return statistics.median(times_us)
 
 
+def replay_s(store, *options):
+    program = "from agenttrace.cli.main import main; main()"
+    cache = ["--capacity", "2M", "--concurrency", "32", "--json"]
+    command = [sys.executable, "-c", program, "replay", store, *cache, *options]
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(command, check=True, capture_output=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("logs")
+    parser.add_argument("store")
     parser.add_argument("models")
     parser.add_argument("--peer", help="another bundle, such as an earlier release's")
     arguments = parser.parse_args()
-    store = agenttrace.open(arguments.logs)
+    store = agenttrace.open(arguments.store)
     ours_us = microseconds(store, arguments.models)
     print(f"{ours_us:.0f} us a call")
     if arguments.peer:
         peer_us = microseconds(store, arguments.peer)
         print(f"the peer takes {peer_us:.0f} us, {peer_us / ours_us:.1f} times as long")
+    policies = (["--policy", "lru"], ["--policy", "learned", "--models", arguments.models])
+    rounds = [[replay_s(arguments.store, *policy) for policy in policies] for _ in range(3)]
+    lru_s, learned_s = map(min, zip(*rounds, strict=True))
+    print(f"replay: lru {lru_s:.2f} s, learned {learned_s:.2f} s, {learned_s / lru_s:.2f} times")
 
 
 if __name__ == "__main__":
