@@ -19,7 +19,7 @@ def sample():
     events = np.column_stack([draw.random((len(kind), BINS)) < TRUE_HAZARDS[kind], kind >= 0])
     watched = np.where(draw.random(len(kind)) < 1 / 3, 2, BINS)
     first = events.argmax(axis=1)
-    features = np.column_stack([np.tile(kind[:, None] * 2 - 1, 4), draw.normal(size=len(kind))])
+    features = np.column_stack([np.tile(kind[:, None] * 2 - 1, 16), draw.normal(size=len(kind))])
     per_bin = draw.normal(size=(len(kind), BINS, 2))
     outcomes = Outcomes(np.minimum(first, watched), first < watched, BINS)
     return features.astype("f4"), per_bin.astype("f4"), outcomes
@@ -57,7 +57,7 @@ def test_gradients_agree_with_finite_differences(sample, network):
 def test_the_graph_computes_the_same(sample, network):
     features, per_bin, _ = sample
     graph = Graph()
-    logits = network.add_logits(graph, graph.input("x", 5), graph.input("b", BINS, 2))
+    logits = network.add_logits(graph, graph.input("x", 17), graph.input("b", BINS, 2))
     exported = graph.evaluate(logits, {"x": features, "b": per_bin})
     np.testing.assert_allclose(exported, network.logits(features, per_bin), atol=1e-4)
 

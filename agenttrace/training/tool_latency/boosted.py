@@ -18,9 +18,8 @@ _PARAMETERS = {
     "num_iterations": 110,
     "learning_rate": 0.17,
     "num_leaves": 31,
-    "min_data_in_leaf": 100,
-    "lambda_l2": 30.0,
-    "feature_fraction": 0.3,
+    "lambda_l2": 10.0,
+    "feature_fraction": 0.5,
     "max_bin": 63,
 }
 # One team's Edit runs a slow hook and another's does not. This share of calls is trained on without
@@ -123,7 +122,8 @@ def fit(calls: Calls, seed: int) -> bytes:
     features, per_bin = np.hsplit(graph.evaluate(graph.columns([of_call, of_bin]), calls), [width])
     per_bin = per_bin.reshape(len(calls), bins, -1)
     outcomes = Outcomes(np.searchsorted(BINS.edges, calls.seconds), calls.finished, bins)
-    prior, parameters = outcomes.prior_logits(), {**_PARAMETERS, "seed": seed}
+    prior = outcomes.prior_logits()
+    parameters = {**_PARAMETERS, "min_data_in_leaf": max(40, len(calls) // 150), "seed": seed}
     masked = features.copy()
     masked[np.random.default_rng(seed).random(len(calls)) < _NAMELESS_SHARE, : len(_CATEGORIES)] = 0
     trees = HazardTrees.fit(masked, per_bin, len(_CATEGORIES) + 1, outcomes, prior, parameters)
