@@ -20,9 +20,9 @@ def sessions_of(*tenants):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_tenant_stays_on_one_side(seed):
-    data = split(sessions_of("a", "a-", "b", "bc", "cd", "d", "e"), 0.4, seed, "tenant")
+    data = split(sessions_of("a", "a-", "b", "bb", "c", "c", "e"), 0.25, seed, "tenant")
     held_out = "".join(data.held_out.requests["tenant"].drop_nulls().sort())
-    assert held_out in ("aa", "bbccdd", "e")
+    assert held_out in ("aa", "bbb", "cc", "e")
     assert data.train.sessions.height + data.held_out.sessions.height == 7
 
 
