@@ -42,14 +42,14 @@ def copied(workload: Workload, copies: int) -> Workload:
 def _copied_forest(workload: Workload, copies: int) -> tuple[Forest, Array]:
     """The logged forest serves the first copy, and holds the shared blocks of all. Also gives each
     copied request's segment."""
-    parent, start = workload.forest.parent, workload.forest.start
-    segment = workload.requests["segment"].fill_null(-1).to_numpy()
-    shared_end = _shared_ends(workload, segment)
+    used, segment = _used_forest(workload)
+    parent, start = used.parent, used.start
+    shared_end = _shared_ends(workload, used, segment)
     offsets = np.arange(copies)[:, None] * len(parent)
 
     def moved(segments: Array, depths: Array) -> Array:
         """Copies x places: where the block at that depth of that segment now is."""
-        stays = (segments < 0) | (depths <= shared_end[segments])
+        stays = (segments < 0) | (depths <= np.append(shared_end, 0)[segments])
         return np.where(stays, segments, segments + offsets)
 
     has_shared_part = (shared_end > start) & (offsets > 0)
@@ -59,9 +59,22 @@ def _copied_forest(workload: Workload, copies: int) -> tuple[Forest, Array]:
     return forest, moved(segment, workload.prompts.blocks).T.ravel()
 
 
-def _shared_ends(workload: Workload, segment: Array) -> Array:
+def _used_forest(workload: Workload) -> tuple[Forest, Array]:
+    """A selection has the whole store's forest, which may be far too large to copy. Also gives each
+    request's segment."""
+    forest, segment = workload.forest, workload.requests["segment"].fill_null(-1).to_numpy()
+    is_used, at = np.zeros(len(forest.parent), bool), segment[segment >= 0]
+    while len(at := at[~is_used[at]]):
+        is_used[at] = True
+        at = forest.parent[at]
+        at = at[at >= 0]
+    renumbered = np.append(np.cumsum(is_used) - 1, -1)
+    return Forest(renumbered[forest.parent[is_used]], forest.start[is_used]), renumbered[segment]
+
+
+def _shared_ends(workload: Workload, forest: Forest, segment: Array) -> Array:
     """For each segment, the depth down to which two sessions or more use it; 0 if they do not."""
-    forest, uses = workload.forest, workload.prompts.previous_uses()
+    uses = workload.prompts.previous_uses()
     session = workload.requests["session_index"].to_numpy()
     crosses = session[uses.prompt()] != session[uses.user]
     at, depth = segment[uses.prompt()[crosses]], uses.end[crosses]

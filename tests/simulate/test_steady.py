@@ -1,6 +1,7 @@
 import random
 
 import numpy as np
+import polars as pl
 import pytest
 
 import agenttrace
@@ -72,3 +73,10 @@ def test_a_steady_load_needs_a_size_that_fits():
         agenttrace.simulate(loop, steady=True)
     with pytest.raises(InputError, match="takes over 5,000,000 requests"):
         agenttrace.simulate(loop, steady=True, concurrency=10**8)
+
+
+def test_copies_of_a_selection_leave_the_other_blocks_behind():
+    whole = workload_of([*"cdefgh", "ab", "ax", "axy"], range(9))
+    copies = copied(whole.filter(pl.col("session_index").is_in([7, 8])), 100)
+    assert len(copies.forest.parent) <= 3 * 100
+    assert reusable_blocks(copies) == [0] + [2] * 199
