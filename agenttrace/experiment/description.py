@@ -18,6 +18,7 @@ from agenttrace.experiment.cluster.cluster import Cluster, build_cluster
 from agenttrace.experiment.cluster.cluster_file import (
     ClusterPlan,
     GroupPlan,
+    TierPlan,
     read_cluster_file,
     standard_tiers,
     uniform_plan,
@@ -102,16 +103,29 @@ class Experiment:
     def clusters(self) -> list[Cluster]:
         if self["host_mode"] == EXCLUSIVE:
             raise InputError("a cluster's tiers are write-through; only one cache's is exclusive")
-        tiers = standard_tiers(self["host_capacity"], self["ssd_capacity"], self["shared_capacity"])
         settings, fit, clusters = self._group_settings(), (self.stated or self).calibration, []
         for plan, size in itertools.product(self._plans(), self["capacity"] or [None]):
             settings["capacity"] = size
             forced = {name: settings[name] for name in self.varied & settings.keys()}
             groups = tuple(msgspec.structs.replace(group, **forced) for group in plan.replicas)
-            kept = tuple(t for t in plan.tiers if f"{t.name}_capacity" not in self.varied)
-            plan = msgspec.structs.replace(plan, replicas=groups, tiers=kept + tiers)
+            plan = msgspec.structs.replace(plan, replicas=groups, tiers=self._tiers(plan))
             clusters.append(build_cluster(plan, calibration=fit, **settings))
         return clusters
+
+    def _tiers(self, plan: ClusterPlan) -> tuple[TierPlan, ...]:
+        """A file's tier that a study resizes keeps its place and speed. A host tier that a study
+        adds goes right under the GPU."""
+        tiers = list(plan.tiers)
+        for tier in standard_tiers(*(self[f"{n}_capacity"] for n in ("host", "ssd", "shared"))):
+            names = [each.name for each in tiers]
+            if f"{tier.name}_capacity" not in self.varied:
+                tiers.append(tier)
+            elif tier.name in names:
+                place = names.index(tier.name)
+                tiers[place] = msgspec.structs.replace(tiers[place], capacity=tier.capacity)
+            else:
+                tiers.insert(0 if tier.name == "host" else len(tiers), tier)
+        return tuple(tiers)
 
     def _group_settings(self) -> dict[str, Any]:
         settings = {name: self[name] for name in GroupPlan.__struct_fields__ if name in _OPTIONS}

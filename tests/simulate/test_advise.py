@@ -6,7 +6,15 @@ import pytest
 import agenttrace
 from agenttrace import InputError
 from agenttrace.experiment.cluster import steady
+from agenttrace.experiment.cluster.scenario import Design
+from agenttrace.experiment.description import Experiment
+from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.studies.advise.changes import changes_to
+from agenttrace.studies.advise.variations import Variations
+from agenttrace.studies.options import AdviseOptions
+from agenttrace.studies.plan.engines import find_engine
 from support.command import run_command
+from support.stores import workload_of
 
 PRESENT = {
     "max_gap_s": 5,
@@ -100,3 +108,36 @@ def test_a_pipeline_and_its_page_open_with_the_answer(unseen_store, short_runs, 
 def test_it_starts_from_one_deployment():
     with pytest.raises(InputError, match="one value for each option"):
         agenttrace.advise("no-logs", replicas="2,4")
+    with pytest.raises(InputError, match="written in Python"):
+        agenttrace.advise("no-logs", router=lambda request, replicas: 0)
+
+
+def clusters_with(change, text, tmp_path):
+    """The cluster of that file before and after the change."""
+    (path := tmp_path / "cluster.toml").write_text(text)
+    experiment, engine = Experiment.of(AdviseOptions, {"cluster_file": path}), find_engine("vllm")
+    variations = Variations(Evaluator.open(workload_of(["ab"]), experiment), Design(), engine)
+    _, present = variations.with_changes([])
+    chosen = [one for one in changes_to(present, engine, 2, False) if one.name == change]
+    return present.cluster, variations.with_changes(chosen)[1].cluster
+
+
+@pytest.mark.parametrize("other", ['gpu = "h200"', 'model = "llama-3-8b"'])
+def test_unlike_replicas_each_keep_their_own_stated_capacity(other, tmp_path):
+    text = f'[[replicas]]\ncapacity = "100k"\n[[replicas]]\n{other}\ncapacity = "900k"'
+    before, after = clusters_with("FP8 KV", text, tmp_path)
+    assert [group.capacity_tokens for group in before.groups] == [100_000, 900_000]
+    assert [group.capacity_tokens for group in after.groups] == pytest.approx([2e5, 18e5], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "tiers"),
+    [
+        ("ssd", "a KV tier in host memory", [("host", "512GiB", None), ("ssd", 1000, 3)]),
+        ("host", "tensor parallelism 8", [("host", 2000, 3)]),
+    ],
+)
+def test_a_files_tier_keeps_its_speed_and_stays_under_the_host(name, change, tiers, tmp_path):
+    text = f'[[replicas]]\ncount = 2\n[[tiers]]\nname = "{name}"\ncapacity = 1000\ngb_per_s = 3'
+    _, after = clusters_with(change, text, tmp_path)
+    assert [(tier.name, tier.capacity, tier.gb_per_s) for tier in after.plan.tiers] == tiers

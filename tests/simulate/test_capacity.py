@@ -100,3 +100,15 @@ def test_the_command_names_memory_as_the_limit_and_draws_it(unseen_store, tmp_pa
 def test_it_sets_the_load_itself():
     with pytest.raises(InputError, match="leave out concurrency"):
         agenttrace.capacity("no-logs", concurrency=4)
+
+
+def test_it_says_when_rejected_prompts_leave_no_capacity(one_at_a_time):
+    reply = {"output_tokens": 1, "output_exact": True}
+    facts = [
+        hashed_request(n, range(9 * n, 9 * n + (9 if n % 4 else 1)), time_s=n, **reply)
+        for n in range(60)
+    ]
+    logs = store_of(facts, block_size=1)
+    found = agenttrace.capacity(logs, cluster_file=one_at_a_time, context_limit=5, seed=0)
+    assert found.table["requests_per_hour"].item() == 0
+    assert "75% of requests are rejected" in repr(found)

@@ -6,6 +6,7 @@ from typing import Unpack
 from agenttrace.base.errors import InputError
 from agenttrace.base.keywords import with_keywords
 from agenttrace.base.wording import counted, short_count
+from agenttrace.experiment.cache.policies import POLICIES
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.experiment.evaluator import Evaluator, Row
@@ -36,6 +37,8 @@ def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advic
     designs, engine = combined_designs(experiment.parts()), find_engine(experiment["engine"])
     if len(designs) * len(unloaded_scenarios(experiment)) > 1:
         raise InputError("advise starts from one deployment, so give one value for each option")
+    if callable(designs[0].router) or designs[0].policy.partition(":")[0] not in POLICIES:
+        raise InputError("advise gives an engine's settings, so it takes no rule written in Python")
     evaluator, seeds = Evaluator.open(source, experiment), experiment["seed"]
     variations = Variations(evaluator, designs[0], engine)
     (present,) = find_limits([variations.with_changes([])], seeds)
@@ -76,7 +79,7 @@ def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advic
         evaluator.unsupported,
         _workload_text(evaluator),
         data_caveats(evaluator.logged.store),
-        [*capacity_notes(evaluator, [present.scenario]), *_advice_notes(experiment)],
+        [*capacity_notes([present]), *_advice_notes(experiment)],
     )
 
 

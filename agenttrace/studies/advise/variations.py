@@ -1,5 +1,6 @@
 """The present deployment with some changes made to it, and the settings that would make them."""
 
+import itertools
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -67,15 +68,16 @@ class Variations:
 
 
 def _in_proportion(cluster: Cluster, present: Cluster) -> Cluster:
-    return replace(cluster, groups=tuple(_scaled(group, present) for group in cluster.groups))
+    """Groups keep their order. Only a lone group is ever split into pools."""
+    groups = map(_scaled, cluster.groups, itertools.cycle(present.groups))
+    return replace(cluster, groups=tuple(groups))
 
 
-def _scaled(group: Group, present: Cluster) -> Group:
+def _scaled(group: Group, stated: Group) -> Group:
     """A capacity or cost that the user stated is of the present layout and precision. For another,
     it changes by as much as our own estimate does."""
-    stated = next((g for g in present.groups if g.plan.role == group.plan.role), present.groups[0])
     old, new = stated.deployment, group.deployment
-    if new == old or len(present.models) > 1:
+    if new == old:
         return group
     if group.plan.capacity is not None:
         tokens = stated.capacity_tokens * new.spare_kv_tokens // old.spare_kv_tokens

@@ -42,7 +42,7 @@ def capacity(source: Source | Workload, **options: Unpack[CapacityOptions]) -> C
         frame(described(limits)),
         sweep_table(limits),
         evaluator.unsupported,
-        capacity_notes(evaluator, scenarios),
+        capacity_notes(limits),
     )
 
 
@@ -91,7 +91,8 @@ def peak_requests_per_person(workload: Workload) -> float | None:
     return float(within_an_hour.to_numpy().max()) / tenants
 
 
-def capacity_notes(evaluator: Evaluator, scenarios: list[Scenario]) -> list[str]:
+def capacity_notes(limits: Sequence[Limit]) -> list[str]:
+    evaluator, scenarios = limits[0].evaluator, [limit.scenario for limit in limits]
     experiment, logged = evaluator.experiment, evaluator.logged
     notes = [
         *setup_notes(evaluator.simulator, scenarios),
@@ -100,6 +101,12 @@ def capacity_notes(evaluator: Evaluator, scenarios: list[Scenario]) -> list[str]
         f"{counted(len(experiment['seed']), 'seed')}.",
         *steady_notes(logged.sessions.height),
     ]
+    if rejected := max(limit.sweeps[0].runs[0]["rejected_share"] for limit in limits):
+        notes.append(
+            f"Even at the lightest load tried, up to {100 * rejected:.3g}% of requests are "
+            "rejected, and count as misses: they are over the context limit, fit no replica's KV "
+            "memory, or are turned away by the admission rule."
+        )
     if peak := peak_requests_per_person(logged):
         tenants = counted(logged.sessions["tenant"].drop_nulls().n_unique(), "tenant")
         notes.append(
@@ -118,7 +125,7 @@ def sweep_table(limits: Sequence[Limit]) -> pl.DataFrame:
             for sweep in limit.sweeps
             for run in sweep.runs
         ]
-    ).drop("margin", "slow_starts", "slow_tokens", "requests_per_s")
+    ).drop("margin", "slow_starts", "slow_tokens", "requests_per_s", "rejected_share")
 
 
 def frame(rows: list[Row]) -> pl.DataFrame:

@@ -114,6 +114,7 @@ def _measure(candidate: Candidate, sessions: int) -> Row:
         **service,
         "slow_starts": int(np.sum(~(run.ttft_s <= slo.ttft_s) & run.is_scored)),
         "slow_tokens": int(np.sum((run.tpot_s > slo.tpot_s) & run.is_scored)),
+        "rejected_share": float(np.mean(~run.is_served)),
         "margin": min(share_margin, mean_margin),
     }
 
