@@ -7,6 +7,8 @@ import tomllib
 import pytest
 
 import agenttrace
+from agenttrace.experiment.cluster import steady
+from support.command import run_command
 from support.stores import workload_of
 
 pytest.importorskip("optuna")
@@ -93,3 +95,46 @@ def test_a_host_tier_adds_to_the_cache_only_when_exclusive(mode, least):
     assert replayed.table["hit_rate"].to_list() == [0, 0.8]
     assert f"The host tier is {mode}." in repr(plan)
     assert f"The host tier is {mode}." in repr(replayed)
+
+
+def test_no_seeds_are_the_default_seed():
+    table = agenttrace.simulate(workload_of(["ab"]), router="sticky", seed=[]).table
+    assert table["seed"].to_list() == [0]
+
+
+def test_every_as_model_flag_counts(unseen_store, capsys):
+    flags = ("--as-model", "no-such-model=llama-3-70b", "--as-model", "llama-3-70b")
+    code, _, err = run_command(capsys, "simulate", unseen_store.path, *flags)
+    assert code == 2
+    assert "no logged model matches 'no-such-model'" in err
+
+
+def test_a_plan_for_memory_has_the_replicas_of_the_cluster_file(tmp_path):
+    (cluster := tmp_path / "cluster.toml").write_text("[[replicas]]\ncount = 3")
+    options = {"cluster_file": cluster, "router": "sticky", "policy": "lru"}
+    plan = agenttrace.plan(workload_of(list("abab")), minimize="memory", **options)
+    assert plan.recommended["replicas"] == 3
+
+
+def test_a_plan_for_memory_reaches_what_the_copies_of_a_small_log_need(monkeypatch):
+    """Each open session comes back for its 8 blocks, and 100 are open."""
+    monkeypatch.setattr(steady, "_LEAST_REQUESTS", 10)
+    logs = workload_of(["abcdefgh"] * 4, [0] * 4, [0, 10, 20, 30])
+    options = {"replicas": 1, "concurrency": 100, "router": "sticky", "policy": "lru", "seed": 0}
+    plan = agenttrace.plan(logs, hit_rate=0.7, **options)
+    assert plan.recommended["meets_target"]
+    assert plan.recommended["capacity_tokens"] >= 700
+
+
+@pytest.mark.parametrize("stated", [{"capacity": "1M"}, {"prefill_replicas": 1, "replicas": 2}])
+def test_a_plan_for_gpus_refuses_what_its_layouts_would_contradict(stated):
+    with pytest.raises(agenttrace.InputError, match=r"one layout|chooses the pools"):
+        agenttrace.plan("no-logs", gpus=8, **stated)
+
+
+def test_a_tuned_queue_that_the_engine_lacks_does_not_rule_out_every_plan(tmp_path):
+    (config := tmp_path / "tuned.toml").write_text('router = "random"\nqueue = "mlfq"')
+    options = {"config": config, "engine": "dynamo", "router": "dynamo", "policy": "lru"}
+    with pytest.warns(agenttrace.AgenttraceWarning, match="dynamo has no mlfq queue"):
+        plan = agenttrace.plan(workload_of(list("abab")), **options)
+    assert plan.recommended["mark"] == "stock flag"

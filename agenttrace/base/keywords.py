@@ -32,6 +32,8 @@ class Option:
     choices: tuple[str, ...] = ()
     # It takes a list, or text with commas.
     several: bool = False
+    # Its flag may be repeated, though the value is passed on as it was given.
+    repeats: bool = False
     # What messages call a choice, where the option's name would read badly.
     noun: str = ""
 
@@ -46,10 +48,10 @@ class Option:
             raise unknown_name(self.noun or name.replace("_", " "), str(value), self.choices)
         if self.within is None:
             return listed_specs(value) if self.several else value
+        values = listed(value) or listed(self.default)
         if self.several:
-            return listed([_number(name, each, *self.within) for each in listed(value)])
-        values = listed(value) or [None]
-        one = value if values[1:] else values[0]
+            return listed([_number(name, each, *self.within) for each in values])
+        one = value if values[1:] else next(iter(values), None)
         return None if one is None else _number(name, one, *self.within)
 
 

@@ -14,7 +14,7 @@ from agenttrace.store.options import SelectionOptions
 
 def _flag(name: str, option: Option) -> inspect.Parameter:
     """Values stay text, since the Python API checks them for every caller."""
-    kind = list[str] if option.several else str if option.metavar else bool
+    kind = list[str] if option.several or option.repeats else str if option.metavar else bool
     about = typer.Option(
         f"--{name.replace('_', '-')}", metavar=option.metavar or None, help=option.text
     )

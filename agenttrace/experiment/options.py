@@ -154,7 +154,8 @@ class HardwareOptions(PrecisionOptions, total=False):
 class WorkloadOptions(TypedDict, total=False):
     what_if: WhatIfs
     as_model: Annotated[
-        Names | Mapping[str, str], Option("[LOGGED=]SERVED", "Which model serves which logged one.")
+        Names | Mapping[str, str],
+        Option("[LOGGED=]SERVED", "Which model serves which logged one.", repeats=True),
     ]
     max_gap_s: Annotated[Number, Option("SECONDS", "Shorten longer idle gaps.", None, (0, 1e9))]
     subagents: Annotated[

@@ -9,7 +9,7 @@ from agenttrace.base.errors import InputError, UnsupportedError, warn
 from agenttrace.base.keywords import with_keywords
 from agenttrace.base.wording import counted
 from agenttrace.experiment.cache.compile import Compiled
-from agenttrace.experiment.cluster.cluster_file import Size
+from agenttrace.experiment.cluster.cluster_file import Size, read_cluster_file
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.evaluator import Evaluator
@@ -64,6 +64,8 @@ def plan(source: Source | Workload, **options: Unpack[PlanOptions]) -> Plan:
     is_cluster = asked != "memory" or "slo_share" in target or bool(of_clusters)
     candidates = Candidates.chosen(experiment, server, is_cluster)
     layouts, replicas = _layouts(experiment), next(iter(experiment["replicas"]), None)
+    if replicas is None and experiment["cluster_file"] is not None:
+        replicas = sum(g.count for g in read_cluster_file(experiment["cluster_file"]).replicas)
     token_bytes = experiment.kv_bytes_per_token()
     for layout in layouts:
         if is_cluster:
@@ -117,6 +119,8 @@ def _layouts(experiment: Experiment) -> list[Layout]:
     degrees = experiment["tensor_parallel"]
     hosts: list[Size | None] = [None if str(s) == "0" else s for s in experiment["host_capacity"]]
     if experiment["gpus"] is not None:
+        if experiment["prefill_replicas"]:
+            raise InputError("a plan for gpus chooses the pools, so leave out prefill_replicas")
         return layouts_of(experiment["gpus"], experiment, degrees, hosts)
     if len(degrees) > 1 or len(hosts) > 1:
         raise InputError("tensor parallelism and host memory are swept only for a number of gpus")
@@ -156,6 +160,10 @@ def _question(
     # With room for every block and every reply, more memory changes nothing.
     blocks = int(compiled.next_uses.deepest()[0].sum()) + compiled.workload.requests.height
     enough_tokens = 2 * (blocks * compiled.block_size + reply_tokens)
+    (load,) = points.evaluator.experiment.loads()
+    if load.steady:
+        pace = points.evaluator.simulator.pace()
+        enough_tokens *= pace.copies(load.concurrency, load.sessions_per_s)
     return LeastSize(points, start, "capacity", round_sizes(compiled.block_size, enough_tokens))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agenttrace.base.errors import InputError
+from agenttrace.base.errors import InputError, warn
 from agenttrace.base.options import Spec, listed_specs, parse_spec, parse_specs
 from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
 from agenttrace.experiment.description import Experiment
@@ -58,6 +58,11 @@ class Candidates:
             raise InputError(
                 "plan chooses among routers and policies by name: give one of the rest"
             )
+        if engine and not (experiment["queue"] or base.system):
+            queue = parse_spec("queue", base.queue, REGISTRIES["queue"])
+            if engine.mark("queue", queue) in (PATCH, ORACLE):
+                warn(f"{engine.name} has no {queue.label} queue, so the plan does without")
+                base = replace(base, queue=Design.queue)
         usual = base.parts() if base.system else {"router": "all", "policy": "all"}
         given = {kind: experiment[kind] or [usual[kind]] for kind in ("router", "policy")}
         given = {

@@ -38,8 +38,12 @@ def layouts_of(
     """``degrees`` of tensor parallelism and ``hosts`` are swept as given, or chosen if empty."""
     group = Layout().applied_to(experiment).clusters()[0].groups[0]
     gpu_gib, ranks = group.gpu.memory_bytes // GIB, group.deployment.data_parallel
-    layouts = []
-    for degree in degrees or _degrees(gpus, group.deployment):
+    degrees, layouts = degrees or _degrees(gpus, group.deployment), []
+    if degrees[1:] and (group.plan.capacity is not None or group.plan.cost is not None):
+        raise InputError(
+            "a stated capacity or cost is that of one layout, so give its one tensor_parallel too"
+        )
+    for degree in degrees:
         replicas = gpus // (degree * ranks)
         if not replicas:
             raise InputError(f"a tensor parallelism of {degree} needs more than {gpus} GPUs")
