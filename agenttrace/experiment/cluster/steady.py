@@ -14,7 +14,7 @@ from agenttrace.workload.snapshot import Workload
 # The load has ramped up once sessions are as old as at this share of their requests.
 _RAMP_SHARE = 0.9
 # A run lasts this many ramp-ups, and each slot serves at least this many sessions.
-_LEAST_TURNS = 4
+_LEAST_RAMPS, _LEAST_TURNS = 2, 4
 # Caches thrash in rare bursts, and a shorter run may see none.
 _LEAST_REQUESTS = 40_000
 # The first sessions meet empty caches, however short the ramp-up.
@@ -53,7 +53,7 @@ class Pace:
         """Of the whole log. Sizes grow by powers of two, so that like loads share one draw."""
         mean_s = float(self.session_s.mean())
         slots = concurrency or (sessions_per_s or 0) * mean_s
-        turns = _LEAST_TURNS * max(1, self.ramp_s / mean_s if mean_s else 0)
+        turns = max(_LEAST_TURNS, _LEAST_RAMPS * self.ramp_s / mean_s if mean_s else 0)
         least = math.ceil(_LEAST_REQUESTS / self.requests)
         doublings = math.ceil(math.log2(max(1, slots * turns / len(self.session_s) / least)))
         if (copies := least << doublings) * self.requests > max(MAX_REQUESTS, self.requests):
