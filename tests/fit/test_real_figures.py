@@ -20,6 +20,7 @@ def test_tool_latency(claude_code):
     assert metrics["pinball_one_cdf"] == pytest.approx(0.79, abs=0.03)
     assert metrics["pinball_per_tool"] == pytest.approx(0.53, abs=0.03)
     assert metrics["pinball"] <= 0.6 * metrics["pinball_per_tool"]
+    assert metrics["pinball"] <= 0.8 * metrics["pinball_recent"]
 
 
 def test_tool_intent(claude_code):

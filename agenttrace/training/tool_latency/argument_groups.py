@@ -11,7 +11,7 @@ from agenttrace.training.words import Terms
 _MOST_TERMS = 2000
 _CALLS_PER_GROUP = 30
 _MOST_GROUPS_PER_TOOL = 100
-_MOST_CALLS_PER_TOOL = 4000
+_MOST_CALLS_PER_TOOL = 6000
 # A call that is less like every group than this takes its tool's curve.
 _MIN_COSINE = 0.3
 # A smaller group's curve is noise; its calls go to the nearest that is left.
@@ -29,7 +29,7 @@ def _centroids(vectors: Array, seed: int) -> Array:
     count = min(len(vectors) // _CALLS_PER_GROUP, _MOST_GROUPS_PER_TOOL, distinct)
     if count < 2:
         return vectors[:0]
-    labels = KMeans(count, n_init=1, max_iter=10, random_state=seed).fit_predict(sparse)
+    labels = KMeans(count, n_init=1, max_iter=20, random_state=seed).fit_predict(sparse)
     large = np.flatnonzero(np.bincount(labels) >= _MIN_GROUP_CALLS)
     centres = (large[:, None] == labels).astype(np.float32) @ sparse
     return np.asarray(centres / np.linalg.norm(centres, axis=1, keepdims=True).clip(1e-9))
