@@ -138,3 +138,21 @@ def test_a_tuned_queue_that_the_engine_lacks_does_not_rule_out_every_plan(tmp_pa
     with pytest.warns(agenttrace.AgenttraceWarning, match="dynamo has no mlfq queue"):
         plan = agenttrace.plan(workload_of(list("abab")), **options)
     assert plan.recommended["mark"] == "stock flag"
+
+
+def test_a_plan_with_no_tier_does_without_a_tuned_prefetch_rule(tmp_path):
+    (config := tmp_path / "tuned.toml").write_text('router = "random"\nprefetch = "kvflow"')
+    plan = agenttrace.plan(workload_of(list("abab")), config=config, router="sticky", policy="lru")
+    assert plan.recommended["meets_target"]
+
+
+def test_tune_says_when_lru_stands_in_for_a_systems_policy(synthetic_store):
+    tuning = agenttrace.tune(synthetic_store, system="cachewise", trials=2)
+    assert list(tuning.unsupported) == ["cachewise's eviction (LRU stands in)"]
+
+
+def test_the_plan_command_can_do_without_copies(unseen_store, capsys):
+    flags = ("--router", "sticky", "--policy", "lru", "--concurrency", 100, "--seed", 0)
+    code, out, _ = run_command(capsys, "plan", unseen_store.path, *flags, "--no-steady")
+    assert code == 0
+    assert "kept steady" not in out

@@ -34,6 +34,8 @@ class Option:
     several: bool = False
     # Its flag may be repeated, though the value is passed on as it was given.
     repeats: bool = False
+    # A switch whose default depends on the input also has a --no- form.
+    has_opposite: bool = False
     # What messages call a choice, where the option's name would read badly.
     noun: str = ""
 

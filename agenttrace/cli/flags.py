@@ -15,9 +15,9 @@ from agenttrace.store.options import SelectionOptions
 def _flag(name: str, option: Option) -> inspect.Parameter:
     """Values stay text, since the Python API checks them for every caller."""
     kind = list[str] if option.several or option.repeats else str if option.metavar else bool
-    about = typer.Option(
-        f"--{name.replace('_', '-')}", metavar=option.metavar or None, help=option.text
-    )
+    word = name.replace("_", "-")
+    flag = f"--{word}/--no-{word}" if option.has_opposite else f"--{word}"
+    about = typer.Option(flag, metavar=option.metavar or None, help=option.text)
     hint = Annotated[kind | None, about]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
 

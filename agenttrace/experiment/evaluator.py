@@ -118,7 +118,7 @@ class Evaluator:
     def _fitted_to_cluster(self, scenario: Scenario) -> Scenario:
         cluster = scenario.cluster.holding(self.simulator.compiled.workload.tokens_held)
         fitted, system = replace(scenario, cluster=cluster), SYSTEMS.get(scenario.system or "")
-        if system and not cluster.plan.tiers and "prefetch" not in scenario.named:
+        if not cluster.plan.tiers and "prefetch" not in scenario.named:
             fitted = replace(fitted, prefetch="none")
         if system and not scenario.deadline_scale:
             fitted = replace(fitted, deadline_scale=system.deadline_scale)

@@ -184,7 +184,10 @@ class LoadOptions(TypedDict, total=False):
         Numbers, Option("NUMBERS", "Speed the recorded times up.", None, (1e-3, 1e6), several=True)
     ]
     steady: Annotated[
-        bool | None, Option("", "Keep the load up with copies of the sessions, and score that.")
+        bool | None,
+        Option(
+            "", "Keep the load up with copies of the sessions, and score that.", has_opposite=True
+        ),
     ]
     seed: Annotated[
         Numbers, Option("NUMBERS", "Several give a range.", 0, (0, 2**32), several=True)

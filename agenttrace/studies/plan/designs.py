@@ -58,6 +58,9 @@ class Candidates:
             raise InputError(
                 "plan chooses among routers and policies by name: give one of the rest"
             )
+        if not experiment["prefetch"]:
+            # As a system's, a tuned file's prefetch rule is used only where there is a tier.
+            base = replace(base, named=base.named - {"prefetch"})
         if engine and not (experiment["queue"] or base.system):
             queue = parse_spec("queue", base.queue, REGISTRIES["queue"])
             if engine.mark("queue", queue) in (PATCH, ORACLE):

@@ -97,7 +97,7 @@ def tune(source: Source | Workload, **options: Unpack[TuneOptions]) -> Tuning:
     config = out and write_config(out, whole if is_cluster else tuned, tuned, comment)
 
     announce("Scoring on the held-out sessions")
-    rows, unsupported = [], {}
+    rows, unsupported = [], scoring.unsupported
     for name, specs in {"default": space.fixed, "tuned": tuned, **rivals}.items():
         try:
             rows += [{"design": name, **row} for row in measure(scoring, specs)]
