@@ -11,6 +11,7 @@ cells that are not overloaded.
 # Smoke run: {data}
 
 import argparse
+import functools
 import tempfile
 import warnings
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from agenttrace.training.split import Split
 from agenttrace.workload.source import load_workload
 
 TRAINING_SHARE_OF_TIME = 0.6
+loaded = functools.cache(load_workload)
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,17 @@ TRACES = (
 
 def score(trace, data, models, policy="all", with_overloaded=False):
     """A row for each policy and each cell that a server could have."""
-    warm_up = None
-    if (data / "train").is_dir():
-        train, scored = load_workload(data / "train"), load_workload(data / "test")
-        split = Split(train, scored, "session")
-    elif not trace.predictors:
-        scored = load_workload(data)
-    else:
-        scored = load_workload(data)
-        cut_us = int(scored.time_us[-1] * TRAINING_SHARE_OF_TIME)
-        rest = scored.filter(pl.col("time_us") >= cut_us)
-        split, warm_up = Split(scored.known_at(cut_us - 1), rest, "time"), f"{cut_us / 1e6}s"
+    is_split = (data / "train").is_dir()
+    scored, warm_up = loaded(data / "test" if is_split else data), None
+    cut_us = int(scored.time_us[-1] * TRAINING_SHARE_OF_TIME)
+    if trace.predictors and not is_split:
+        warm_up = f"{cut_us / 1e6}s"
     if not models.exists():
+        if is_split:
+            split = Split(loaded(data / "train"), scored, "session")
+        else:
+            rest = scored.filter(pl.col("time_us") >= cut_us)
+            split = Split(scored.known_at(cut_us - 1), rest, "time")
         fit_split(split, trace.predictors, models, 0)
     settings = {
         "policy": policy,

@@ -1,5 +1,5 @@
 /* KVFlow (arXiv 2507.07400): evicts the agent that is the most steps from running again in its
- * session. Blocks that their context has moved past, the varying ends of prompts, go before any.
+ * session. Blocks that their context has moved past, the varying ends of prompts, go first.
  *
  * Logs declare no graph, so steps are expected ones, up to a horizon, in a Markov chain of the
  * hand-overs between agents seen so far. Reads "agent", a request's agent. */
