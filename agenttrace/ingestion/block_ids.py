@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +16,7 @@ _BYTES_PER_LANE = 500
 Text = bytes | memoryview | msgspec.Raw
 
 
-class BlockIds(NamedTuple):
+class BlockIds(msgspec.Struct, gc=False):
     text: Text
     lane: Hashable
     base_row: int
@@ -47,10 +46,10 @@ class BlockIdEncoder:
         request.prefix_back = self._rows - ids.base_row
         request.prefix_kept = ids.kept
         request.prefix_runs = ids.runs
-        if replaced := self._latest.pop(ids.lane, None):
-            self._bytes -= len(replaced[1]) + _BYTES_PER_LANE
+        replaced = self._latest.get(ids.lane)
+        self._bytes += len(ids.text) + (-len(replaced[1]) if replaced else _BYTES_PER_LANE)
         self._latest[ids.lane] = (self._rows, ids.text)
-        self._bytes += len(ids.text) + _BYTES_PER_LANE
+        self._latest.move_to_end(ids.lane)
         while self._bytes > _REMEMBERED_BYTES:
             self._bytes -= len(self._latest.popitem(last=False)[1][1]) + _BYTES_PER_LANE
         self._rows += 1

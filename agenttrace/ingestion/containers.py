@@ -54,7 +54,7 @@ def printable(name: str) -> str:
 
 def location_of(path: Path) -> Path:
     """A path as messages and the store show it."""
-    return path if is_remote(path) else Path(printable(str(path)))
+    return path if is_remote(path) or str(path).isascii() else Path(printable(str(path)))
 
 
 def entries_of(file: Path, size_bytes: int, original: Path | None = None) -> Iterator[Entry]:

@@ -22,12 +22,17 @@ PARQUET_MARK = b"PAR1"
 def open_text(entry: Entry) -> BinaryIO:
     stream = entry.open()
     start = stream.read(_SNIFF_BYTES)
-    stream.close()
     if start.startswith(PARQUET_MARK):
+        stream.close()
         return stream_of(_parquet_as_json_lines(entry))
     if encoding := _wide_encoding(start):
+        stream.close()
         return stream_of(_transcoded(entry, encoding))
-    stream = entry.open()
+    if stream.seekable():
+        stream.seek(0)
+    else:
+        stream.close()
+        stream = entry.open()
     if start.startswith(codecs.BOM_UTF8):
         stream.read(len(codecs.BOM_UTF8))
     return stream

@@ -3,7 +3,6 @@
 import functools
 import struct
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 import msgspec
 
@@ -22,7 +21,7 @@ _SHARED_SCOPE = "hashes"
 _LANE_BYTES = 48
 
 
-class Prompt(NamedTuple):
+class Prompt(msgspec.Struct, gc=False):
     tokens: int
     ids: BlockIds
 

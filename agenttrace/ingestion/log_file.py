@@ -4,21 +4,23 @@ import functools
 import hashlib
 import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import msgspec
 
+import agenttrace._core as _core
 from agenttrace.base.errors import InputError
 from agenttrace.ingestion import json_repair, limits
 from agenttrace.ingestion.containers import Entry
 from agenttrace.ingestion.decoding import PARQUET_MARK, open_text, read_whole
 from agenttrace.ingestion.json_repair import Fault
 from agenttrace.ingestion.options import ReadOptions
-from agenttrace.ingestion.streams import CHUNK_BYTES, chunks_of
+from agenttrace.ingestion.streams import chunks_of
 from agenttrace.store.facts import Problem, ProblemKind
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ _HEAD_BYTES = 1 << 20
 _READ_BYTES = 256 << 10
 _LONG_LINE_BYTES = 3000
 _MAX_DETAIL_CHARS = 300
+_COLON = re.compile(rb"\s*:")
 # How a file starts whose records are indented, or are the items of one array.
 _SPREAD_START = re.compile(
     rb'(?:\s|%b)*+(?:\[\s*\{|\{[ \t\r]*\n\s*")' % json_repair.COMMENT_LINE.encode()
@@ -43,7 +46,7 @@ class LogFile:
         self.location = entry.location
         self.options = options
         self._damage: list[Problem] = []
-        self._counted: Counter[tuple[ProblemKind, str]] = Counter()
+        self._counted: defaultdict[tuple[ProblemKind, str], int] = defaultdict(int)
 
     def preview(self) -> "LogFile":
         """The same log for a look ahead: what is damaged or skipped in it is not reported."""
@@ -120,21 +123,26 @@ class LogFile:
             for (kind, detail), count in self._counted.items()
         ]
 
-    def _lines(self) -> Iterator[Line | None]:
-        """Each line, mostly as a view of a larger read. None stands for one over the limit."""
+    def _line_batches(self) -> Iterator[Sequence[Line | None]]:
+        """The lines, mostly as views of a larger read. None stands for one over the limit."""
+        # The pieces of a line that began in earlier reads. Past the limit they are only counted.
+        begun: list[Line] = []
+        begun_bytes = 0
         with self.open() as stream:
             while chunk := stream.read(_READ_BYTES):
-                view, start = memoryview(chunk), 0
-                while end := chunk.find(b"\n", start) + 1:
-                    yield view[start:end]
-                    start = end
-                line = chunk[start:] + stream.readline(limits.MAX_LINE_BYTES)
-                if len(line) < limits.MAX_LINE_BYTES:
-                    yield line
-                    continue
-                while line and not line.endswith(b"\n"):
-                    line = stream.readline(CHUNK_BYTES)
-                yield None
+                if lines := _core.split_lines(chunk):
+                    is_too_long = begun_bytes + len(lines[0]) >= limits.MAX_LINE_BYTES
+                    first = None if is_too_long else b"".join([*begun, lines[0]])
+                    begun, begun_bytes = [], 0
+                    yield [first, *lines[1:]]
+                rest = memoryview(chunk)[chunk.rfind(b"\n") + 1 :]
+                begun_bytes += len(rest)
+                if begun_bytes < limits.MAX_LINE_BYTES:
+                    begun.append(rest)
+        if begun_bytes:
+            last = b"".join(begun) if begun_bytes < limits.MAX_LINE_BYTES else None
+            begun.clear()
+            yield [last]
 
     def json_lines(
         self, decoder: msgspec.json.Decoder[T], shorten: Callable[[Line], Line] | None = None
@@ -146,7 +154,7 @@ class LogFile:
         """
         decode = decoder.decode
         last_sound = 0
-        for number, line in enumerate(self._lines(), 1):
+        for number, line in enumerate(chain.from_iterable(self._line_batches()), 1):
             if line is None:
                 self.damaged(number, f"the line is over {limits.in_mib(limits.MAX_LINE_BYTES)}")
                 continue
@@ -231,13 +239,18 @@ class LogFile:
         return [item for item in found if not isinstance(item, Fault)]
 
 
-@functools.cache
-def _key_pattern(key: str) -> re.Pattern[bytes]:
-    return re.compile(rb'"%s"\s*:' % re.escape(key.encode()))
+def _has_key(text: bytes, key: str) -> bool:
+    # `rfind` rules out an absent key about twice as fast as a pattern or `find` does.
+    quoted, end = f'"{key}"'.encode(), len(text)
+    while (at := text.rfind(quoted, 0, end)) >= 0:
+        if _COLON.match(text, at + len(quoted)):
+            return True
+        end = at + 1
+    return False
 
 
 def has_keys(text: bytes, *keys: str) -> bool:
-    return all(_key_pattern(key).search(text) for key in keys)
+    return all(_has_key(text, key) for key in keys)
 
 
 def place(path: Path | str, line: int | None) -> str:

@@ -54,7 +54,7 @@ def is_sound(path: Path, expected: int | None) -> bool:
 def _decodes(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            pl.scan_parquet(file).select(pl.all().hash().max()).collect(engine="streaming")
+            pl.scan_parquet(file).sink_batches(lambda _: None)
     except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return False
     return True

@@ -177,6 +177,8 @@ class _NamedTables:
         is_ambiguous["context_id"] = is_ambiguous["session_id"]
         return table.with_columns(
             local_ids.as_shown(pl.col(name), pl.lit(pl.Series(flags))).alias(name)
+            if flags.any()
+            else local_ids.as_logged(pl.col(name))
             for name, flags in is_ambiguous.items()
             if table[name].str.contains(local_ids.MARK, literal=True).any()
         )

@@ -4,7 +4,6 @@ Unknown is None, never 0. A field added later needs a default, since older store
 """
 
 import functools
-import itertools
 import types
 import typing
 from collections.abc import Sequence
@@ -12,6 +11,8 @@ from typing import Any, Literal
 
 import msgspec
 import polars as pl
+
+import agenttrace._core as _core
 
 # utc: microseconds since 1970. trace: since a moment common to the file's sessions.
 # session: since a moment of the session's own.
@@ -171,14 +172,12 @@ def fact_frame(kind: type[Fact], facts: Sequence[Fact], source_ids: list[int]) -
     schema = fact_schema(kind)
     if not facts:
         return pl.DataFrame(schema=schema)
-    # Slicing one flat list is faster than transposing a tuple for each fact.
-    flat = list(itertools.chain.from_iterable(map(msgspec.structs.astuple, facts)))
-    fields = len(schema) - 1
-    columns = [*(flat[field::fields] for field in range(fields)), source_ids]
+    rows = map(msgspec.structs.astuple, facts)
+    columns = [*_core.transpose(rows, len(facts), len(schema) - 1), source_ids]
     return pl.DataFrame(
         [
             pl.Series(name, dtype=dtype).clear(len(facts))
-            if values[0] is None and values.count(None) == len(facts)
+            if values is None
             else pl.Series(name, values, dtype)
             for (name, dtype), values in zip(schema.items(), columns, strict=True)
         ]

@@ -82,7 +82,7 @@ def summarize_arguments(
     room = _MAX_TOTAL_CHARS
     for given_key, value in arguments.items():
         key, keeps, keeps_numbers = _rule_for(str(given_key))
-        if key in _COMMAND_KEYS and not is_typed and isinstance(value, str | list):
+        if key in _COMMAND_KEYS and not is_typed and isinstance(value, (str, list)):
             value, found = shorten_command(
                 value if isinstance(value, str) else _command_line(value)
             )
@@ -90,7 +90,7 @@ def summarize_arguments(
         elif isinstance(value, str):
             if not (keeps and len(value) <= MAX_KEPT_CHARS and keeps(value)):
                 value = length_of(value)
-        elif isinstance(value, list | dict):
+        elif isinstance(value, (list, dict)):
             value = f"[{len(value)} items]"
         elif not (value is None or type(value) is bool or (keeps_numbers and type(value) is int)):
             value = length_of(str(value))

@@ -159,6 +159,18 @@ def test_damage_inside_a_table_is_one_message_and_an_ingest_mends_it(store, tmp_
     assert agenttrace.open(store).scan(table).collect().equals(rows)
 
 
+def test_a_table_without_a_checksum_must_decode_even_where_it_is_not_asked_for(store):
+    manifest = json.loads((store / layout.MANIFEST).read_text())
+    (store / layout.MANIFEST).write_text(json.dumps(manifest | {"checksums": {}}))
+    path = store / "requests.parquet"
+    sound = path.read_bytes()
+    # The first column's first page follows the four bytes that mark the format.
+    path.write_bytes(sound[:4] + b"\xff" * 16 + sound[20:])
+    assert pl.read_parquet(path, columns=["model"]).height == 1
+    with pytest.raises(agenttrace.InputError, match=r"requests\.parquet: missing or damaged"):
+        agenttrace.open(store).scan("requests").select("model").collect()
+
+
 def test_lost_facts_are_named_and_the_tables_still_open(store, tmp_path):
     (part,) = store.glob("facts/requests-*")
     part.unlink()

@@ -125,10 +125,67 @@ static PyObject *shorten_tool_output(PyObject *module, PyObject *given) {
     return result;
 }
 
+static PyObject *split_lines(PyObject *module, PyObject *text) {
+    (void)module;
+    char *bytes;
+    Py_ssize_t length, start = 0;
+    if (PyBytes_AsStringAndSize(text, &bytes, &length) < 0) return NULL;
+    PyObject *view = PyMemoryView_FromObject(text);
+    PyObject *lines = view ? PyList_New(0) : NULL;
+    for (char *at; lines && (at = memchr(bytes + start, '\n', (size_t)(length - start)));) {
+        Py_ssize_t end = at + 1 - bytes;
+        PyObject *line = PySequence_GetSlice(view, start, end);
+        if (!line || PyList_Append(lines, line) < 0) Py_CLEAR(lines);
+        Py_XDECREF(line);
+        start = end;
+    }
+    Py_XDECREF(view);
+    return lines;
+}
+
+static PyObject *list_of_nones(Py_ssize_t length) {
+    PyObject *one = Py_BuildValue("[O]", Py_None);
+    PyObject *list = one ? PySequence_Repeat(one, length) : NULL;
+    Py_XDECREF(one);
+    return list;
+}
+
+/* A column stays None until it gets another value, since most facts leave most fields empty. */
+static bool set_cell(PyObject *columns, Py_ssize_t field, Py_ssize_t row, Py_ssize_t height,
+                     PyObject *value) {
+    if (!value) return false;
+    if (value == Py_None) return true;
+    if (PyList_GetItem(columns, field) == Py_None) {
+        PyObject *column = list_of_nones(height);
+        if (!column || PyList_SetItem(columns, field, column) < 0) return false;
+    }
+    return PyList_SetItem(PyList_GetItem(columns, field), row, Py_NewRef(value)) == 0;
+}
+
+static PyObject *transpose(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *given, *values;
+    Py_ssize_t height, width;
+    if (!PyArg_ParseTuple(args, "Onn", &given, &height, &width)) return NULL;
+    PyObject *rows = PyObject_GetIter(given);
+    PyObject *columns = rows ? list_of_nones(width) : NULL;
+    for (Py_ssize_t row = 0; columns && (values = PyIter_Next(rows)); row++) {
+        for (Py_ssize_t field = 0; columns && field < width; field++)
+            if (!set_cell(columns, field, row, height, PyTuple_GetItem(values, field)))
+                Py_CLEAR(columns);
+        Py_DECREF(values);
+    }
+    Py_XDECREF(rows);
+    if (PyErr_Occurred()) Py_CLEAR(columns);
+    return columns;
+}
+
 static PyMethodDef methods[] = {
     {"run", run, METH_VARARGS, "Run a routine on named arguments."},
     {"parse_id_list", parse_id_list, METH_VARARGS, "Parse a JSON list of ids into runs."},
     {"shorten_tool_output", shorten_tool_output, METH_O, "Cut a line's tool output short."},
+    {"split_lines", split_lines, METH_O, "A view of each line that has its newline."},
+    {"transpose", transpose, METH_VARARGS, "Turn tuples into columns; None for an empty one."},
     {NULL, NULL, 0, NULL},
 };
 

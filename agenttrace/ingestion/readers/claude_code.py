@@ -41,6 +41,8 @@ _TURN = re.compile(rb'"type"\s*:\s*"(?:user|assistant)"')
 _REFUSAL = b"The user doesn't want to"
 _MIN_PROVIDER_ID_CHARS = 20
 _LOCAL_MESSAGE_MODEL = "<synthetic>"
+# Shortening is much faster in a loop of its own, where its code stays in the processor's cache.
+_CALLS_SHORTENED_TOGETHER = 64
 
 
 @dataclass(slots=True)
@@ -69,6 +71,7 @@ class _Transcript:
         self._conversations: dict[str, _Conversation] = {}
         self._requests: list[Request] = []
         self._issued: list[ToolCall] = []
+        self._unshortened: list[tuple[ToolCall, object]] = []
         # A relay may repeat ids, so these hold the latest call of each.
         self._requests_by_id: dict[str, Request] = {}
         self._tool_calls: dict[str, ToolCall] = {}
@@ -97,13 +100,14 @@ class _Transcript:
                 self._on_message(number, line.data.message, subagent)
             else:
                 self._on_other(line)
+        self._shorten_arguments()
         for call_id, moment in self._last_progress.items():
             if (running := self._tool_calls.get(call_id)) and running.status == "unfinished":
                 running.censored_s = seconds_between(running.start_us, epoch_us(moment))
         for conversation in self._conversations.values():
             _censor_open_calls(conversation)
         for request in self._requests:
-            if request.request_id in self._restamped and request.end_us == request.start_us:
+            if request.end_us == request.start_us and request.request_id in self._restamped:
                 request.end_us = None
             if iterations := self._iterations.get(request.request_id):
                 yield from _inferences(request, iterations)
@@ -280,7 +284,15 @@ class _Transcript:
             status="unfinished",
         )
         self._issued.append(call)
-        return keep_arguments(call, block.input)
+        self._unshortened.append((call, block.input))
+        if len(self._unshortened) == _CALLS_SHORTENED_TOGETHER:
+            self._shorten_arguments()
+        return call
+
+    def _shorten_arguments(self) -> None:
+        for call, arguments in self._unshortened:
+            keep_arguments(call, arguments)
+        self._unshortened.clear()
 
     def _on_input(
         self, line: Line, message: Message, conversation: _Conversation, time_us: int
@@ -391,9 +403,11 @@ def _recognizes(log: LogFile) -> bool:
 
 
 def read_transcript(log: LogFile) -> Records:
-    if not _is_agent_meta(log):
-        yield from _Transcript(log).read()
-    elif meta := log.json_document(_META_DECODER):
+    return _read_agent_meta(log) if _is_agent_meta(log) else _Transcript(log).read()
+
+
+def _read_agent_meta(log: LogFile) -> Records:
+    if meta := log.json_document(_META_DECODER):
         agent_id = log.path.name.removeprefix("agent-").removesuffix(".meta.json")
         # A workflow's agents lie deeper, in subagents/workflows/RUN/.
         folder = next((f for f in log.path.parents if f.name == "subagents"), log.path.parent)

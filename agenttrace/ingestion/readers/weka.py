@@ -62,11 +62,12 @@ def _without_id_lists(document: bytes | bytearray) -> tuple[bytes, list[memoryvi
     pieces: list[bytes | memoryview] = []
     lists: list[memoryview] = []
     at = 0
-    while (found := _ID_LIST_START.search(document, at)) and (
-        end := document.find(b"]", found.end()) + 1
-    ):
-        pieces += view[at : found.end() - 1], b"[%d]" % len(lists)
-        lists.append(view[found.end() - 1 : end])
+    while found := _ID_LIST_START.search(document, at):
+        start = found.end() - 1
+        if not (end := document.find(b"]", start) + 1):
+            break
+        pieces += view[at:start], b"[%d]" % len(lists)
+        lists.append(view[start:end])
         at = end
     return b"".join([*pieces, view[at:]]), lists
 
@@ -83,15 +84,17 @@ class _SessionReader:
         key = content_id(repr((session.id, first)))[:12]
         self._session_id = local_id(str(session.id), key)
         self._key = f"{session.id}-{key}"
+        self._scope = "weka" if session.hash_id_scope == "global" else self._key
         # One release counts a subagent's times from its entry, another from the session's start.
         # Only the first can put a request before its entry.
         self._nested_times_are_relative = _has_request_before_its_entry(self._tree)
 
     def _decoded(self, entries: list[msgspec.Raw], position: str) -> _Tree:
         tree: _Tree = []
+        is_too_deep = position.count(".") > _MAX_SUBAGENT_DEPTH
         for number, text in enumerate(entries, 1):
             try:
-                if position.count(".") > _MAX_SUBAGENT_DEPTH:
+                if is_too_deep:
                     raise ValueError("nested too deeply")
                 entry = _ENTRY_DECODER.decode(text)
             except (ValueError, RecursionError) as error:
@@ -166,7 +169,7 @@ class _SessionReader:
             calls_tool=_calls_tool(entry),
             prefix_source="hashes",
             block_size=block_size,
-            prefix_scope="weka" if self._session.hash_id_scope == "global" else self._key,
+            prefix_scope=self._scope,
         )
         return self._encoder.attach(request, ids)
 
@@ -194,15 +197,13 @@ def _calls_tool(entry: _Entry) -> bool | None:
 def _read(log: LogFile) -> Records:
     document = log.read()
     if document is None:
-        return
+        return iter(())
     skeleton, id_lists = _without_id_lists(document)
     try:
         session = _SESSION_DECODER.decode(skeleton)
     except (ValueError, RecursionError):
-        del document, skeleton, id_lists
-        yield from _read_irregular(log)
-    else:
-        yield from _SessionReader(log, session, id_lists).read()
+        return _read_irregular(log)
+    return _SessionReader(log, session, id_lists).read()
 
 
 def _read_irregular(log: LogFile) -> Records:
