@@ -84,7 +84,8 @@ def run_on_vllm(
     simulator: Simulator, scenario: Scenario, bundle: Bundle | None, block_size: int
 ) -> ClusterOutcome:
     """The simulator's outcome, with vLLM's times and hits in place of its own. Without the gateway
-    rule, the library runs in shadow mode, which is sticky routing to stock engines."""
+    rule, the library runs in shadow mode, which is sticky routing to stock engines. Of the
+    cluster it takes the replicas' number, memory and cost."""
     [group], rule = scenario.cluster.groups, scenario.rules()["admission"]
     values = dict(rule.values)
     bundle = bundle if values.pop("use_models", False) else None

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from vllm.sampling_params import SamplingParams
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request
@@ -73,7 +74,7 @@ class VirtualReplica:
 
         self._calls[str(call.number)] = call
         reply = SamplingParams(max_tokens=call.output_tokens, ignore_eos=True)
-        prompt = [0] * call.input_tokens
+        prompt = np.zeros(call.input_tokens, np.int32)
         self.scheduler.add_request(
             Request(str(call.number), prompt, reply, None, block_hasher=new_hashes)
         )
