@@ -17,8 +17,8 @@ from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.experiment.evaluator import Evaluator
-from agenttrace.studies.capacity.api import CapacityOptions
 from agenttrace.studies.capacity.search import Sweep, _measure, find_limits
+from agenttrace.studies.options import CapacityOptions
 from agenttrace_predictors import load
 
 CONFORMANCE = Path(__file__).parents[1] / "conformance"
