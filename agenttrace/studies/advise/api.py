@@ -24,6 +24,8 @@ from agenttrace.workload.source import Source
 _HOURS_PER_MONTH = 730
 # A further change joins the combination only if it multiplies its capacity by this much.
 _WORTH_ADDING = 1.05
+# Of the best changes. These searches run one after another, at the heaviest loads.
+_MOST_COMBINED = 6
 
 
 @with_keywords
@@ -108,7 +110,7 @@ def _combination(
     overlap, since most changes relieve the same memory. One seed makes the choice."""
     seeds, chosen = variations.evaluator.experiment["seed"], list[Change]()
     rate, sessions = 0.0, present.sessions
-    for change in gaining:
+    for change in gaining[:_MOST_COMBINED]:
         if change.kind in ("size", *(one.kind for one in chosen)):
             continue
         guess = max(sessions, round(rows[change]["concurrent_sessions"]))
