@@ -55,17 +55,17 @@ class Advice(Result):
         if row["gain"] is None:
             return text
         cost = row["million_requests_usd"] / self.current["million_requests_usd"] - 1
-        saving = f"{abs(cost):.0%} {'more' if cost > 0 else 'less'} cost a request"
-        saving = saving if abs(cost) >= _SAME_COST else "the same cost a request"
-        return f"{row['gain']:.2f} times as much, {text}, at {saving}"
+        saving = f"a {abs(cost):.0%} {'higher' if cost > 0 else 'lower'} cost per request"
+        saving = saving if abs(cost) >= _SAME_COST else "the same cost per request"
+        return f"{row['gain']:.1f} times as much, {text}, at {saving}"
 
     def _answer(self) -> Section:
         now = self.current
         lines = [
             self._workload,
             f"A simulated cluster of {counted(now['replicas'], 'replica')} of {now['model']} on "
-            f"{now['gpus']} x {now['gpu']} in all, with the first token due in "
-            f"{duration(now['slo_ttft_s'])}, {carried(now)}",
+            f"{now['gpus']} x {now['gpu']} in all, behind a {now['router']} router and with the "
+            f"first token due in {duration(now['slo_ttft_s'])}, {carried(now)}",
         ]
         for place, row in enumerate(self._best(), 1):
             lines.append(
@@ -74,7 +74,7 @@ class Advice(Result):
         if not self._best():
             lines.append("No change that was tried gains more than the noise.")
         if row_of_all := self.combination:
-            lines.append(f"Together, {row_of_all['change']}: {self._gain(row_of_all)}.")
+            lines.append(f"Best together, {row_of_all['change']}: {self._gain(row_of_all)}.")
         if now["cost_model"] == "estimated":
             lines.append(
                 "Latencies are estimated, so trust the order of the changes more than their size."
