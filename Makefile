@@ -54,8 +54,11 @@ $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/pip
 	@$(INSTALL) -e .
 	@touch $@
 
+# s3fs and moto need one narrow range of botocore. pip finds it for the two alone, but gives up when
+# it must resolve all the rest with them.
 $(VENV)/.installed-dev: $(BUILD_INPUTS) | $(BIN)/pip
 	$(INSTALL) $(TORCH)
+	$(INSTALL) s3fs 'moto[s3]'
 	$(INSTALL) -e '.[all,dev]'
 	@touch $@ $(VENV)/.installed
 
