@@ -11,10 +11,13 @@ from agenttrace.core import Array
 from agenttrace.experiment.cache.compile import recorded_durations_s
 from agenttrace.workload.snapshot import Workload
 
-# The load has ramped up once sessions are as old as at this share of their requests.
-_RAMP_SHARE = 0.9
-# A run lasts this many ramp-ups, and each slot serves at least this many sessions.
-_LEAST_RAMPS, _LEAST_TURNS = 2, 4
+# Early in a run no session is old, so the requests of old sessions are missing, and theirs are the
+# longest prompts. Scoring starts once at most the first share is missing, and late enough that the
+# mean over the scored stretch is at most the second.
+_MISSING_AT_FIRST, _MISSING_ON_AVERAGE = 0.1, 0.015
+_AGE_QUANTILES = 1000
+# Each slot serves at least this many sessions.
+_LEAST_TURNS = 4
 # Caches thrash in rare bursts, and a shorter run may see none.
 _LEAST_REQUESTS = 40_000
 # The first sessions meet empty caches, however short the ramp-up.
@@ -30,7 +33,8 @@ class Pace:
 
     # For each session, in order of first request.
     session_s: Array
-    ramp_s: float
+    # Even quantiles of the age of its session at which a request comes.
+    ages_s: Array
     requests: int
 
     @classmethod
@@ -46,14 +50,21 @@ class Pace:
         ends = ages.group_by("session_index", maintain_order=True).agg(
             (pl.col("age_s") + pl.col("took_s")).max()
         )
-        ramp_s = float(np.quantile(ages["age_s"], _RAMP_SHARE))
-        return cls(ends["age_s"].to_numpy(), ramp_s, table.height)
+        ages_s = np.quantile(ages["age_s"], np.linspace(0, 1, _AGE_QUANTILES + 1))
+        return cls(ends["age_s"].to_numpy(), ages_s, table.height)
+
+    def _ramp_s(self, run_s: float | None = None) -> float:
+        """When scoring can start in a run of that length, or else in one twice as long as that."""
+        starts_s = self.ages_s[round((1 - _MISSING_AT_FIRST) * _AGE_QUANTILES) :, None]
+        scored_s = starts_s if run_s is None else np.maximum(run_s - starts_s, 0)
+        missing_s = np.clip(self.ages_s - starts_s, 0, scored_s).mean(axis=1, keepdims=True)
+        return float(starts_s[missing_s <= _MISSING_ON_AVERAGE * scored_s][0])
 
     def copies(self, concurrency: int | None, sessions_per_s: float | None) -> int:
         """Of the whole log. Sizes grow by powers of two, so that like loads share one draw."""
         mean_s = float(self.session_s.mean())
         slots = concurrency or (sessions_per_s or 0) * mean_s
-        turns = max(_LEAST_TURNS, _LEAST_RAMPS * self.ramp_s / mean_s if mean_s else 0)
+        turns = max(_LEAST_TURNS, 2 * self._ramp_s() / mean_s if mean_s else 0)
         least = math.ceil(_LEAST_REQUESTS / self.requests)
         doublings = math.ceil(math.log2(max(1, slots * turns / len(self.session_s) / least)))
         if (copies := least << doublings) * self.requests > max(MAX_REQUESTS, self.requests):
@@ -75,4 +86,4 @@ class Pace:
         """From the end of the ramp-up to the last session's start, when the drain begins."""
         last_s = float(session_starts_s.max())
         warm_s = float(np.quantile(session_starts_s, _COLD_SHARE))
-        return min(max(self.ramp_s, warm_s), last_s / 2), last_s
+        return min(max(self._ramp_s(last_s), warm_s), last_s / 2), last_s
