@@ -16,7 +16,7 @@ from agenttrace.experiment.cluster.cluster_file import uniform_plan
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.schedulers import ADMISSIONS, QUEUES
-from agenttrace.experiment.cluster.simulator import Simulator
+from agenttrace.experiment.cluster.simulator import Simulator, UnsupportedPartError
 from agenttrace.training.bundles import open_models
 from agenttrace.workload.copies import copied
 from agenttrace.workload.source import load_workload
@@ -41,7 +41,11 @@ def main():
     for kind, names in {"queue": QUEUES, "admission": ADMISSIONS}.items():
         for name in names:
             scenario = replace(base, **{kind: name})
-            few_s = run_seconds(few, scenario)
+            try:
+                few_s = run_seconds(few, scenario)
+            except UnsupportedPartError as refusal:
+                print(refusal)
+                continue
             ratio = run_seconds(many, scenario, repeats=1) / few_s
             print(f"{kind} {name}: {ratio:.1f} times {few_s:.3f} s", flush=True)
 
