@@ -25,12 +25,14 @@ from agenttrace_predictors.bundle import FORMAT_VERSION, KIND, MANIFEST, BundleE
 
 
 def require_replaceable(folder: Path) -> None:
-    """A bundle replaces its whole folder, so the folder must hold nothing but an older one."""
+    """A bundle replaces its whole folder, so the folder must hold nothing but an older one,
+    and the settings that were tuned with it."""
     if folder.is_file():
         raise InputError(f"{folder}: a bundle is a folder, and this is a file")
     if file := next(filter(Path.is_file, folder.parents), None):
         raise InputError(f"{folder}: it cannot be made, since {file} is a file")
-    own_files = {MANIFEST, *old.get("files", ())} if (old := _manifest_in(folder)) else set()
+    old = _manifest_in(folder)
+    own_files = {MANIFEST, *old.get("files", ()), *_tuned_files(folder)} if old else set()
     present = {path.name for path in folder.iterdir()} if folder.exists() else set()
     if others := sorted(present - own_files - {".DS_Store"}):
         raise InputError(
@@ -74,6 +76,7 @@ def write_bundle(
         },
     }
     files[MANIFEST] = json.dumps(json_value(manifest), indent=1).encode()
+    files |= _tuned_files(evaluation.models)
     dropped = [n for n in _manifest_in(evaluation.models).get("predictors", ()) if n not in trained]
     with replacing_folder(evaluation.models) as draft:
         for name, content in files.items():
@@ -83,6 +86,11 @@ def write_bundle(
             f"{evaluation.models} no longer has {', '.join(dropped)}: a fit replaces the whole "
             "bundle, and this one has only " + ", ".join(trained)
         )
+
+
+def _tuned_files(folder: Path) -> dict[str, bytes]:
+    """A rule's settings are in seconds and rates, which mean the same after a new fit."""
+    return {path.name: path.read_bytes() for path in folder.glob("*.toml")}
 
 
 def _manifest_in(folder: Path) -> dict[str, Any]:

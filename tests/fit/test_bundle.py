@@ -33,6 +33,14 @@ def test_fit_does_not_replace_other_files(bundle, synthetic_store):
         agenttrace.fit(synthetic_store, out=bundle)
 
 
+@pytest.mark.filterwarnings("ignore:.*no longer has")
+def test_tuned_settings_stay_with_the_bundle_through_a_new_fit(bundle, synthetic_store):
+    (bundle / "learned.toml").write_text('queue = "learned:price=2"')
+    agenttrace.fit(synthetic_store, out=bundle, predictor="next-agent", holdout=0)
+    assert not (bundle / "return-time.onnx").exists()
+    assert (bundle / "learned.toml").read_text() == 'queue = "learned:price=2"'
+
+
 def test_wrong_places_are_refused_before_training(tmp_path, synthetic_store):
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(agenttrace.InputError, match="notes is a file"):

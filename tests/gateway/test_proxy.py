@@ -245,6 +245,8 @@ def test_the_kv_size_in_metrics(metrics, tokens):
         ("pin = 3", "", "gateway.toml: no setting is called 'pin'"),
         ("pin_s = '3'", "", "gateway.toml: pin_s must be a number from 0 to 86400, not '3'"),
         ("\ufeffpin_s = 3\r\nshadow = ", "", "gateway.toml: Invalid value"),
+        ("admission = 'mori:tick_s=1'", "", "tuned for the admission rule 'mori'"),
+        ("admission = 'gateway:use_models=false'", "--models m", "leave out --models"),
         ("", "--control-share 2", "control_share must be a number from 0 to 1"),
         ("", "--upstream http://127.0.0.1:1/v1/", "given twice"),
         ("", "--capacity lots", "such as 500000"),

@@ -10,12 +10,15 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from agenttrace_predictors.gateway.policy import Gateway
 from agenttrace_predictors.gateway.settings import Settings
 
 _MULTIPLIERS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9}
+# Those of a tuned file. All but the admission rule describe the engines behind the gateway.
+_TUNED_KEYS = ("router", "policy", "queue", "admission", "prefetch", "searched")
 
 
 def _tokens(text: str) -> int:
@@ -48,7 +51,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--capacity", type=_tokens, required=True, metavar="TOKENS",
         help="a replica's KV memory; one that reports less is believed")  # fmt: skip
     add("--models", type=Path, metavar="DIR", help="a bundle, loaded again whenever it changes")
-    add("--config", type=Path, metavar="FILE", help="TOML of the settings below; flags override it")
+    add("--config", type=Path, metavar="FILE",
+        help="TOML of the settings below, or from agenttrace tune; flags override it")  # fmt: skip
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=int, default=8080, metavar="N", help="(default: %(default)s)")
     add("--log", type=Path, metavar="DIR", help="write a log there, for agenttrace ingest")
@@ -63,10 +67,24 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _tuned_settings(admission: object, has_models: bool) -> dict[str, Any]:
+    """From the line of a file that ``agenttrace tune`` wrote: ``gateway:key=value:...``."""
+    rule, *settings = str(admission).split(":")
+    if rule != "gateway":
+        raise ValueError(f"it was tuned for the admission rule {rule!r}, not for the gateway")
+    given = tomllib.loads("\n".join(settings))
+    if not given.pop("use_models", True) and has_models:
+        raise ValueError("it was tuned with use_models=false, so leave out --models")
+    return given
+
+
 def _settings(options: argparse.Namespace) -> Settings:
     names = [each.name for each in fields(Settings)]
     try:
         given = tomllib.loads(options.config.read_text("utf-8-sig")) if options.config else {}
+        if "admission" in given:
+            own = {name: value for name, value in given.items() if name not in _TUNED_KEYS}
+            given = _tuned_settings(given["admission"], bool(options.models)) | own
         if unknown := given.keys() - names:
             raise ValueError(f"no setting is called {min(unknown)!r}; there are {', '.join(names)}")
         Settings(**given)
