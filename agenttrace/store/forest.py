@@ -1,4 +1,4 @@
-"""Prompts as paths in a forest of blocks; the Python side of store/core."""
+"""Prompts as paths in a forest of blocks; the Python side of core/prefixes."""
 
 from dataclasses import dataclass
 

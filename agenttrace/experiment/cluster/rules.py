@@ -28,7 +28,7 @@ Need = Callable[[RuleContext], Arguments]
 
 @dataclass(frozen=True)
 class Rule:
-    """The file of its name in a folder of replay/core/cluster."""
+    """The file of its name in a folder of core/cluster."""
 
     name: str
     summary: str
