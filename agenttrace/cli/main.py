@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,7 +13,7 @@ from agenttrace.base.errors import AgenttraceWarning, InputError
 from agenttrace.base.version import __version__
 from agenttrace.cli import analyze, export, fetch, fit, ingest, run, sql, studies
 from agenttrace.cli.flags import with_selection
-from agenttrace.cli.shared import tell
+from agenttrace.cli.shared import show_warning, shown_warnings, tell
 
 BAD_INPUT = 2
 
@@ -64,10 +64,6 @@ class _ProgressLines(logging.Handler):
         tell(record.getMessage())
 
 
-def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    tell(f"warning: {message}", "yellow")
-
-
 def _exit_on_signal(number: int, frame: object) -> None:
     """Unwind, so that temporary files go first. A second signal ends the process at once."""
     signal.signal(number, signal.SIG_DFL)
@@ -80,9 +76,10 @@ def main(arguments: list[str] | None = None) -> None:
     progress.logger.handlers = [_ProgressLines()]
     progress.logger.setLevel(logging.INFO)
     progress.logger.propagate = False
+    shown_warnings.clear()
     with warnings.catch_warnings():
         warnings.simplefilter("default", AgenttraceWarning)
-        warnings.showwarning = _show_warning
+        warnings.showwarning = show_warning
         try:
             app(arguments, prog_name="agenttrace")
         except InputError as error:

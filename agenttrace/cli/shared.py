@@ -1,6 +1,7 @@
 """Arguments that several commands take, and how results are printed."""
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,6 +30,9 @@ ClusterOption = Annotated[
 ]
 
 _NO_WIDTH_LIMIT = 10_000
+_STDOUT, _STDERR = 1, 2
+
+shown_warnings: set[str] = set()
 
 
 def page_title(kind: str, source: object) -> str:
@@ -73,13 +77,23 @@ def _print_result(result: "Result", as_json: bool) -> None:
         print_json(result.to_json())
         return
     console = Console(soft_wrap=True)
+    # Output that goes elsewhere than the warnings did must have its own caveats.
+    said = shown_warnings if os.path.sameopenfile(_STDOUT, _STDERR) else set()
     for number, section in enumerate(sections_of(result)):
         console.print(plain("\n" * (number > 0) + section.title, "bold"))
         if section.table is not None:
             shown = readable(section.table, section.formats)
             print_table(shown, [t.is_numeric() for t in section.table.dtypes])
         for note in section.all_notes:
-            console.print(plain(note))
+            if note not in said:
+                console.print(plain(note))
+
+
+def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    """Each text once. Python's own filter repeats one that comes from another line of code."""
+    if str(message) not in shown_warnings:
+        shown_warnings.add(str(message))
+        tell(f"warning: {message}", "yellow")
 
 
 def tell(message: str, style: str = "dim") -> None:

@@ -119,10 +119,10 @@ class PipelineResult(Result):
         ]
         if is_large:
             sections += self._winners()
-        return [
-            *with_caveats_once(self._with_next_step(sections), self.notes),
-            Section("Notes", None, self._closing_notes()),
-        ]
+        sections = list(with_caveats_once(self._with_next_step(sections), self.notes))
+        said = {note for section in sections for note in section.notes}
+        closing = [note for note in self._closing_notes() if note not in said]
+        return [*sections, Section("Notes", None, closing)]
 
     def _with_next_step(self, sections: list[Section]) -> list[Section]:
         store, *others = self.stores.values()

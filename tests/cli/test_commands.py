@@ -1,10 +1,13 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from support.claude_logs import reply, tool_use, write_lines
 from support.command import run_command
+from support.stores import hashed_request, store_of
 
 MOONCAKE = Path(__file__).parents[1] / "ingest/samples/mooncake"
 
@@ -39,6 +42,15 @@ def test_bad_input_gets_one_message(capsys, arguments, message):
     assert (code, out) == (2, "")
     assert message in err
     assert "Traceback" not in err
+
+
+@pytest.mark.parametrize("errors", [subprocess.STDOUT, subprocess.PIPE])
+def test_a_gap_in_the_data_is_said_once_in_each_place(errors):
+    store = store_of([hashed_request(number, "ab") for number in range(2)])
+    command = [sys.executable, "-m", "agenttrace", "replay", store.path, "--policy", "lru"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=errors, text=True, check=True)
+    for text in filter(None, [done.stdout, done.stderr]):
+        assert text.count("no output count") == 1
 
 
 def test_log_text_cannot_drive_the_terminal(capsys, tmp_path):
