@@ -69,6 +69,7 @@ def test_changes_are_ranked_and_those_within_the_noise_are_called_so(advice):
         assert f". With {row['change']}:" not in repr(advice)
     assert "(noise)" in repr(advice)
     assert advice.combination["requests_per_hour"] > table["requests_per_hour"].max()
+    assert advice.combination["change"].count(" + ") in (1, 2)
     assert advice.combination["gpus"] == now["gpus"] == 8
 
 
@@ -103,6 +104,14 @@ def test_a_pipeline_and_its_page_open_with_the_answer(unseen_store, short_runs, 
     _, out, _ = run_command(capsys, "run", pipeline, "--out", tmp_path / "out", "--json")
     assert json.loads(out)["steps_run"] == 0
     assert {"change", "gain", "how"} < json.loads(out)["advice"]["pipeline"]["changes"][0].keys()
+
+
+def test_a_change_too_good_to_simulate_keeps_its_row(unseen_store, short_runs, monkeypatch):
+    monkeypatch.setattr(steady, "MAX_REQUESTS", 1000)
+    advice = agenttrace.advise(unseen_store, **PRESENT | {"replicas": 1, "seed": 0})
+    assert not advice.current["at_least"]
+    assert advice.table["at_least"][0]
+    assert "(or more)" in repr(advice)
 
 
 def test_it_starts_from_one_deployment():

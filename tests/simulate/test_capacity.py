@@ -4,6 +4,7 @@ import pytest
 
 import agenttrace
 from agenttrace import InputError
+from agenttrace.experiment.cluster import steady
 from support.command import run_command
 from support.stores import hashed_request, store_of
 
@@ -71,6 +72,31 @@ def test_starving_sessions_gains_nothing(one_at_a_time):
     fair, shortest = found.table["requests_per_hour"]
     assert fair == pytest.approx(3600 / 1.08, rel=0.01)
     assert shortest <= fair * 1.01
+
+
+def test_a_capacity_too_large_to_simulate_is_a_lower_bound(one_at_a_time, monkeypatch):
+    """One copy of the 60 sessions keeps 15 open, each with two requests in 10 s. One replica is
+    full before that, and twenty are not."""
+    monkeypatch.setattr(steady, "_LEAST_REQUESTS", 120)
+    monkeypatch.setattr(steady, "MAX_REQUESTS", 120)
+    logs, options = sessions_of(2, 8), {"cluster_file": one_at_a_time, "slo_ttft_s": 5, "seed": 0}
+    assert not agenttrace.capacity(logs, **options).table["at_least"].item()
+    one_at_a_time.write_text(one_at_a_time.read_text() + "\ncount = 20")
+    found = agenttrace.capacity(logs, **options)
+    idle = found.table.row(0, named=True)
+    assert (idle["at_least"], idle["concurrent_sessions"]) == (True, 15)
+    assert (idle["limit"], idle["ceiling_requests_per_hour"]) == (None, None)
+    assert idle["requests_per_hour"] == pytest.approx(15 * 2 * 3600 / 10, rel=0.1)
+    assert "requests an hour (or more)" in repr(found)
+
+
+@pytest.mark.parametrize(("gap_s", "is_slow"), [(3600, False), (86_400, True)])
+def test_it_says_how_to_speed_up_sessions_that_rest(gap_s, is_slow, monkeypatch, capsys):
+    monkeypatch.setattr(steady, "_LEAST_REQUESTS", 120)
+    monkeypatch.setattr(steady, "MAX_REQUESTS", 120)
+    logs = sessions_of(2, gap_s)
+    _, _, err = run_command(capsys, "capacity", logs.path, "--seed", 0)
+    assert ("--max-gap-s 3600" in err) == is_slow
 
 
 def test_an_slo_out_of_reach_gives_no_capacity(one_at_a_time):

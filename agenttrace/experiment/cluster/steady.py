@@ -60,19 +60,32 @@ class Pace:
         missing_s = np.clip(self.ages_s - starts_s, 0, scored_s).mean(axis=1, keepdims=True)
         return float(starts_s[missing_s <= _MISSING_ON_AVERAGE * scored_s][0])
 
-    def copies(self, concurrency: int | None, sessions_per_s: float | None) -> int:
-        """Of the whole log. Sizes grow by powers of two, so that like loads share one draw."""
+    def _draws(self) -> dict[int, float]:
+        """For each number of copies of the log, the open sessions that it can keep up. Sizes grow
+        by powers of two, so that like loads share one draw."""
         mean_s = float(self.session_s.mean())
-        slots = concurrency or (sessions_per_s or 0) * mean_s
         turns = max(_LEAST_TURNS, 2 * self._ramp_s() / mean_s if mean_s else 0)
-        least = math.ceil(_LEAST_REQUESTS / self.requests)
-        doublings = math.ceil(math.log2(max(1, slots * turns / len(self.session_s) / least)))
-        if (copies := least << doublings) * self.requests > max(MAX_REQUESTS, self.requests):
-            raise UnsupportedError(
-                f"a steady load of {slots:,.0f} sessions takes over {MAX_REQUESTS:,} requests. "
-                "Simulate a part of the cluster under a part of the load."
-            )
-        return copies
+        sizes = [math.ceil(_LEAST_REQUESTS / self.requests)]
+        while 2 * sizes[-1] * self.requests <= MAX_REQUESTS:
+            sizes.append(2 * sizes[-1])
+        return {copies: copies * len(self.session_s) / turns for copies in sizes}
+
+    @property
+    def most_sessions(self) -> int:
+        """The heaviest load that :meth:`copies` takes."""
+        return int(max(self._draws().values()))
+
+    def copies(self, concurrency: int | None, sessions_per_s: float | None) -> int:
+        """The smallest draw that keeps this load up."""
+        slots = concurrency or (sessions_per_s or 0) * float(self.session_s.mean())
+        for copies, most_slots in self._draws().items():
+            if slots <= most_slots:
+                return copies
+        raise UnsupportedError(
+            f"a steady load of {slots:,.0f} sessions takes over {MAX_REQUESTS:,} requests. "
+            "Shorten idle gaps with max_gap_s, or simulate a part of the cluster under a part of "
+            "the load."
+        )
 
     def slot_starts_s(self, slots: int, random: np.random.Generator) -> Array:
         """Each slot waits out what would be left of a session under way, so sessions start at an

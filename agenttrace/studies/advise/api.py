@@ -1,6 +1,7 @@
 """``advise``: which changes to the present deployment gain the most capacity, and at what cost."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Unpack
 
 from agenttrace.base.errors import InputError
@@ -13,8 +14,14 @@ from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.studies.advise.changes import Change, changes_to
 from agenttrace.studies.advise.result import Advice
 from agenttrace.studies.advise.variations import Variations
-from agenttrace.studies.capacity.api import capacity_notes, described, frame, unloaded_scenarios
-from agenttrace.studies.capacity.search import Limit, find_limits
+from agenttrace.studies.capacity.api import (
+    announce_long_runs,
+    capacity_notes,
+    described,
+    frame,
+    unloaded_scenarios,
+)
+from agenttrace.studies.capacity.search import Limit, find_limits, with_more_seeds
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.studies.plan.engines import find_engine
 from agenttrace.workload.caveats import data_caveats
@@ -24,8 +31,8 @@ from agenttrace.workload.source import Source
 _HOURS_PER_MONTH = 730
 # A further change joins the combination only if it multiplies its capacity by this much.
 _WORTH_ADDING = 1.05
-# Of the best changes. These searches run one after another, at the heaviest loads.
-_MOST_COMBINED = 6
+# These searches run one after another, and each change that joins makes the next load heavier.
+_MOST_TRIED_TOGETHER, _MOST_COMBINED = 6, 3
 
 
 @with_keywords
@@ -43,6 +50,7 @@ def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advic
         raise InputError("advise gives an engine's settings, so it takes no rule written in Python")
     evaluator, seeds = Evaluator.open(source, experiment), experiment["seed"]
     variations = Variations(evaluator, designs[0], engine)
+    announce_long_runs(evaluator)
     (present,) = find_limits([variations.with_changes([])], seeds)
 
     candidates = {}
@@ -54,7 +62,8 @@ def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advic
             candidates[change] = variations.with_changes([change])
         except InputError as reason:
             evaluator.unsupported[change.name] = str(reason).rstrip(".")
-    limits = find_limits(list(candidates.values()), seeds, present.sessions)
+    found = find_limits(list(candidates.values()), seeds, present.sessions)
+    limits = dict(zip(candidates, found, strict=True))
 
     def row(changes: Sequence[Change], limit: Limit) -> Row:
         figures = _priced(_in_logged_requests(limit, present), limit, experiment)
@@ -70,10 +79,10 @@ def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advic
             "how": variations.how(changes, present.scenario, limit.scenario),
         }
 
-    rows = {change: row([change], limit) for change, limit in zip(candidates, limits, strict=True)}
+    rows = {change: row([change], limit) for change, limit in limits.items()}
     ranked = sorted(rows, key=lambda change: -rows[change]["requests_per_hour"])
     gaining = [c for c in ranked if rows[c]["requests_per_hour_low"] > max(present.rates)]
-    together = _combination(variations, gaining, rows, present)
+    together = _combination(variations, gaining, limits, present)
     return Advice(
         _priced(described([present])[0], present, experiment),
         frame([rows[change] for change in ranked]),
@@ -104,27 +113,30 @@ def _priced(row: Row, limit: Limit, experiment: Experiment) -> Row:
 
 
 def _combination(
-    variations: Variations, gaining: list[Change], rows: dict[Change, Row], present: Limit
+    variations: Variations, gaining: list[Change], alone: dict[Change, Limit], present: Limit
 ) -> tuple[list[Change], Limit] | None:
     """On the same GPUs: the best change, and then each next best that still adds to it. Gains
     overlap, since most changes relieve the same memory. One seed makes the choice."""
-    seeds, chosen = variations.evaluator.experiment["seed"], list[Change]()
-    rate, sessions = 0.0, present.sessions
-    for change in gaining[:_MOST_COMBINED]:
-        if change.kind in ("size", *(one.kind for one in chosen)):
+    seeds = variations.evaluator.experiment["seed"]
+    tried = [change for change in gaining[:_MOST_TRIED_TOGETHER] if change.kind != "size"]
+    if not tried:
+        return None
+
+    def rate(limit: Limit) -> float:
+        return float(_in_logged_requests(limit, present)["requests_per_hour"])
+
+    chosen, best = tried[:1], replace(alone[tried[0]], sweeps=alone[tried[0]].sweeps[:1])
+    for change in tried[1:]:
+        if len(chosen) == _MOST_COMBINED or change.kind in (one.kind for one in chosen):
             continue
-        guess = max(sessions, round(rows[change]["concurrent_sessions"]))
+        guess = max(best.sessions, alone[change].sessions)
         try:
             (limit,) = find_limits([variations.with_changes([*chosen, change])], seeds[:1], guess)
         except InputError:
             continue
-        if (
-            new_rate := _in_logged_requests(limit, present)["requests_per_hour"]
-        ) > _WORTH_ADDING * rate:
-            chosen, rate, sessions = [*chosen, change], new_rate, limit.sessions
-    if len(chosen) < 2:
-        return None
-    return chosen, find_limits([variations.with_changes(chosen)], seeds, sessions)[0]
+        if rate(limit) > _WORTH_ADDING * rate(best):
+            chosen, best = [*chosen, change], limit
+    return (chosen, with_more_seeds([best], seeds[1:])[0]) if len(chosen) > 1 else None
 
 
 def _workload_text(evaluator: Evaluator) -> str:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Unpack
 
 import polars as pl
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.keywords import with_keywords
-from agenttrace.base.wording import counted
+from agenttrace.base.progress import announce
+from agenttrace.base.wording import counted, duration
 from agenttrace.experiment.cluster.scenario import Design, Scenario
+from agenttrace.experiment.cluster.steady import Pace
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.experiment.evaluator import Evaluator, Row
@@ -22,6 +25,7 @@ from agenttrace.workload.source import Source
 
 # Memory binds where an infinite cache would carry this many times as much.
 _MEMORY_BOUND_RATIO = 1.15
+_WORTH_SHORTENING_RATIO = 2
 _HOUR_US = 3600 * 10**6
 
 
@@ -37,6 +41,7 @@ def capacity(source: Source | Workload, **options: Unpack[CapacityOptions]) -> C
     designs, bases = combined_designs(experiment.parts()), unloaded_scenarios(experiment)
     evaluator = Evaluator.open(source, experiment)
     scenarios = evaluator.runnable(designs, bases)
+    announce_long_runs(evaluator)
     limits = find_limits([(evaluator, one) for one in scenarios], experiment["seed"])
     return Capacity(
         frame(described(limits)),
@@ -53,6 +58,14 @@ def unloaded_scenarios(experiment: Experiment) -> list[Scenario]:
     return experiment.scenarios()
 
 
+def announce_long_runs(evaluator: Evaluator) -> None:
+    """A run must outlast the log's long sessions, and most of their length may be idle."""
+    simulator = evaluator.simulator
+    shortened = Pace.of(simulator.compiled.workload, _HOUR_US / 1e6)
+    if simulator.pace().session_s.sum() > _WORTH_SHORTENING_RATIO * shortened.session_s.sum():
+        announce("Sessions rest for hours, so this search is slow. --max-gap-s 3600 is faster.")
+
+
 def described(limits: Sequence[Limit]) -> list[Row]:
     """Rows that also say what limits each design, and how many people it carries."""
     evaluator = limits[0].evaluator
@@ -67,16 +80,24 @@ def described(limits: Sequence[Limit]) -> list[Row]:
     peak = peak_requests_per_person(evaluator.logged)
     rows = []
     for limit, scenario in zip(limits, unbounded, strict=True):
-        row, (ceiling,) = limit.row(), found[distinct.index(scenario)].rates
-        binds = "decode" if limit.misses_pace_first() else "prefill"
-        is_memory_bound = ceiling > _MEMORY_BOUND_RATIO * row["requests_per_hour"]
+        row, ceiling = limit.row(), found[distinct.index(scenario)]
         row |= {
-            "limit": "KV memory" if is_memory_bound else binds,
-            "ceiling_requests_per_hour": ceiling,
+            "limit": _what_binds(limit, ceiling),
+            "ceiling_requests_per_hour": None if ceiling.is_cut_short else ceiling.rates[0],
             "people": peak and row["requests_per_hour"] / peak,
         }
         rows.append(row)
     return rows
+
+
+def _what_binds(limit: Limit, ceiling: Limit) -> str | None:
+    if limit.is_cut_short:
+        return None
+    if ceiling.rates[0] > _MEMORY_BOUND_RATIO * fmean(limit.rates):
+        return "KV memory"
+    if ceiling.is_cut_short:
+        return None
+    return "decode" if limit.misses_pace_first() else "prefill"
 
 
 def peak_requests_per_person(workload: Workload) -> float | None:
@@ -101,6 +122,11 @@ def capacity_notes(limits: Sequence[Limit]) -> list[str]:
         f"{counted(len(experiment['seed']), 'seed')}.",
         *steady_notes(logged.sessions.height),
     ]
+    if experiment["max_gap_s"] is not None:
+        notes.append(
+            f"Idle gaps are cut to {duration(experiment['max_gap_s'])}, so a session that rests "
+            "for longer counts as open for only that long."
+        )
     if rejected := max(limit.sweeps[0].runs[0]["rejected_share"] for limit in limits):
         notes.append(
             f"Even at the lightest load tried, up to {100 * rejected:.3g}% of requests are "
@@ -131,5 +157,5 @@ def sweep_table(limits: Sequence[Limit]) -> pl.DataFrame:
 def frame(rows: list[Row]) -> pl.DataFrame:
     """A column that is null in every row still gets its type."""
     table = pl.DataFrame(rows, infer_schema_length=None)
-    texts = pl.selectors.by_name("system", require_all=False)
+    texts = pl.selectors.by_name("system", "limit", require_all=False)
     return table.with_columns(texts.cast(pl.String)).cast({pl.Null: pl.Float64})

@@ -16,13 +16,16 @@ from agenttrace.studies.capacity.charts import latency_against_load
 
 _HARDWARE = ("replicas", "prefill_replicas", "capacity_tokens", "noise")
 _LIMITS = {
-    "KV memory": "KV memory is the limit: with enough of it, the same GPUs would carry {:,.0f}.",
+    None: "The search reached the heaviest load that can be simulated, so the limit is unknown.",
+    "KV memory": "KV memory is the limit.",
     "prefill": "Prefill is the limit, so more memory would add little.",
     "decode": "The pace of decoding is the limit, so more memory would add little.",
 }
 
 
 def rate_range(row: Row) -> str:
+    if row["at_least"]:
+        return "or more"
     return f"{row['requests_per_hour_low']:,.0f} to {row['requests_per_hour_high']:,.0f}"
 
 
@@ -31,12 +34,14 @@ def carried(row: Row) -> str:
     if not row["requests_per_hour"]:
         return "misses the SLO even with one session at a time: loosen it, or use faster replicas."
     people = f", or about {counted(round(row['people']), 'person')}" if row["people"] else ""
+    limit = _LIMITS[row["limit"]]
+    if row["limit"] == "KV memory" and (ceiling := row["ceiling_requests_per_hour"]):
+        limit += f" With enough of it, the same GPUs would carry {ceiling:,.0f}."
     return (
         f"carries {row['requests_per_hour']:,.0f} requests an hour ({rate_range(row)}): about "
         f"{counted(round(row['concurrent_sessions']), 'open session')}"
         f"{people.replace('persons', 'people')}. One request in a hundred then waits "
-        f"{duration(row['ttft_p99_s'])} or more for its first token. "
-        + _LIMITS[row["limit"]].format(row["ceiling_requests_per_hour"])
+        f"{duration(row['ttft_p99_s'])} or more for its first token. {limit}"
     )
 
 
@@ -76,7 +81,7 @@ class Capacity(Result):
     def _findings(self) -> list[Finding]:
         name, row = self._best()
         text = f"requests an hour within the SLO, with {name} on {counted(row['gpus'], 'GPU')}."
-        return [Finding(f"{row['requests_per_hour']:,.0f}", text)]
+        return [Finding(f"{row['requests_per_hour']:,.0f}" + "+" * row["at_least"], text)]
 
     def _sections(self) -> list[Section]:
         names, (best, row) = self._names(), self._best()

@@ -35,6 +35,11 @@ class Sweep:
         return max(kept, key=lambda run: run["requests_per_hour"], default=None)
 
     @property
+    def is_cut_short(self) -> bool:
+        """Whether even the heaviest load that can be simulated keeps the SLO."""
+        return all(run["margin"] >= 0 for run in self.runs)
+
+    @property
     def failed(self) -> Row:
         """The lightest load that misses the SLO."""
         return next(run for run in self.runs if run["margin"] < 0)
@@ -45,6 +50,8 @@ class Sweep:
         their margins. Latency rises ever faster with load, so this errs on the low side."""
         if self.best is None:
             return 0.0
+        if self.is_cut_short:
+            return float(self.best["requests_per_hour"])
         part = self.best["margin"] / (self.best["margin"] - self.failed["margin"])
         beyond = max(0, self.failed["requests_per_hour"] - self.best["requests_per_hour"])
         return float(self.best["requests_per_hour"] + part * beyond)
@@ -61,6 +68,10 @@ class Limit:
     @property
     def rates(self) -> list[float]:
         return [sweep.requests_per_hour for sweep in self.sweeps]
+
+    @property
+    def is_cut_short(self) -> bool:
+        return any(sweep.is_cut_short for sweep in self.sweeps)
 
     @property
     def sessions(self) -> int:
@@ -84,6 +95,7 @@ class Limit:
             "requests_per_hour": fmean(self.rates),
             "requests_per_hour_low": min(self.rates),
             "requests_per_hour_high": max(self.rates),
+            "at_least": self.is_cut_short,
             "sessions_per_hour": fmean(self.rates) / per_session,
             **{name: self._mean(name) for name in _AT_CAPACITY},
         }
@@ -123,7 +135,9 @@ def _sweep(candidate: Candidate, seed: int, sessions: int, step: float) -> Sweep
     """Steps until the SLO is kept at one load and missed at another, and then bisects."""
     candidate = candidate[0], replace(candidate[1], seed=seed)
     runs, kept, missed = {}, 0, math.inf
-    while missed > max(kept + 1, kept * _CLOSE_RATIO):
+    most = max(1, candidate[0].simulator.pace().most_sessions)
+    while kept < most and missed > max(kept + 1, kept * _CLOSE_RATIO):
+        sessions = min(sessions, most)
         runs[sessions] = _measure(candidate, sessions)
         kept, missed = (sessions, missed) if runs[sessions]["margin"] >= 0 else (kept, sessions)
         if missed == math.inf:
@@ -135,28 +149,30 @@ def _sweep(candidate: Candidate, seed: int, sessions: int, step: float) -> Sweep
     return Sweep([runs[load] for load in sorted(runs)])
 
 
+def _sweeps(title: str, tasks: list[tuple[Candidate, int, int, float]]) -> list[Sweep]:
+    each = map if any(scenario.calls_python for (_, scenario), *_ in tasks) else on_all_cores
+    return list(tracked(each(lambda task: _sweep(*task), tasks), len(tasks), title))
+
+
 def find_limits(
     candidates: Sequence[Candidate], seeds: Sequence[int], sessions: int | None = None
 ) -> list[Limit]:
-    """``sessions`` is a guess at the concurrency that they carry. Each later seed starts from
-    what the first found."""
-
-    each = map if any(one.calls_python for _, one in candidates) else on_all_cores
-
-    def sweeps(title: str, tasks: list[tuple[Candidate, int, int, float]]) -> list[Sweep]:
-        return list(tracked(each(lambda task: _sweep(*task), tasks), len(tasks), title))
+    """``sessions`` is a guess at the concurrency that they carry."""
 
     def guess(scenario: Scenario) -> int:
         return sessions or scenario.cluster.replicas * _GUESSED_SESSIONS_PER_REPLICA
 
-    firsts = sweeps("Searching", [(c, seeds[0], guess(c[1]), _ROUGH_STEP) for c in candidates])
+    firsts = _sweeps("Searching", [(c, seeds[0], guess(c[1]), _ROUGH_STEP) for c in candidates])
+    limits = [Limit(*one, [first]) for one, first in zip(candidates, firsts, strict=True)]
+    return with_more_seeds(limits, seeds[1:])
+
+
+def with_more_seeds(limits: Sequence[Limit], seeds: Sequence[int]) -> list[Limit]:
+    """Each search starts from what has been found."""
     tasks = [
-        (candidate, seed, Limit(*candidate, [first]).sessions, _CLOSE_RATIO)
-        for candidate, first in zip(candidates, firsts, strict=True)
-        for seed in seeds[1:]
+        ((limit.evaluator, limit.scenario), seed, limit.sessions, _CLOSE_RATIO)
+        for limit in limits
+        for seed in seeds
     ]
-    others = iter(sweeps("Trying other seeds", tasks))
-    return [
-        Limit(*candidate, [first, *(next(others) for _ in seeds[1:])])
-        for candidate, first in zip(candidates, firsts, strict=True)
-    ]
+    others = iter(_sweeps("Trying other seeds", tasks))
+    return [replace(one, sweeps=[*one.sweeps, *(next(others) for _ in seeds)]) for one in limits]
