@@ -6,7 +6,7 @@ import pytest
 import agenttrace
 from agenttrace import AgenttraceWarning, InputError
 from agenttrace_predictors import Predictor
-from agenttrace_predictors.gateway import command
+from agenttrace_predictors.gateway.command import main as gateway_main
 from agenttrace_predictors.gateway.proxy import Proxy
 from support.command import run_command
 from support.stores import workload_of
@@ -49,7 +49,7 @@ def test_the_gateway_runs_with_what_was_tuned(synthetic_store, tmp_path, monkeyp
     config.write_text(config.read_text() + "max_held = 5\n")
     monkeypatch.setattr(Proxy, "serve", lambda proxy, *_: served.append(proxy._gateway.settings))
     flags = "--upstream http://127.0.0.1:1 --capacity 1M --max-hold-s 3 --config"
-    command.main([*flags.split(), str(config)])
+    gateway_main([*flags.split(), str(config)])
     [settings] = served
     assert 7 <= settings.pin_s == float(tuned["pin_s"]) <= 9
     assert (settings.min_rate, settings.max_held, settings.max_hold_s) == (1e-5, 5, 3)
