@@ -21,6 +21,9 @@ TIMEOUT_S = 120
 class Browser:
     def __init__(self, process):
         self._process = process
+        # select() cannot watch a descriptor above 1,023.
+        self._readable = select.poll()
+        self._readable.register(process.stdout, select.POLLIN)
         self._unread = b""
         self._last_id = 0
         self._session = {}
@@ -32,7 +35,7 @@ class Browser:
 
     def _receive(self):
         while b"\0" not in self._unread:
-            assert select.select([self._process.stdout], [], [], TIMEOUT_S)[0], "Chromium hangs"
+            assert self._readable.poll(TIMEOUT_S * 1000), "Chromium hangs"
             data = os.read(self._process.stdout.fileno(), 1 << 20)
             assert data, "Chromium has ended"
             self._unread += data
