@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from agenttrace.base.errors import InputError, UnsupportedError, unknown_name
 from agenttrace.base.options import listed
 from agenttrace.base.progress import announce
@@ -174,7 +176,9 @@ class _Fitted:
         for number, name in enumerate(names or TRAINERS, 1):
             announce(f"Fitting {name} ({number} of {len(names or TRAINERS)})")
             try:
-                result = TRAINERS[name].train(workload, seed)
+                # The matrices are small, so further threads would only spin.
+                with threadpool_limits(1, "blas"):
+                    result = TRAINERS[name].train(workload, seed)
                 trained[name] = replace(result, settings={**result.settings, **added_settings})
             except UnsupportedError as reason:
                 not_fitted[name] = str(reason)

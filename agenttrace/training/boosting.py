@@ -13,7 +13,9 @@ from agenttrace.training.trees import add_booster
 if TYPE_CHECKING:
     import lightgbm
 
-REPEATABLE = {"verbosity": -1, "deterministic": True, "force_row_wise": True}
+# One thread, since the tables are small: more would mostly spin while they wait for one another,
+# which on a busy machine makes a fit many times slower.
+REPEATABLE = {"verbosity": -1, "deterministic": True, "force_row_wise": True, "num_threads": 1}
 _PATIENCE_TREES = 12
 
 
