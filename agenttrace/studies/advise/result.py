@@ -55,7 +55,7 @@ class Advice(Result):
         if row["gain"] is None:
             return text
         cost = row["million_requests_usd"] / self.current["million_requests_usd"] - 1
-        saving = f"a {abs(cost):.0%} {'higher' if cost > 0 else 'lower'} cost per request"
+        saving = f"{abs(cost):.0%} {'higher' if cost > 0 else 'lower'} cost per request"
         saving = saving if abs(cost) >= _SAME_COST else "the same cost per request"
         return f"{row['gain']:.1f} times as much, {text}, at {saving}"
 
