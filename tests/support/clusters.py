@@ -73,7 +73,8 @@ class _Told(Predictions):
         return {"idle_edges_s": IDLE_EDGES_S, "still_away": np.array(still_away, np.float32)}
 
 
-@functools.cache
+# Each workload holds its store's files open.
+@functools.lru_cache(maxsize=8)
 def _workload(calls, block_size):
     facts = []
     for number, call in enumerate(calls):
