@@ -1,6 +1,7 @@
 """Each queue's rule, worked by hand on one replica that runs one request at a time."""
 
 import math
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -220,6 +221,21 @@ def test_pin_keeps_a_context_for_a_fixed_time():
 
     assert hit(9.5) == 20
     assert hit(1) < 20
+
+
+@pytest.mark.parametrize(
+    ("kept", "lost"),
+    [
+        ("pin:length_power=1:pin_s=5", "pin:length_power=0:pin_s=5"),
+        ("learned:length_power=1:price=10.6", "learned:length_power=1:price=10.8"),
+    ],
+)
+def test_a_pin_counts_for_more_where_the_context_is_longer_than_the_mean(kept, lost):
+    # After a prompt of one block, 20 blocks are 1.905 times the mean. That makes the pin 9.5 s,
+    # and the worth 42 / 7.5 x 1.905 = 10.67.
+    later = [replace(call, at_s=call.at_s + 10) for call in contested(9, returns_s=9)]
+    assert served("hit_blocks", [Call(0, "y"), *later], TIGHT, queue=kept)[2] == 20
+    assert served("hit_blocks", [Call(0, "y"), *later], TIGHT, queue=lost)[2] < 20
 
 
 def test_learned_serves_the_least_prefill_first_and_ages():

@@ -11,6 +11,12 @@ static inline void pin_what_is_left(Cluster *cluster, Self *self, Job *job) {
         hold_begin(cluster, QUEUE, job->replica, job->request, INFINITY);
 }
 
+/* A long context that loses its place waits longest for a new one, since it needs the most room and
+ * shorter ones go first. So its pin counts for more than that of a context of the mean length. */
+static inline double length_weight(const Cluster *cluster, double tokens, double power) {
+    return pow(tokens * cluster->finished / (double)cluster->finished_input_tokens, power);
+}
+
 /* Blocks that nothing pins may be gone by the request's turn, so they do not count. */
 static inline double certain_prefill_s(const Job *job) {
     return job->thread->held_on == job->replica || job->lease.replica

@@ -30,6 +30,10 @@ def _silence(seconds: float) -> Parameter:
     return Parameter("silence_s", seconds, "idle time after which a program has ended", 0, 86_400)
 
 
+def _length_power(power: float) -> Parameter:
+    return Parameter("length_power", power, "how much a context's length adds to its pin", 0, 1)
+
+
 _PACING = (
     Parameter(
         "pace", 0.62, "a long prefill's slice of a step, in TPOT targets; 0 for none", 0, 100
@@ -101,9 +105,10 @@ QUEUES = registry(
     ),
     Rule(
         "pin",
-        "pins every idle context for the same time, and serves the least prefill first",
+        "pins an idle context by its length alone, and serves the least prefill first",
         (
-            Parameter("pin_s", 150.0, "how long an idle context is pinned", 0, 86_400),
+            Parameter("pin_s", 70.0, "how long a context of the mean length is pinned", 0, 86_400),
+            _length_power(0.6),
             Parameter("aging", 0.001, "seconds of prefill that a second's wait offsets", 0, 100),
             *_PACING,
         ),
@@ -112,7 +117,8 @@ QUEUES = registry(
         "learned",
         "ours: pins by predicted return time, and serves the least prefill first",
         (
-            Parameter("price", 1.25, "worth below which a context is not pinned", 0.001, 1000),
+            Parameter("price", 1.65, "worth below which a context is not pinned", 0.001, 1000),
+            _length_power(0.45),
             Parameter("patience_s", 10_000.0, "wait that adds 1 to a request's bid", 0.01, 1e6),
             Parameter("aging", 0.001, "seconds of prefill that a second's wait offsets", 0, 100),
             *_PACING,

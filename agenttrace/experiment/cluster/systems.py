@@ -73,7 +73,7 @@ SYSTEMS = {
             "pin",
             "ours, with no model: the baseline that learned must beat",
             "added-delay:stall_weight=0.41",
-            queue="pin:pin_s=103:pace=0.46:short_s=0.53",
+            queue="pin",
             admission="late-binding:hit_threshold=0.61:aging=0.008",
         ),
         System(

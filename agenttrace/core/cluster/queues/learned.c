@@ -10,7 +10,7 @@
 #include "cluster/returns.h"
 
 struct Self {
-    double price, patience_s, aging, pace, short_s;
+    double price, length_power, patience_s, aging, pace, short_s;
     Returns returns;
 };
 
@@ -19,14 +19,16 @@ static void create(Cluster *cluster, Self *self) {
     cluster->queue_window = 128;
 }
 
-/* Seconds that a whole memory of such contexts would take to bring back. */
-static double refill_s(const Cluster *cluster, const Replica *replica, double tokens) {
-    return restore_s(cluster, replica, tokens) / tokens * capacity_tokens(cluster, replica);
+/* Seconds that a whole memory of such contexts would take to bring back, weighted by length. */
+static double refill_s(const Cluster *cluster, const Self *self, const Replica *replica,
+                       double tokens) {
+    return restore_s(cluster, replica, tokens) / tokens * capacity_tokens(cluster, replica) *
+           length_weight(cluster, tokens, self->length_power);
 }
 
 static void on_end(Cluster *cluster, Self *self, Job *job) {
     if (!was_served(cluster, job) || job->thread->in_flight) return;
-    double least_rate = self->price / refill_s(cluster, job->replica, job->input_tokens);
+    double least_rate = self->price / refill_s(cluster, self, job->replica, job->input_tokens);
     double pin_s = returns_time_above(&self->returns, job->request, least_rate);
     if (pin_s > 0) hold_begin(cluster, QUEUE, job->replica, job->request, cluster->now_s + pin_s);
 }
@@ -34,7 +36,7 @@ static void on_end(Cluster *cluster, Self *self, Job *job) {
 static double hold_worth(Cluster *cluster, Self *self, Thread *thread) {
     if (thread->in_flight) return INFINITY;
     return returns_rate(cluster, &self->returns, thread) *
-           refill_s(cluster, thread->held_on, thread->context_tokens);
+           refill_s(cluster, self, thread->held_on, thread->context_tokens);
 }
 
 static bool hold_yields(Cluster *cluster, Self *self, Thread *thread, Job *waiting) {
@@ -52,8 +54,8 @@ static int32_t chunk_limit(Cluster *cluster, Self *self, const Job *job) {
 }
 
 const Rule queue_learned = {
-    STATE_WITH(PARAMETER(price), PARAMETER(patience_s), PARAMETER(aging), PARAMETER(pace),
-               PARAMETER(short_s)),
+    STATE_WITH(PARAMETER(price), PARAMETER(length_power), PARAMETER(patience_s), PARAMETER(aging),
+               PARAMETER(pace), PARAMETER(short_s)),
     .create = create,
     .on_dispatch = pin_what_is_left,
     .on_end = on_end,
