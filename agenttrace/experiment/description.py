@@ -51,8 +51,8 @@ class Experiment:
 
     @classmethod
     def of(cls, declarations: Any, given: Mapping[str, Any]) -> "Experiment":
-        """``declarations`` is ``ExperimentOptions``, or a study's extension of it."""
-        experiment = cls(checked(declarations, given))
+        """``declarations`` is a study's extension of ``ExperimentOptions``, or of a part of it."""
+        experiment = cls(checked(ExperimentOptions, {}) | checked(declarations, given))
         experiment.loads()
         if experiment["noise"] and experiment["models"] is None:
             raise InputError("noise spoils the predictions of models, and none were given")

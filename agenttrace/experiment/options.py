@@ -202,7 +202,9 @@ class SloOptions(TypedDict, total=False):
     ]
 
 
-class ExperimentOptions(
-    DesignOptions, HardwareOptions, WorkloadOptions, LoadOptions, SloOptions, total=False
-):
+class UnloadedOptions(DesignOptions, HardwareOptions, WorkloadOptions, SloOptions, total=False):
+    """For a study that sets the load itself."""
+
+
+class ExperimentOptions(UnloadedOptions, LoadOptions, total=False):
     pass

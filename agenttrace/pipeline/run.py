@@ -141,7 +141,8 @@ def _result(studies: list[Study], runner: Runner, folder: Path) -> PipelineResul
 def _title(plan: Pipeline, workloads: list[WorkloadPlan]) -> str:
     if len(workloads) > 1 or workloads[0].dataset:
         return f"agenttrace report: {plan.path.stem}"
-    names = ", ".join(path.resolve().name for path in workloads[0].logs)
+    # With the folder above, since a folder of logs is often called just `test` or `logs`.
+    names = ", ".join("/".join(path.resolve().parts[1:][-2:]) for path in workloads[0].logs)
     return f"agenttrace report: {names or 'a synthetic workload'}"
 
 

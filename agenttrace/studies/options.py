@@ -15,6 +15,7 @@ from agenttrace.experiment.options import (
     Number,
     Numbers,
     Size,
+    UnloadedOptions,
     WhatIfs,
 )
 from agenttrace.hardware.options import PrecisionOptions
@@ -96,7 +97,7 @@ class TuneOptions(ExperimentOptions, total=False):
     out: Annotated[File, Option("FILE", "Write the result here, for config.")]
 
 
-class CapacityOptions(ExperimentOptions, total=False):
+class CapacityOptions(UnloadedOptions, total=False):
     slo_share: _SloShare
     seed: Annotated[Numbers, _seeds("They give the range.", SEVERAL_SEEDS)]
 

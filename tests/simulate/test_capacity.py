@@ -3,7 +3,6 @@ import json
 import pytest
 
 import agenttrace
-from agenttrace import InputError
 from agenttrace.experiment.cluster import steady
 from support.command import run_command
 from support.stores import hashed_request, store_of
@@ -123,9 +122,9 @@ def test_the_command_names_memory_as_the_limit_and_draws_it(unseen_store, tmp_pa
     assert "<svg" in page.read_text()
 
 
-def test_it_sets_the_load_itself():
-    with pytest.raises(InputError, match="leave out concurrency"):
-        agenttrace.capacity("no-logs", concurrency=4)
+def test_it_sets_the_load_itself(capsys):
+    code, _, err = run_command(capsys, "capacity", "no-logs", "--concurrency", 4)
+    assert (code, "No such option: --concurrency" in err) == (2, True)
 
 
 def test_it_says_when_rejected_prompts_leave_no_capacity(one_at_a_time):

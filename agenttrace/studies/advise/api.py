@@ -19,7 +19,6 @@ from agenttrace.studies.capacity.api import (
     capacity_notes,
     described,
     frame,
-    unloaded_scenarios,
 )
 from agenttrace.studies.capacity.search import Limit, find_limits, with_more_seeds
 from agenttrace.studies.options import AdviseOptions
@@ -44,7 +43,7 @@ def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advic
     """
     experiment = Experiment.of(AdviseOptions, options)
     designs, engine = combined_designs(experiment.parts()), find_engine(experiment["engine"])
-    if len(designs) * len(unloaded_scenarios(experiment)) > 1:
+    if len(designs) * len(experiment.scenarios()) > 1:
         raise InputError("advise starts from one deployment, so give one value for each option")
     if callable(designs[0].router) or designs[0].policy.partition(":")[0] not in POLICIES:
         raise InputError("advise gives an engine's settings, so it takes no rule written in Python")

@@ -7,11 +7,10 @@ from typing import Unpack
 
 import polars as pl
 
-from agenttrace.base.errors import InputError
 from agenttrace.base.keywords import with_keywords
 from agenttrace.base.progress import announce
 from agenttrace.base.wording import counted, duration
-from agenttrace.experiment.cluster.scenario import Design, Scenario
+from agenttrace.experiment.cluster.scenario import Design
 from agenttrace.experiment.cluster.steady import Pace
 from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
@@ -38,7 +37,7 @@ def capacity(source: Source | Workload, **options: Unpack[CapacityOptions]) -> C
     range over the seeds. The search sets the load itself.
     """
     experiment = Experiment.of(CapacityOptions, options)
-    designs, bases = combined_designs(experiment.parts()), unloaded_scenarios(experiment)
+    designs, bases = combined_designs(experiment.parts()), experiment.scenarios()
     evaluator = Evaluator.open(source, experiment)
     scenarios = evaluator.runnable(designs, bases)
     announce_long_runs(evaluator)
@@ -49,13 +48,6 @@ def capacity(source: Source | Workload, **options: Unpack[CapacityOptions]) -> C
         evaluator.unsupported,
         capacity_notes(limits),
     )
-
-
-def unloaded_scenarios(experiment: Experiment) -> list[Scenario]:
-    for name in ("concurrency", "rate", "speedup"):
-        if experiment[name]:
-            raise InputError(f"the search for a capacity sets the load, so leave out {name}")
-    return experiment.scenarios()
 
 
 def announce_long_runs(evaluator: Evaluator) -> None:

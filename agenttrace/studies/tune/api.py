@@ -19,7 +19,6 @@ from agenttrace.experiment.description import Experiment
 from agenttrace.experiment.designs import combined_designs
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.tuned_config import write_config
-from agenttrace.studies.capacity.api import unloaded_scenarios
 from agenttrace.studies.capacity.search import find_limits
 from agenttrace.studies.options import SEVERAL_SEEDS, TuneOptions
 from agenttrace.studies.simulate.caveats import cluster_notes, warn_of_light_load
@@ -61,7 +60,10 @@ def tune(source: Source | Workload, **options: Unpack[TuneOptions]) -> Tuning:
     goal = Objective(objective or ("goodput_per_s" if is_cluster else "hit_rate"))
     bases: list[Any] = []
     if is_cluster:
-        bases = unloaded_scenarios(experiment) if objective == CAPACITY else experiment.scenarios()
+        bases = experiment.scenarios()
+        for name in ("concurrency", "rate", "speedup") if objective == CAPACITY else ():
+            if experiment[name]:
+                raise InputError(f"the search for a capacity sets the load, so leave out {name}")
     if out is not None and Path(out).expanduser().is_dir():
         raise InputError(f"{out} is a folder: name the file to write, such as tuned.toml")
     require_extra("tune", "optuna", subject="tune")
