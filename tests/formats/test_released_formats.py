@@ -1,7 +1,8 @@
 """Every release must open, whole, what earlier releases wrote.
 
 Each format-N.tar.xz holds a store and a bundle made from synthetic logs, and in recorded.json what
-they gave when they were written. Never change or remake one: add the next format beside it.
+they gave when they were written. A name that ends in a version holds that release's additions to
+the format. Never change or remake one: add the next beside it.
 """
 
 import json
@@ -45,9 +46,10 @@ def test_the_store_has_every_row_and_column(released):
 def test_columns_added_since_are_null(released):
     store = agenttrace.open(released[0] / "store")
     added = layout.ADDED_COLUMNS["requests"]
+    absent = added.keys() - released[1]["tables"]["requests"].keys()
     for requests in (store.requests, store.sql("FROM requests")):
         assert requests.select(*added).schema == added
-        assert requests.select(*added).unique().rows() == [(None,) * len(added)]
+        assert all(requests[name].is_null().all() for name in absent)
 
 
 def test_the_store_takes_more_logs_and_keeps_its_own(released):
