@@ -5,6 +5,7 @@ agenttrace.replay(policy=)    an argument by name
 agenttrace.sql needs ...      all the arguments without a default
 $ replay --policy             the same three for a command
 $ replay > [].hit_tokens      a key of its JSON; * stands for any name
+$ agenttrace-gateway --port   a flag of the proxy
 policies ttl:seconds          a name that a flag takes, and its parameter
 """
 
@@ -19,23 +20,29 @@ import tempfile
 import typing
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import typer
 
 import agenttrace
-import agenttrace_predictors
+import agenttrace_predictors.gateway
 from agenttrace.cli.main import app, main
+from agenttrace.experiment.cluster import steady
+from agenttrace_predictors.gateway.command import _parser as gateway_parser
 
 RELEASED = Path(__file__).with_name("released.txt")
 _ARCHIVE = Path(__file__).parents[1] / "formats" / "format-1.tar.xz"
 # Objects of the other classes come from functions, so their constructors are private.
-_MADE_BY_USERS = ("CurvePolicy", "Hints", "Tracker")
+_MADE_BY_USERS = ("CurvePolicy", "Gateway", "Hints", "Settings", "Tracker")
+# The rest of a call is the gateway's own bookkeeping.
+_ONLY_PUBLIC = {"Call": {"arm", "replica"}}
 # The keys of these objects are names from the data.
 _KEYED_BY_DATA = ("formats", "settings", "unsupported", "workloads", "advice")
 # A pipeline repeats these from `analyze` and `evaluate`.
 _LISTED_ELSEWHERE = ("analysis", "evaluation")
 _OPERATORS = ("__getitem__", "__contains__", "__iter__")
 _PIPELINE = '[workloads.only]\nlogs = "store"\n'
+_SMALL_SEARCH = "store --replicas 1 --capacity 200k --max-gap-s 5 --seed 0 --slo-ttft-s 8"
 _RUNS = (
     "export store --out trace.jsonl",
     "ingest trace.jsonl --store new-store",
@@ -47,6 +54,11 @@ _RUNS = (
     "simulate store --router round-robin --replicas 2",
     "tune store --router dynamo --replicas 2 --trials 2 --against round-robin",
     "plan store --router round-robin --policy lru",
+    f"capacity {_SMALL_SEARCH}",
+    f"advise {_SMALL_SEARCH}",
+    "evaluate bundle store --against bundle",
+    "fit store --predictor tool-intent --out gated --promote-if-better",
+    "list served-models --model llama-3-70b",
     "run pipeline.toml --out out",
     "fetch",
     "list",
@@ -58,7 +70,7 @@ def present_lines():
 
 
 def _python_lines():
-    for package in (agenttrace, agenttrace_predictors):
+    for package in (agenttrace, agenttrace_predictors, agenttrace_predictors.gateway):
         for name in package.__all__:
             yield from _named(f"{package.__name__}.{name}", getattr(package, name))
 
@@ -79,6 +91,8 @@ def _named(path, value):
 
 
 def _attributes(kind):
+    if kind.__name__ in _ONLY_PUBLIC:
+        return _ONLY_PUBLIC[kind.__name__] & set(dir(kind))
     names = set()
     for base in kind.__mro__:
         if base.__module__.startswith("agenttrace"):
@@ -119,6 +133,10 @@ def _command_lines():
         yield from (f"$ {name} {f}" for p in command.params if p not in arguments for f in p.opts)
         needed = [p.opts[0] for p in command.params if p.required]
         yield f"$ {name} needs {', '.join(needed) or 'nothing'}"
+    flags = gateway_parser()._actions
+    yield from (f"$ agenttrace-gateway {f}" for flag in flags for f in flag.option_strings)
+    needed = [flag.option_strings[0] for flag in flags if flag.required]
+    yield f"$ agenttrace-gateway needs {', '.join(needed)}"
 
 
 def _catalog_lines():
@@ -137,7 +155,9 @@ def _json_lines():
         with tarfile.open(_ARCHIVE) as archive:
             archive.extractall(filter="data")
         Path("pipeline.toml").write_text(_PIPELINE)
-        printed = [(run.split()[0], _printed_json(run)) for run in _RUNS]
+        # The keys do not depend on how long a steady run is.
+        with mock.patch.object(steady, "_LEAST_REQUESTS", 1):
+            printed = [(run.split()[0], _printed_json(run)) for run in _RUNS]
     for command, value in printed:
         yield from (f"$ {command} > {key}" for key in _keys(value))
 
