@@ -18,7 +18,7 @@ from agenttrace.workload.snapshot import Workload
 # A request counts as running until its logged end or for this long, whichever is sooner. So a
 # duration that was never logged acts like one that has not elapsed, and gives nothing away.
 _MAX_RUNNING_S = 60
-# The limits of core/returns.h and core/policies/kvflow.c.
+# The limits of core/cache/returns.h and core/policies/kvflow.c.
 _MAX_CLASSES, _MAX_AGENTS = 256, 32
 # The kinds of core/policies/sutradhara.c.
 _TOOL_OUTPUT, _USER_QUERY, _SYSTEM_PROMPT = 1, 2, 3
@@ -29,7 +29,7 @@ def block_size(context: PolicyContext) -> Arguments:
 
 
 def contexts(context: PolicyContext) -> Arguments:
-    """See core/contexts.h."""
+    """See core/cache/contexts.h."""
     workload = context.compiled.workload
     session = dense_index(workload.requests, "session_index")
     return {"thread": int32s(workload.thread), "session": int32s(session)}

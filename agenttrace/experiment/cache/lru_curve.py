@@ -37,7 +37,7 @@ class _Ramps:
 @dataclass(frozen=True)
 class LruCurve:
     """Each reused stretch of a prompt starts to hit at one capacity, and from there every added
-    token of capacity is a token hit until the stretch is whole. See core/lru_depths.c."""
+    token of capacity is a token hit until the stretch is whole. See core/cache/lru_depths.c."""
 
     block_size: int
     kv_scale: float

@@ -203,7 +203,8 @@ def _cluster_caveats(scenario: Scenario, chosen: Point, engine: Engine | None) -
     if engine and others:
         caveats.append(f"The marks and settings leave out {' and '.join(others)}.")
     if rejected := chosen.measures["rejected"]:
-        caveats.append(f"It rejects {counted(rejected, 'request')}, which count as misses.")
+        among = " among the run's copies of the log" if scenario.load.steady else ""
+        caveats.append(f"It rejects {counted(rejected, 'request')}{among}, which count as misses.")
     copies = group.deployment.tensor_parallel / group.deployment.kv_shards
     if chosen.layout.host_capacity is not None and copies > 1:
         caveats.append(
