@@ -107,6 +107,15 @@ async def test_bodies_headers_and_errors_pass_unchanged():
 
 
 @in_a_loop
+async def test_a_body_with_half_a_surrogate_pair_is_read_like_any_other():
+    async with proxied() as (client, gateway, [engine]):
+        body = json.dumps(chat("cut \ud83d", 5000)).encode()
+        await (await client.post(CHAT, data=body)).read()
+        assert engine.seen[0][2] == body
+        assert gateway.status()["sessions"] == 1
+
+
+@in_a_loop
 async def test_a_hold_ends_at_its_limit_and_the_log_ingests(tmp_path):
     async with proxied(log=tmp_path, max_hold_s=0.3) as (client, gateway, _):
         assert gateway.status()["replicas"][0]["capacity_tokens"] == 8000

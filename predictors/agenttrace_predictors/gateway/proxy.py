@@ -7,8 +7,10 @@ import logging
 import time
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import aiohttp
+import msgspec
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -47,6 +49,15 @@ def _error(status: int, kind: str, message: str) -> web.Response:
     return web.json_response(
         body, status=status, headers={"Retry-After": "5"} if status == 429 else {}
     )
+
+
+def _parsed(body: bytes) -> bytes | dict[str, Any]:
+    """Parsing is half of the gateway's cost, and msgspec takes a third as long as the library's
+    parser. It refuses half a surrogate pair, which cut tool output can hold and that one reads."""
+    try:
+        return msgspec.json.decode(body, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return body
 
 
 class Proxy:
@@ -146,7 +157,7 @@ class Proxy:
         is_model_call = request.method == "POST" and request.path.endswith(_MODEL_PATHS)
         try:
             body = await self._body(request)
-            call = self._gateway.request(body if is_model_call else None, request.headers)
+            call = self._gateway.request(_parsed(body) if is_model_call else None, request.headers)
         except web.HTTPRequestEntityTooLarge:
             message = f"the gateway takes bodies of up to {request.client_max_size} bytes"
             return self._refuse(413, "request_too_large", f"{message} (max_body_bytes)")
