@@ -5,6 +5,7 @@ import pytest
 
 import agenttrace
 from agenttrace import AgenttraceWarning, InputError
+from agenttrace.experiment.cluster import steady
 from agenttrace_predictors import Predictor
 from agenttrace_predictors.gateway.command import main as gateway_main
 from agenttrace_predictors.gateway.proxy import Proxy
@@ -53,6 +54,13 @@ def test_the_gateway_runs_with_what_was_tuned(synthetic_store, tmp_path, monkeyp
     [settings] = served
     assert 7 <= settings.pin_s == float(tuned["pin_s"]) <= 9
     assert (settings.min_rate, settings.max_held, settings.max_hold_s) == (1e-5, 5, 3)
+
+
+def test_a_capacity_of_nothing_is_not_tuned(synthetic_store, monkeypatch):
+    monkeypatch.setattr(steady, "_LEAST_REQUESTS", 1000)
+    options = {"objective": "requests_per_hour", "slo_ttft_s": 0.001, "max_gap_s": 5, "seed": 0}
+    with pytest.raises(InputError, match="even with one session at a time"):
+        agenttrace.tune(synthetic_store, queue="pin", trials=2, **options)
 
 
 def test_the_config_gives_simulate_the_held_out_figures(synthetic_store, unseen_store, tmp_path):

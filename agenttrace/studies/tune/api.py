@@ -93,6 +93,11 @@ def tune(source: Source | Workload, **options: Unpack[TuneOptions]) -> Tuning:
     trials = experiment["trials"]
     announce(f"Searching {counted(len(space.dimensions), 'parameter')} in {trials} trials")
     tried, best = _search(lambda specs: measure(training, specs), space, goal, trials, seed)
+    if objective == CAPACITY and not tried[CAPACITY][best]:
+        raise UnsupportedError(
+            "every trial misses the SLO even with one session at a time: loosen it, or use faster "
+            "replicas"
+        )
     tuned = space.specs({each.key: tried[each.key][best] for each in space.dimensions})
     whole = training.place(_with(design, tuned), bases[0]).parts()
     comment = f"Tuned for {goal.name} on {counted(train.sessions.height, 'session')}."
