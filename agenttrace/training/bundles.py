@@ -63,7 +63,7 @@ def warn_of_overlap(bundle: Bundle, workload: Workload) -> None:
     words = KnownWords(bundle.manifest)
     for field, uses in name_uses(workload).items():
         if complaint := words.complaint(field, dict(uses["word"].value_counts(sort=True).rows())):
-            warn(complaint)
+            warn(f"{bundle.path}: {complaint}")
     if seen := len(trained_on(bundle, workload)):
         warn(
             f"{seen:,} of these {workload.sessions.height:,} sessions were in the models' training "

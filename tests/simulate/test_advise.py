@@ -1,6 +1,8 @@
 import json
 import shlex
+from dataclasses import replace
 
+import polars as pl
 import pytest
 
 import agenttrace
@@ -150,3 +152,14 @@ def test_a_files_tier_keeps_its_speed_and_stays_under_the_host(name, change, tie
     text = f'[[replicas]]\ncount = 2\n[[tiers]]\nname = "{name}"\ncapacity = 1000\ngb_per_s = 3'
     _, after = clusters_with(change, text, tmp_path)
     assert [(tier.name, tier.capacity, tier.gb_per_s) for tier in after.plan.tiers] == tiers
+
+
+@pytest.mark.parametrize(("lead", "is_said"), [(0, True), (1, False)])
+def test_it_says_when_prediction_does_not_beat_the_fixed_pin(advice, lead, is_said):
+    learned = advice.table.filter(change="agenttrace-gateway").with_columns(
+        change=pl.lit("agenttrace-gateway with your models"),
+        requests_per_hour_low=pl.col("requests_per_hour_high") + lead,
+    )
+    with_models = replace(advice, table=pl.concat([advice.table, learned]))
+    assert ("do not beat a fixed pin" in repr(with_models)) == is_said
+    assert "do not beat a fixed pin" not in repr(advice)

@@ -23,6 +23,7 @@ _MORE_REPLICAS_SHARE = 0.5
 # The order in which a combination's changes are made, so that a tier is sized for the new layout.
 # Two changes of one kind are alternatives.
 KINDS = ("layout", "precision", "tier", "routing", "queue", "step", "context", "prefix", "size")
+GATEWAY, LEARNED_GATEWAY = "agenttrace-gateway", "agenttrace-gateway with your models"
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,6 @@ def _of_gateway(present: Scenario, prompt_tokens: float, has_models: bool) -> It
 
     cluster = present.cluster
     if present.admission == "none" and not cluster.is_split and len(cluster.models) == 1:
-        yield Change("agenttrace-gateway", "routing", PROXY, fixed)
+        yield Change(GATEWAY, "routing", PROXY, fixed)
         if has_models:
-            yield Change("agenttrace-gateway with your models", "routing", PROXY, predicted)
+            yield Change(LEARNED_GATEWAY, "routing", PROXY, predicted)
