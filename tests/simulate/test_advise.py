@@ -2,6 +2,7 @@ import json
 import shlex
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -129,7 +130,9 @@ def clusters_with(change, text, tmp_path):
     experiment, engine = Experiment.of(AdviseOptions, {"cluster_file": path}), find_engine("vllm")
     variations = Variations(Evaluator.open(workload_of(["ab"]), experiment), Design(), engine)
     _, present = variations.with_changes([])
-    chosen = [one for one in changes_to(present, engine, 2, False) if one.name == change]
+    chosen = [
+        one for one in changes_to(present, engine, np.array([2]), False) if one.name == change
+    ]
     return present.cluster, variations.with_changes(chosen)[1].cluster
 
 
@@ -163,3 +166,11 @@ def test_it_says_when_prediction_does_not_beat_the_fixed_pin(advice, lead, is_sa
     with_models = replace(advice, table=pl.concat([advice.table, learned]))
     assert ("do not beat a fixed pin" in repr(with_models)) == is_said
     assert "do not beat a fixed pin" not in repr(advice)
+
+
+@pytest.mark.parametrize(("short_prompts", "is_offered"), [(1, True), (4, False)])
+def test_only_a_system_prompt_that_can_exist_is_shortened(short_prompts, is_offered):
+    experiment = Experiment.of(AdviseOptions, PRESENT)
+    input_tokens = np.repeat([900, 20_000], [short_prompts, 10 - short_prompts])
+    changes = changes_to(experiment.scenarios()[0], find_engine("vllm"), input_tokens, False)
+    assert any("system prompt" in change.name for change in changes) == is_offered

@@ -53,9 +53,9 @@ def advise(source: Source | Workload, **options: Unpack[AdviseOptions]) -> Advic
     (present,) = find_limits([variations.with_changes([])], seeds)
 
     candidates = {}
-    prompt_tokens = max(1, evaluator.simulator.trace.input_tokens.mean())
+    input_tokens = evaluator.simulator.trace.input_tokens
     for change in changes_to(
-        present.scenario, engine, prompt_tokens, experiment["models"] is not None
+        present.scenario, engine, input_tokens, experiment["models"] is not None
     ):
         try:
             candidates[change] = variations.with_changes([change])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from agenttrace.core import Array
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.studies.plan.support import Engine
@@ -20,6 +21,8 @@ _ROUTERS = ("sticky", "cache-aware", "llm-d", "dynamo")
 # replica takes to fill its memory by prefill: a pin's share of them, and the returns within them.
 _PIN_SHARE, _LEAST_RETURNS = 0.75, 1.35
 _MORE_REPLICAS_SHARE = 0.5
+# Agents also make small side calls, such as for a title.
+_MOST_SHORT_PROMPTS_SHARE = 0.2
 # The order in which a combination's changes are made, so that a tier is sized for the new layout.
 # Two changes of one kind are alternatives.
 KINDS = ("layout", "precision", "tier", "routing", "queue", "step", "context", "prefix", "size")
@@ -42,7 +45,7 @@ def _fixed(**options: Any) -> Callable[[Cluster], Mapping[str, Any]]:
 
 
 def changes_to(
-    present: Scenario, engine: Engine, prompt_tokens: float, has_models: bool
+    present: Scenario, engine: Engine, input_tokens: Array, has_models: bool
 ) -> list[Change]:
     cluster = present.cluster
     more = cluster.replicas + max(1, round(cluster.replicas * _MORE_REPLICAS_SHARE))
@@ -50,7 +53,7 @@ def changes_to(
         *_of_memory(cluster),
         *_of_layout(cluster),
         *_of_software(present, engine),
-        *_of_gateway(present, prompt_tokens, has_models),
+        *_of_gateway(present, max(1, input_tokens.mean()), has_models),
         Change(
             "compaction at 80k tokens",
             "context",
@@ -58,15 +61,22 @@ def changes_to(
             _fixed(what_if="compact:threshold=80k"),
             "have the agent replace its history with a summary once a prompt passes 80,000 tokens",
         ),
-        Change(
+        *_of_system_prompt(input_tokens),
+        Change(f"{more} replicas", "size", HARDWARE, _fixed(replicas=more)),
+    ]
+
+
+def _of_system_prompt(input_tokens: Array) -> Iterator[Change]:
+    """Logs do not mark where it ends. If many whole prompts are shorter than the cut, there is no
+    system prompt that long, and the cut would be of the users' own text."""
+    if np.mean(input_tokens < 5000) <= _MOST_SHORT_PROMPTS_SHARE:
+        yield Change(
             "a system prompt 5k tokens shorter",
             "prefix",
             AGENT + _QUALITY,
             _fixed(what_if="shorter-prefix:tokens=5k"),
             "cut 5,000 tokens from the system prompt and the tools' descriptions",
-        ),
-        Change(f"{more} replicas", "size", HARDWARE, _fixed(replicas=more)),
-    ]
+        )
 
 
 def _of_memory(cluster: Cluster) -> Iterator[Change]:
