@@ -14,8 +14,9 @@ export LOGS
 demo: $(VENV)/.installed
 	@$(BIN)/agenttrace demo $${LOGS:+"$$LOGS"}
 
+# With two workers on two cores, OpenMP's and OpenBLAS's further threads would only spin.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
