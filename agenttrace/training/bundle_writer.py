@@ -76,7 +76,7 @@ def write_bundle(
         },
     }
     files[MANIFEST] = json.dumps(json_value(manifest), indent=1).encode()
-    files |= _tuned_files(evaluation.models)
+    files |= {n: (evaluation.models / n).read_bytes() for n in _tuned_files(evaluation.models)}
     dropped = [n for n in _manifest_in(evaluation.models).get("predictors", ()) if n not in trained]
     with replacing_folder(evaluation.models) as draft:
         for name, content in files.items():
@@ -88,9 +88,9 @@ def write_bundle(
         )
 
 
-def _tuned_files(folder: Path) -> dict[str, bytes]:
+def _tuned_files(folder: Path) -> list[str]:
     """A rule's settings are in seconds and rates, which mean the same after a new fit."""
-    return {path.name: path.read_bytes() for path in folder.glob("*.toml")}
+    return [path.name for path in folder.glob("*.toml")]
 
 
 def _manifest_in(folder: Path) -> dict[str, Any]:

@@ -56,6 +56,11 @@ def test_the_gateway_runs_with_what_was_tuned(synthetic_store, tmp_path, monkeyp
     assert (settings.min_rate, settings.max_held, settings.max_hold_s) == (1e-5, 5, 3)
 
 
+def test_a_search_for_capacity_sets_the_load_itself():
+    with pytest.raises(InputError, match="leave out concurrency"):
+        agenttrace.tune("no-logs", queue="pin", objective="requests_per_hour", concurrency=4)
+
+
 def test_a_capacity_of_nothing_is_not_tuned(synthetic_store, monkeypatch):
     monkeypatch.setattr(steady, "_LEAST_REQUESTS", 1000)
     options = {"objective": "requests_per_hour", "slo_ttft_s": 0.001, "max_gap_s": 5, "seed": 0}

@@ -61,9 +61,9 @@ def tune(source: Source | Workload, **options: Unpack[TuneOptions]) -> Tuning:
     bases: list[Any] = []
     if is_cluster:
         bases = experiment.scenarios()
-        for name in ("concurrency", "rate", "speedup") if objective == CAPACITY else ():
-            if experiment[name]:
-                raise InputError(f"the search for a capacity sets the load, so leave out {name}")
+    loads = [name for name in ("concurrency", "rate", "speedup") if experiment[name]]
+    if objective == CAPACITY and loads:
+        raise InputError(f"the search for a capacity sets the load, so leave out {loads[0]}")
     if out is not None and Path(out).expanduser().is_dir():
         raise InputError(f"{out} is a folder: name the file to write, such as tuned.toml")
     require_extra("tune", "optuna", subject="tune")
