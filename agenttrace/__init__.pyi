@@ -28,8 +28,8 @@ from .studies.capacity.api import capacity as capacity
 from .studies.capacity.result import Capacity as Capacity
 from .studies.catalog import Catalog as Catalog
 from .studies.catalog import catalog as catalog
-from .studies.compare import Comparison as Comparison
-from .studies.compare import compare as compare
+from .studies.compare.api import Comparison as Comparison
+from .studies.compare.api import compare as compare
 from .studies.plan.api import plan as plan
 from .studies.plan.result import Plan as Plan
 from .studies.policy_check import PolicyCheck as PolicyCheck

@@ -28,8 +28,8 @@ from agenttrace.experiment.options import Experiment
 from agenttrace.experiment.scored_workload import (
     for_cluster,
     for_one_cache,
+    on_busy_slots,
     unseen_by,
-    with_enough_sessions,
 )
 from agenttrace.training.bundles import open_models
 from agenttrace.workload.caveats import with_whole_prompts
@@ -130,8 +130,8 @@ class Evaluator:
     def one_cache(self, concurrency: int | None) -> Compiled:
         """The workload as one cache sees it, re-timed onto that many slots."""
         if concurrency not in self._caches:
-            given, retimed = self.experiment, with_enough_sessions(self.logged, concurrency)
-            workload = for_one_cache(retimed.retime(concurrency), given)
+            given = self.experiment
+            workload = for_one_cache(self.logged, given, on_busy_slots(concurrency))
             cost = usual_cost(given.model, given.weight_dtype, given.kv_dtype)
             self._caches[concurrency] = PolicyContext(
                 compile_workload(workload, in_flight=True), self._models, cost=cost

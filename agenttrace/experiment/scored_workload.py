@@ -17,7 +17,7 @@ from agenttrace.training.overlap import sessions_among, trained_on, without
 from agenttrace.workload.copies import copied
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.what_if.compaction import fitted_to_context
-from agenttrace.workload.what_if.registry import apply_what_ifs
+from agenttrace.workload.what_if.registry import Arrange, apply_what_ifs
 from agenttrace_predictors import Bundle
 
 _MOST_COPIED_REQUESTS = 5_000_000
@@ -74,9 +74,13 @@ def with_enough_sessions(workload: Workload, concurrency: int | None) -> Workloa
     return replace(copied(workload, copies), notes=(*workload.notes, note))
 
 
-def for_one_cache(workload: Workload, options: CacheOptions) -> Workload:
-    """A re-timed workload with its what-ifs, made to fit the model if one is named."""
-    workload = apply_what_ifs(workload, options.what_if)
+def on_busy_slots(concurrency: int | None) -> Arrange:
+    return lambda logged: with_enough_sessions(logged, concurrency).retime(concurrency)
+
+
+def for_one_cache(logged: Workload, options: CacheOptions, arrange: Arrange) -> Workload:
+    """The load with its what-ifs, made to fit the model if one is named."""
+    workload = apply_what_ifs(logged, options.what_if, arrange)
     model = optional_model(options.model, options.weight_dtype, options.kv_dtype)
     if model is None or model.context_tokens is None:
         return workload

@@ -115,7 +115,7 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
         _workloads(document, path),
         options("analyze", keys_of(AnalysisOptions)) or {},
         options("advise", keys_of(AdviseOptions, "models")),
-        options("compare", keys_of(CompareOptions)),
+        options("compare", keys_of(CompareOptions, "retention", "models")),
         options("fit", keys_of(TrainingOptions)),
         _grids("replay", document, folder),
         _grids("simulate", document, folder),

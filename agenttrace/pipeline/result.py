@@ -15,7 +15,7 @@ from agenttrace.base.wording import counted, with_label
 from agenttrace.pipeline.study import Part
 from agenttrace.store.reading import Store
 from agenttrace.studies.advise.result import Advice
-from agenttrace.studies.compare import ORIGINAL, Comparison
+from agenttrace.studies.compare.api import ORIGINAL, Comparison
 from agenttrace.studies.replay.scoreboard import FORMATS, Scoreboard, best_online_policy
 from agenttrace.studies.simulate.simulation import Simulation, best_design
 from agenttrace.training.evaluation import Evaluation

@@ -16,7 +16,7 @@ from agenttrace.pipeline.sessions import Holdout, Sessions, StoreState
 from agenttrace.pipeline.steps import Runner, Step
 from agenttrace.pipeline.tables import Options, Table, combinations
 from agenttrace.store.reading import Store
-from agenttrace.studies.compare import ORIGINAL
+from agenttrace.studies.compare.api import ORIGINAL
 from agenttrace.studies.simulate.simulation import joined
 from agenttrace.training.options import DEFAULT_HOLDOUT
 

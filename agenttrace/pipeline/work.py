@@ -11,7 +11,7 @@ from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.pipeline.sessions import Sessions, StoreState
 from agenttrace.studies.advise.api import advise
 from agenttrace.studies.advise.result import Advice
-from agenttrace.studies.compare import Comparison, compare
+from agenttrace.studies.compare.api import Comparison, compare
 from agenttrace.studies.replay.api import replay
 from agenttrace.studies.replay.scoreboard import Scoreboard
 from agenttrace.studies.simulate.api import simulate

@@ -19,6 +19,7 @@ from agenttrace.workload.options import Retiming
 if TYPE_CHECKING:
     from agenttrace.workload.snapshot import Workload
     from agenttrace.workload.source import Source
+    from agenttrace_predictors import Bundle
 
 
 def _as_in_experiments(name: str) -> Any:
@@ -43,6 +44,10 @@ class CalibrateOptions(PrecisionOptions):
 
 class CompareOptions(PriceOptions, Retiming):
     capacity: Size | None = option("TOKENS", "Prefill is what an LRU cache of this size misses.")
+    retention: bool = option(
+        "", "Score TTLs, keep-alive reads and compaction thresholds in dollars instead.", False
+    )
+    models: "Bundle | File" = option("DIR", "With --retention, score this bundle's reads too.")
 
 
 class ReplayOptions(Retiming, CacheOptions):

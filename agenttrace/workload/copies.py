@@ -1,7 +1,6 @@
 """More sessions than a log has. A copy has fresh blocks, but for those that logged sessions really
 share, such as a system prompt."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -44,15 +43,6 @@ def drawn(workload: Workload, rows: Array, copy: Array, text: Array) -> Workload
         forest=forest,
         copies=(*workload.copies, copies),
     )
-
-
-def with_copies_apart(workload: Workload) -> Workload:
-    """Gives fresh blocks to copies that have been given their logged requests' prompts."""
-    copies, requests = math.prod(workload.copies), workload.requests
-    as_logged = replace(workload, requests=requests.with_columns(pl.col("session_index") // copies))
-    copy, count = requests["request_index"].to_numpy() % copies, requests.height
-    forest, segment, _ = placed_runs(_runs(as_logged, np.arange(count), copy), count)
-    return replace(workload, requests=requests.with_columns(segment=segment), forest=forest)
 
 
 def _runs(workload: Workload, rows: Array, text: Array) -> pl.DataFrame:

@@ -28,6 +28,26 @@ def test_moving_calls_to_a_model_without_a_price_saves_nothing():
     assert result.table["cost_usd"].to_list() == [pytest.approx(4.4), None]
 
 
+def test_a_summary_call_has_the_price_of_its_date():
+    # This model's price fell from $10 to $2 a million input tokens in June 2025.
+    common = {"session_id": "s", "model": "o3", "clock": "utc", "output_tokens": 0}
+    facts = [
+        hashed_request(n, range(size), time_s=1_746_057_600 + 999 * n, **common)
+        for n, size in enumerate((100, 200))
+    ]
+    table = agenttrace.compare(store_of(facts), "compact:threshold=150:summary=0:prefix=0").table
+    assert table["cost_usd"][1] == pytest.approx(10e-6 * table["input_tokens"][1])
+    assert table["input_tokens"][1] == 100 + 100 + 100
+
+
+def test_copies_of_a_session_share_no_kv_under_share_kv():
+    facts = [hashed_request(n, "abcd", session_id="s", model=name) for n, name in enumerate("xy")]
+    result = agenttrace.compare(
+        store_of(facts), "share-kv", capacity=1000, concurrency=2, price="input=1:output=1"
+    )
+    assert result.table["hit_rate"].to_list() == [0, 0.5]
+
+
 def test_the_original_is_what_replay_and_analyze_find(synthetic_store):
     row = agenttrace.compare(synthetic_store, "compact", capacity="200k").table.row(0, named=True)
     replayed = agenttrace.replay(synthetic_store, policy="lru", capacity="200k").table

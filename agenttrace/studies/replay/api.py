@@ -70,11 +70,8 @@ def replay(source: Source | Workload, **options: Any) -> Scoreboard:
         # Predictors and what-ifs take labels as strings; nothing else here needs them so.
         workload = load_workload(source, compact=bundle is None and not given.what_if)
         workload = with_whole_prompts(unseen_by(given, workload, bundle))
-        if in_flight:
-            workload = with_enough_sessions(workload, given.concurrency)
     with _timed(setup_seconds, "compile"):
-        retimed = workload.retime(given.concurrency)
-        compiled = _compile(retimed, given)
+        compiled = _compile(workload, given, order=0)
         first_scored = variations.first_scored(compiled.workload, warm_up)
         curve = LruCurve.of(compiled, first_scored)
     slots = compiled.workload.concurrency
@@ -98,10 +95,8 @@ def replay(source: Source | Workload, **options: Any) -> Scoreboard:
         save_parquet(evictions, exports.evictions(compiled, outcomes))
 
     for seed in range(1, orders):
-        assert slots is not None
         announce(f"Replaying order {seed + 1} of {orders}")
-        retimed = variations.in_another_order(workload, slots, seed)
-        other = _compile(retimed, given)
+        other = _compile(workload, given, order=seed)
         first = variations.first_scored(other.workload, warm_up)
         setting = Setting(other, first, host_tokens, host_mode=host_mode, cost=cost)
         contestants, _ = _prepare(specs, set(shown), PolicyContext(other, bundle, cost=cost))
@@ -137,8 +132,15 @@ def chosen_for_replay(
     return specs, named, cache_scenarios_of(given, [given.concurrency], [0])
 
 
-def _compile(workload: Workload, given: ReplayOptions) -> Compiled:
-    workload = for_one_cache(workload, given)
+def _compile(logged: Workload, given: ReplayOptions, order: int) -> Compiled:
+    def arrange(workload: Workload) -> Workload:
+        if given.in_flight:
+            workload = with_enough_sessions(workload, given.concurrency)
+        if order and given.concurrency:
+            return variations.in_another_order(workload, given.concurrency, order)
+        return workload.retime(given.concurrency)
+
+    workload = for_one_cache(logged, given, arrange)
     if given.shared_prefix is not None:
         tokens = token_count(given.shared_prefix, "the length of a shared prefix")
         workload = variations.with_shared_prefix(workload, tokens)

@@ -1,6 +1,5 @@
 """What-ifs that change which model serves a request, or which models share KV."""
 
-import math
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -13,7 +12,6 @@ from agenttrace.store.facts import Context, Request, SourceFile
 from agenttrace.store.parts import FactTable
 from agenttrace.store.prefixes import dense_index
 from agenttrace.store.timeline import build_timeline
-from agenttrace.workload.copies import with_copies_apart
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.splice import Copied, spliced, with_prompts
 
@@ -37,10 +35,9 @@ def _without_model(workload: Workload) -> Workload:
             f"{workload.store.path}: an earlier release counted or ordered its calls otherwise. "
             "Ingest into this store again to rebuild its tables."
         )
-    placed = timeline.requests[workload.requests["request_index"] // math.prod(workload.copies)]
+    placed = timeline.requests[workload.requests["request_index"]]
     segment, blocks = placed["segment"].to_numpy(), placed["blocks"].to_numpy()
-    shared = with_prompts(workload, (timeline.forest, segment, blocks))
-    return with_copies_apart(shared) if workload.copies else shared
+    return with_prompts(workload, (timeline.forest, segment, blocks))
 
 
 def _distinct_blocks(workload: Workload) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Parameter, Spec, listed_specs, parse_spec
@@ -9,6 +10,8 @@ from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.what_if import compaction, contexts, intent, models, timing
 
 WhatIfSpecs = str | Sequence[str] | None
+# Turns the logged sessions into a load, by copying or re-timing them.
+Arrange = Callable[[Workload], Workload]
 CAVEAT = "A what-if prices the serving side only, and cannot judge the quality of answers."
 
 
@@ -19,7 +22,7 @@ class WhatIf:
     after: str
     transform: Callable[..., Workload]
     parameters: tuple[Parameter, ...] = ()
-    # It starts again from the logged prompts, so it would undo an edit made before it.
+    # It starts again from the logged prompts, so it would undo an edit or a copy made before it.
     rereads_prompts: bool = False
 
 
@@ -142,15 +145,23 @@ def parse_what_ifs(specs: WhatIfSpecs) -> list[Spec[WhatIf]]:
     return sorted(parsed, key=lambda s: (not s.entry.rereads_prompts, s.entry.name == "share-kv"))
 
 
-def apply_what_ifs(workload: Workload, specs: WhatIfSpecs) -> Workload:
-    """The changed workload, whose notes say what was done. Re-time a workload before this."""
+def apply_what_ifs(
+    logged: Workload, specs: WhatIfSpecs, arrange: Arrange = lambda workload: workload
+) -> Workload:
+    """The changed workload, whose notes say what was done. It is arranged after the what-ifs that
+    reread its prompts, and before the others."""
     parsed = parse_what_ifs(specs)
-    for spec in parsed:
-        try:
-            workload = spec.entry.transform(workload, **spec.values)
-        except UnsupportedError as reason:
-            raise UnsupportedError(f"cannot apply {spec.label}: {reason}") from None
+    rereading = sum(spec.entry.rereads_prompts for spec in parsed)
+    workload = arrange(reduce(_applied, parsed[:rereading], logged))
+    workload = reduce(_applied, parsed[rereading:], workload)
     if not parsed:
         return workload
     applied = f"What if: {' + '.join(spec.label for spec in parsed)}. {CAVEAT}"
     return replace(workload, notes=(applied, *workload.notes))
+
+
+def _applied(workload: Workload, spec: Spec[WhatIf]) -> Workload:
+    try:
+        return spec.entry.transform(workload, **spec.values)
+    except UnsupportedError as reason:
+        raise UnsupportedError(f"cannot apply {spec.label}: {reason}") from None
