@@ -1,4 +1,4 @@
-"""The serving engines, and their own names for what agenttrace simulates. docs/planning.md says
+"""The serving engines, and their own names for what agenttrace simulates. docs/capacity.md says
 where each was checked."""
 
 from agenttrace.engines import replica_commands as commands

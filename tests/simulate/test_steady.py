@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -6,6 +7,10 @@ import pytest
 
 import agenttrace
 from agenttrace import InputError
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.description import scenarios_of
+from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.experiment.options import CapacityOptions
 from agenttrace.workload.copies import copied
 from agenttrace_predictors import Predictor
 from support.stores import hashed_request, store_of, workload_of
@@ -99,3 +104,13 @@ def test_sessions_with_no_clock_do_not_all_start_at_once():
     ]
     (row,) = agenttrace.simulate(store_of(facts, block_size=1), router="sticky").to_json()
     assert (row["concurrency"], row["steady"]) == (64, True)
+
+
+@pytest.mark.parametrize("sessions", [3, 40])
+def test_a_run_that_stops_after_its_scored_requests_measures_the_same(unseen_store, sessions):
+    experiment = CapacityOptions.of({"replicas": 2, "max_gap_s": 5})
+    evaluator = Evaluator.open(unseen_store, experiment)
+    scenario = replace(scenarios_of(experiment)[0], load=Load(sessions, steady=True))
+    whole, cut = (evaluator.simulator_for(scenario).run(scenario, end) for end in (True, False))
+    assert cut.service() == whole.service()
+    assert cut.is_served.sum() < whole.is_served.sum()

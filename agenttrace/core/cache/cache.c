@@ -11,7 +11,7 @@
         if ((cache)->policy->hook) (cache)->policy->hook((cache)->policy_state, __VA_ARGS__);      \
     } while (0)
 
-enum { RUNS_PER_SLAB = 128, FIRST_BUCKET_BITS = 8 };
+enum { RUNS_PER_SLAB = 128, FIRST_BUCKET_BITS = 8, REMEMBERED_CHAINS = 512 };
 
 /* Runs are indexed by their first block. */
 static Run **bucket_of(const Cache *cache, int32_t chain, int32_t depth) {
@@ -45,6 +45,7 @@ static void index_grow(Cache *cache) {
 }
 
 static void recycle_run(Cache *cache, Run *run) {
+    run->first_chain = -1;
     run->next_in_bucket = cache->spare_runs;
     cache->spare_runs = run;
     cache->run_count--;
@@ -76,6 +77,7 @@ Cache *cache_create(Call *call, const Prompts *prompts, const Policy *policy,
         .max_idle_us = INT64_MAX,
         .latest_victim_order = -1,
         .buckets = call_alloc(call, 1 << FIRST_BUCKET_BITS, sizeof(Run *)),
+        .last_found = call_alloc(call, REMEMBERED_CHAINS, sizeof(Run *)),
         .bucket_bits = FIRST_BUCKET_BITS,
         .run_bytes = sizeof(Run) + (policy->run_state_bytes + 7) / 8 * 8,
     };
@@ -121,19 +123,26 @@ static int32_t shared_depth(const Cache *cache, const Path *path, const Run *run
     }
 }
 
+/* A hybrid model's prompt has a run for each earlier turn, so a search from the root is slow. It
+ * can start from any cached run whose first block the prompt has, unless one above has expired. */
 Run *cache_find(const Cache *cache, int32_t request, int32_t *blocks) {
     Path path;
     prompts_path(cache->prompts, request, &path);
-    Run *found = cache->root;
-    int32_t depth = 0;
-    while (depth == found->end && depth < cache->prompts->blocks[request]) {
+    int32_t length = cache->prompts->blocks[request], chain = cache->prompts->last_chain[request];
+    Run **last = &cache->last_found[(uint32_t)chain % REMEMBERED_CHAINS];
+    bool can_resume = *last && !run_is_root(*last) && cache->max_idle_us == INT64_MAX &&
+                      (*last)->start < length &&
+                      (*last)->first_chain == chain_at(&path, (*last)->start);
+    Run *found = can_resume ? *last : cache->root;
+    int32_t depth = can_resume ? shared_depth(cache, &path, found) : 0;
+    while (depth == found->end && depth < length) {
         Run *run = run_starting_at(cache, &path, depth);
         if (!run || run_has_expired(cache, run)) break;
         depth = shared_depth(cache, &path, run);
         found = run;
     }
     *blocks = depth;
-    return found;
+    return *last = found;
 }
 
 int32_t cache_match(const Cache *cache, int32_t request) {

@@ -80,6 +80,7 @@ typedef struct Cache {
     Run *root; /* no blocks; never shown to a policy except as a parent */
     Run **buckets;
     int bucket_bits;
+    Run **last_found; /* by a chain's number: where a search along it ended, to start the next */
     int64_t run_count;
     size_t run_bytes;
     Run *spare_runs;

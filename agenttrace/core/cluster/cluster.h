@@ -42,7 +42,9 @@ struct Cluster {
     Foresight *foresight; /* only under Belady */
 
     double now_s;
-    Heap agenda;
+    /* Ends of strides are most of the events and come soon, so they have a small heap apart. */
+    Heap agenda, stride_ends;
+    bool is_over; /* before every request has ended */
     uint64_t seed, draws, sequence, probe;
     Pool everyone, unplanned, entries, decoders;
     Link spare_jobs;

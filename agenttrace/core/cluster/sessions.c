@@ -15,6 +15,10 @@ struct Sessions {
     const double *gap_s;
     int32_t *awaited;
     int32_t *next_unbound; /* its session's next request that waits for no other, or -1 */
+
+    /* If there is a closing session, the run stops once all that came by its start has ended. */
+    int32_t closing_session, unended;
+    double closing_s;
 };
 
 static void read_dependencies(Cluster *cluster, Sessions *self) {
@@ -41,6 +45,9 @@ void sessions_create(Cluster *cluster) {
     Sessions *self = ALLOCATE(cluster, cluster->schedule, 1);
     self->order = call_i32(call, "session_order", count, 0, count - 1);
     self->allowed_s = call_f64(call, "session_allowed_s", count);
+    self->closing_session = call_has(call, "session_closing")
+                                ? (int32_t)call_integer(call, "session_closing", 0, count - 1)
+                                : -1;
     read_dependencies(cluster, self);
 
     ALLOCATE(cluster, cluster->sessions, count);
@@ -84,6 +91,11 @@ void session_start(Cluster *cluster, Session *session) {
     }
     if (self->start_s && self->started < cluster->trace.sessions)
         offer_slot(cluster, self, self->start_s[self->started]);
+    if (session->index != self->closing_session) return;
+    self->closing_s = cluster->now_s;
+    const Outcome *outcome = &cluster->outcome;
+    for (int32_t r = 0; r < cluster->prompts.count; r++)
+        self->unended += outcome->arrival_s[r] <= self->closing_s && isnan(outcome->finish_s[r]);
 }
 
 void sessions_on_end(Cluster *cluster, const Job *job) {
@@ -96,6 +108,8 @@ void sessions_on_end(Cluster *cluster, const Job *job) {
         job->session->shift_s = arrival_s - cluster->trace.time_s[next];
         cluster->outcome.idle_before_s[next] = job->idle_before_s + self->gap_s[next];
         cluster_schedule_arrival(cluster, next, arrival_s);
+        if (self->unended && arrival_s <= self->closing_s) self->unended++;
     }
+    if (self->unended && job->arrival_s <= self->closing_s) cluster->is_over = !--self->unended;
     if (--job->session->unfinished == 0 && !self->start_s) offer_slot(cluster, self, cluster->now_s);
 }

@@ -12,7 +12,8 @@ static void add_event(Cluster *cluster, double at_s, uint64_t order, void *item)
         call_refuse(cluster->call,
                     "the simulated clock ran past %g seconds: check the costs, speeds and rates",
                     MAX_TIME_US / 1e6);
-    heap_push(cluster->call, &cluster->agenda, (Entry){MAX(at_s, cluster->now_s), order, item});
+    Heap *heap = order >> KIND_SHIFT == EVENT_STRIDE_END ? &cluster->stride_ends : &cluster->agenda;
+    heap_push(cluster->call, heap, (Entry){MAX(at_s, cluster->now_s), order, item});
 }
 
 uint64_t cluster_schedule(Cluster *cluster, EventKind kind, double at_s, void *item) {
@@ -99,10 +100,16 @@ static Replica *take_unplanned(Pool *unplanned) {
     return taken;
 }
 
+static Heap *with_next_event(Cluster *cluster) {
+    Heap *ends = &cluster->stride_ends, *others = &cluster->agenda;
+    if (!ends->count || !others->count) return ends->count ? ends : others;
+    return entry_precedes(ends->entries, others->entries) ? ends : others;
+}
+
 void routine_simulate(Call *call) {
     Cluster *cluster = cluster_create(call);
-    Heap *agenda = &cluster->agenda;
-    for (int64_t turn = 1; cluster->ended < cluster->prompts.count; turn++) {
+    for (int64_t turn = 1; cluster->ended < cluster->prompts.count && !cluster->is_over; turn++) {
+        Heap *agenda = with_next_event(cluster);
         if (turn % (16 * POLL_INTERVAL) == 0) call_poll(call);
         bool moment_is_over = !agenda->count || agenda->entries[0].key > cluster->now_s;
         if (moment_is_over && cluster->unplanned.count) {

@@ -77,8 +77,15 @@ class Simulator:
     def predicts_output(self) -> bool:
         return self._models is not None and "output-length" in self._models
 
-    def run(self, scenario: Scenario) -> ClusterOutcome:
-        return self._run(scenario, self.arguments(scenario))
+    def run(self, scenario: Scenario, to_the_end: bool = True) -> ClusterOutcome:
+        """A steady load can stop once its scored requests have ended. Only the outcome's
+        ``service`` then holds."""
+        arguments = self.arguments(scenario)
+        if not to_the_end:
+            order = np.asarray(arguments["session_order"])
+            last_whole = order[~np.isin(order, self._under_way)][-1]
+            arguments = {**arguments, "session_closing": int(last_whole)}
+        return self._run(scenario, arguments)
 
     def arguments(self, scenario: Scenario) -> Arguments:
         return {**self.prepare(scenario), **self._load_arguments(scenario)}

@@ -7,7 +7,7 @@ through them meets the limit. No single run decides it, and it depends on no ear
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -36,6 +36,7 @@ _SOUND_LOG_STRAIN = 0.2
 # A seed stops at this many sound runs if they agree to within the share, or else once their mean
 # is known as well as that of so many that agree.
 _SOUND_RUNS, _AGREEING_SHARE, _MOST_RUNS = 3, 0.015, 18
+_QUICK_RUNS = 3
 # With fewer sessions than this, a second run at one load would add nothing to the rounding.
 _LEAST_REPEATED_LOAD = 20
 # A lighter load sets the capacity if it carries this many times as much as the limit does.
@@ -49,16 +50,17 @@ _AT_CAPACITY = (
 Candidate = tuple[Evaluator, Scenario]
 
 
-def measure(candidate: Candidate, sessions: int, length: float = 1) -> Row:
-    """One steady run. Its ``strain`` is that of the rule which is nearest to breaking."""
+def measure(candidate: Candidate, sessions: int, length: float = 1, to_the_end: bool = True) -> Row:
+    """One steady run. Its ``strain`` is that of the rule which is nearest to breaking. Only the
+    slowdown of sessions needs it to go on ``to_the_end`` of them all."""
     evaluator, sessions = candidate[0], min(sessions, candidate[0].pace.most_sessions)
     scenario = replace(candidate[1], load=Load(sessions, steady=True))
     simulator = evaluator.simulator_for(scenario, length)
-    run, slo = simulator.run(scenario), scenario.slo
+    run, slo = simulator.run(scenario, to_the_end), scenario.slo
     service = run.service()
     service["hit_rate"] = service.pop("offered_hit_rate")
     strains = slo.strain(service)
-    slowdown = run.session_s / (simulator.time_alone_s(scenario.cluster) if length >= 1 else np.nan)
+    slowdown = run.session_s / (simulator.time_alone_s(scenario.cluster) if to_the_end else np.nan)
     is_slow_to_start = ~(run.ttft_s <= slo.ttft_s)[run.is_scored]
     return {
         "seed": scenario.seed,
@@ -68,15 +70,24 @@ def measure(candidate: Candidate, sessions: int, length: float = 1) -> Row:
         "session_slowdown_p99": np.nanquantile(slowdown, 0.99)
         if np.isfinite(slowdown).any()
         else None,
-        "rejected_share": float(np.mean(~run.is_served)),
+        "rejected_share": float(np.mean(~run.is_served[run.outcome["fate"] >= 0])),
         "strain": max(strains.values()),
         "rule": max(strains, key=strains.__getitem__),
         "starts_slowly": np.sum(is_slow_to_start) >= np.sum(run.tpot_s[run.is_scored] > slo.tpot_s),
     }
 
 
+def short_run(candidate: Candidate, sessions: int) -> Row:
+    """Every design gets the same sessions in the same order, so such runs compare well."""
+    return measure((candidate[0], replace(candidate[1], seed=0)), sessions, _SHORT_LENGTH, False)
+
+
 def _log_strain(run: Row) -> float:
     return math.log(max(run["strain"], 1e-9))
+
+
+def _is_sound(run: Row) -> bool:
+    return -_TELLING_LOG_STRAIN < _log_strain(run) < _SOUND_LOG_STRAIN
 
 
 def _load(run: Row) -> int:
@@ -95,7 +106,7 @@ class Sweep:
     @cached_property
     def sound(self) -> list[Row]:
         """The runs near the limit; failing that, the heaviest that kept the SLO or the lightest."""
-        near = (r for r in self.runs if -_TELLING_LOG_STRAIN < _log_strain(r) < _SOUND_LOG_STRAIN)
+        near = filter(_is_sound, self.runs)
         kept = sorted((run for run in self.runs if run["strain"] <= 1), key=_load)
         return (
             kept[-1:] if self.is_cut_short else [*near] or kept[-1:] or [min(self.runs, key=_load)]
@@ -103,8 +114,9 @@ class Sweep:
 
     def at_limit(self, name: str) -> float | None:
         """A measure, from a line through the sound runs, and within what they saw."""
-        loads, values = [*map(_load, self.sound)], [run[name] for run in self.sound]
-        if not self.sessions or None in values:
+        known = [run for run in self.sound if run[name] is not None]
+        loads, values = [*map(_load, known)], [run[name] for run in known]
+        if not self.sessions or not known:
             return None
         line = np.polyfit(loads, values, int(len(set(loads)) > 1))
         if name == "requests_per_hour":
@@ -121,15 +133,17 @@ class Sweep:
         return float(best) if best > _THRASHING_RATIO * rate else rate
 
 
-def _bracket(candidate: Candidate) -> Sweep:
-    """Steps until the SLO is kept at one load and missed at another, and then closes in."""
-    pace, scenario = candidate[0].pace, replace(candidate[1], seed=0)
-    running = _GUESSED_BATCH * scenario.cluster.replicas
-    load, runs = running * min(pace.cycle_s / pace.mean_request_s, _MOST_GUESSED_IDLE), {}
+def bracket(
+    candidate: Candidate, near: float = 0, run_at: Callable[[Candidate, int], Row] = short_run
+) -> Sweep:
+    """Steps until the SLO is kept at one load and missed at another, and then closes in. It starts
+    from ``near`` sessions, or else from a guess."""
+    pace, running = candidate[0].pace, _GUESSED_BATCH * candidate[1].cluster.replicas
+    load, runs = near or running * min(pace.cycle_s / pace.mean_request_s, _MOST_GUESSED_IDLE), {}
     kept, missed = 0, pace.most_sessions + 1
     while missed > kept + 1 and (missed > kept * _BRACKET_RATIO or missed not in runs):
         sessions = int(np.clip(round(load), kept + 1, missed - 1))
-        runs[sessions] = run = measure((candidate[0], scenario), sessions, _SHORT_LENGTH)
+        runs[sessions] = run = run_at(candidate, sessions)
         kept, missed = (sessions, missed) if run["strain"] <= 1 else (kept, sessions)
         step = np.clip(math.exp(abs(_log_strain(run)) / _USUAL_POWER), *_STEP_RATIOS)
         load = sessions * step if sessions == kept else sessions / step
@@ -141,22 +155,26 @@ def _bracket(candidate: Candidate) -> Sweep:
     return Sweep(list(runs.values()), kept, is_cut_short=kept > 0)
 
 
-def _settle(candidate: Candidate, rough: Sweep) -> Sweep:
+def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
+    """One seed's runs around the rough limit. A quick sweep adds a few short ones to the rough."""
     if not rough.sessions or rough.is_cut_short:
         return rough
     ends = (
         max((run for run in rough.runs if run["strain"] <= 1), key=_load),
         min((run for run in rough.runs if run["strain"] > 1), key=_load),
     )
-    most, sweep, power = candidate[0].pace.most_sessions, Sweep([], rough.sessions), _power(ends)
-    evaluator, scenario = candidate
-    for turn, aim in zip(range(_MOST_RUNS), itertools.cycle(_AIMS), strict=False):
+    most, power, (evaluator, scenario) = candidate[0].pace.most_sessions, _power(ends), candidate
+    sweep = rough if is_quick else Sweep([], rough.sessions)
+    length, turns = (_SHORT_LENGTH, _QUICK_RUNS) if is_quick else (1, _MOST_RUNS)
+    for turn, aim in zip(range(turns), itertools.cycle(_AIMS), strict=False):
         load = math.floor(sweep.sessions * math.exp(aim / max(power, _USUAL_POWER))) + (aim > 0)
         load = min(max(load, 1), most)
         if load >= _LEAST_REPEATED_LOAD or load not in map(_load, sweep.runs):
             # Each run has the sessions in another order. The user's seeds are all below 2**33.
             reordered = replace(scenario, seed=scenario.seed + (turn << 33))
-            runs = [*sweep.runs, measure((evaluator, reordered), load) | {"seed": scenario.seed}]
+            to_the_end = not (is_quick or any(map(_is_sound, sweep.runs)))
+            run = measure((evaluator, reordered), load, length, to_the_end)
+            runs = [*sweep.runs, run | {"seed": scenario.seed}]
             telling = [run for run in runs if abs(_log_strain(run)) < _TELLING_LOG_STRAIN]
             power = _power([*ends, *telling])
             sweep = Sweep(runs, min(max(_crossing(runs, telling, power), 1), most))
@@ -262,7 +280,7 @@ class Limit:
 
 def find_limits(candidates: Sequence[Candidate], seeds: Sequence[int]) -> list[Limit]:
     """With no seeds, only each limit's ``rough`` is known."""
-    found = for_each("Searching", _bracket, list(candidates), (one for _, one in candidates))
+    found = for_each("Searching", bracket, list(candidates), (one for _, one in candidates))
     limits = [Limit(*one, rough, []) for one, rough in zip(candidates, found, strict=True)]
     return with_more_seeds(limits, seeds)
 
@@ -274,5 +292,5 @@ def with_more_seeds(limits: Sequence[Limit], seeds: Sequence[int]) -> list[Limit
         for seed in seeds
     ]
     designs = (limit.scenario for limit in limits)
-    found = iter(for_each("Settling the limit", lambda task: _settle(*task), tasks, designs))
+    found = iter(for_each("Settling the limit", lambda task: settle(*task), tasks, designs))
     return [replace(one, sweeps=[*one.sweeps, *(next(found) for _ in seeds)]) for one in limits]
