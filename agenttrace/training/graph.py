@@ -31,9 +31,11 @@ def string(value: str) -> Array:
 
 
 class Graph:
-    """Values are named by strings. A number given as an operand becomes a float32 constant."""
+    """Values are named by strings. A number given as an operand becomes a float32 constant. The
+    graph takes none of the inputs ``without``, and reads them as unknown."""
 
-    def __init__(self) -> None:
+    def __init__(self, without: Sequence[str] = ()) -> None:
+        self._without = without
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
@@ -41,6 +43,9 @@ class Graph:
     def input(self, name: str, *row_shape: int) -> str:
         """A declared input has its declared type and shape. Any other is numbers of this shape."""
         field, length, _ = INPUTS.get(name, (name, 0, None))
+        if name in self._without:
+            unknown = string("") if field in TEXT_FIELDS else np.array(np.nan)
+            return self.for_each_row(unknown, self.input("turn"))
         element_type = TensorProto.STRING if field in TEXT_FIELDS else TensorProto.FLOAT
         self._inputs[name] = _value(name, element_type, [length] if length else row_shape)
         return name

@@ -10,11 +10,13 @@ from agenttrace.training.boosting import REPEATABLE
 from agenttrace.training.graph import Graph, ints
 from agenttrace.training.metrics import surprise
 from agenttrace.training.trees import add_booster
+from agenttrace_predictors.return_curves import DOUBT, LOG_SPREAD, USUAL_REPLY_S
 
 if TYPE_CHECKING:
     import lightgbm
 
 _LEAST_POOLED_HAZARD = 1e-4
+_NEVER_S = 1e30
 
 
 @dataclass(frozen=True)
@@ -108,25 +110,42 @@ class HazardTrees:
         return graph.op("Reshape", add_booster(graph, rows, self.booster), ints(-1, bins))
 
 
+def _as_declared(graph: Graph, reached: str, mass: str, edges_s: Array) -> tuple[str, str]:
+    """Moves the chances of reaching each edge, and of a return in each bin, to what the client has
+    declared, if anything."""
+    op, bins = graph.op, len(edges_s)
+    reply_s = graph.or_else(graph.input("reply_s"), USUAL_REPLY_S)
+    gap_s = op("Add", graph.input("declared_wait_s"), reply_s)
+    gap_s = op("Where", op("Greater", graph.input("declared_end"), 0), _NEVER_S, gap_s)
+    is_silent = op("IsNaN", gap_s := graph.new_axis(gap_s, 1))
+    log_gap = op("Log", op("Max", op("Where", is_silent, 1, gap_s), 1e-9))
+    log_ratios = op("Sub", log_gap, np.log(np.append(1e-30, edges_s)))
+    trust, doubt = op("Where", is_silent, 0, 1 - DOUBT), op("Where", is_silent, 1, DOUBT)
+    declared = op("Mul", trust, op("Sigmoid", op("Div", log_ratios, LOG_SPREAD)))
+    falls = op("Relu", op("MatMul", declared, -np.diff(np.eye(bins + 1))))
+    return op("Add", op("Mul", doubt, reached), declared), op("Add", op("Mul", doubt, mass), falls)
+
+
 def add_curves(graph: Graph, logits: str, edges_s: Array) -> dict[str, str]:
     """The outputs of ``return-time``, as agenttrace_predictors.return_curves defines them."""
     op, bins = graph.op, len(edges_s)
-    hazard = op("Sigmoid", logits)
     # The floor keeps late bins from underflow, which would leave their index 0 / 0.
     log_reached = op("MatMul", op("Softplus", logits), -np.tri(bins + 1, bins, -1).T)
     reached = op("Exp", op("Max", log_reached, -60))
+    mass = op("Mul", graph.slice(reached, 0, bins), op("Sigmoid", logits))
+    reached, mass = _as_declared(graph, reached, mass, edges_s)
     # A column for each bin to start waiting in and each to give up after, marking those between.
     first, last = np.divmod(np.arange(bins * bins), bins)
     place = np.arange(bins)[:, None]
     spans = ((first <= place) & (place <= np.maximum(first, last))).astype(np.float32)
     half_widths_s = spans * np.diff(edges_s, prepend=0)[:, None] / 2
     both_ends_s = np.pad(half_widths_s, ((0, 1), (0, 0))) + np.pad(half_widths_s, ((1, 0), (0, 0)))
-    returns = op("MatMul", op("Mul", graph.slice(reached, 0, bins), hazard), spans)
+    returns = op("MatMul", mass, spans)
     rates = op(
         "Reshape", op("Div", returns, op("MatMul", reached, both_ends_s)), ints(0, bins, bins)
     )
     return {
-        "hazard": hazard,
+        "hazard": op("Min", op("Div", mass, graph.slice(reached, 0, bins)), 1),
         "survival": graph.slice(reached, 1, bins + 1),
         "retention": op("ReduceMax", rates, ints(2), keepdims=0),
     }

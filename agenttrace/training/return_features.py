@@ -15,25 +15,21 @@ from agenttrace.core import Array
 from agenttrace.training.graph import Graph, ints
 from agenttrace.training.kinds import STOP_KINDS, tool_kinds
 from agenttrace.training.words import vocabulary
-from agenttrace.workload.history import Sample
-from agenttrace_predictors.inputs import INPUTS, PAST_LENGTH
+from agenttrace.workload.history import REPLY_OVERHEAD_S, TOKENS_PER_S, TYPICAL_TOKENS, Sample
+from agenttrace_predictors.inputs import HISTORY_LENGTH, INPUTS, PAST_LENGTH
 
 _WORDS = ("trigger", "agent", "model", "tool", "command", "stop")
 _COUNTERS = ("turn", "user_turns", "turns_since_user", "since_user_s", "context_age_s")
 # Each number, and what stands in for it where it is unknown. The network is also told that it is.
 _SCALARS = {
     **dict.fromkeys((*_COUNTERS, "input_tokens", "shared_tokens"), 0),
-    **{"output_tokens": 200, "tool_count": 1},
+    **{"output_tokens": TYPICAL_TOKENS, "tool_count": 1, "reply_s": 0},
 }
 _LISTS = {
-    **{"past_gaps_s": 10, "past_output_tokens": 200, "past_tool_counts": 1},
-    **{"recent_input_tokens": 0, "recent_durations_s": 6},
+    **{"past_gaps_s": 10, "past_output_tokens": TYPICAL_TOKENS, "past_tool_counts": 1},
+    **{"recent_input_tokens": 0, "past_durations_s": 0},
 }
 _LARGEST = 1e7
-
-# A rough time to generate a reply. It lines gaps up with each other; the network does the rest.
-_REPLY_OVERHEAD_S = 3.0
-_TOKENS_PER_S = 55.0
 
 # Each view weighs the context's earlier gaps. A row has the log of the factor for a gap after a
 # reply of a slightly other length, of a very other length, with a tool call where this has none or
@@ -89,7 +85,8 @@ def add_features(graph: Graph, inputs: Sample, edges_s: Array) -> ReturnFeatures
     is_unknown = op("IsNaN", raw)
     stand_ins = np.repeat([*(_SCALARS | _LISTS).values()], [*widths.values()]).astype(float)
     known = op("Clip", op("Where", is_unknown, stand_ins, raw), 0, _LARGEST)
-    sizes = _sizes(*_quantities(widths))
+    known = op("Where", is_unknown, _with_guessed_durations(graph, known, widths), known)
+    sizes = _sizes(*_quantities(widths), edges_s)
     logs = op("Log", op("Max", _computed(graph, known, [*sizes.values()]), 1))
     matrix = op("Concat", logs, graph.to_float(is_unknown), axis=1)
     log, one = _quantities(
@@ -105,17 +102,29 @@ def add_features(graph: Graph, inputs: Sample, edges_s: Array) -> ReturnFeatures
     # The gaps are the first of the sizes, so their logarithms are the first columns.
     log_gaps = graph.slice(logs, start=0, stop=len(sizes["gaps"]))
     per_bin, by_view = _add_gap_curves(graph, weights, log_gaps, edges_s)
+    both_edges = _computed(
+        graph, matrix, [*np.stack([log["to_edges"][:-1], log["to_edges"][1:]], 1)]
+    )
+    per_bin = op("Concat", per_bin, op("Reshape", both_edges, ints(0, -1, 2)), axis=2)
     numbers = op("Concat", _computed(graph, matrix, _of_request(log)), by_view, axis=1)
     return ReturnFeatures(_add_categories(graph, words, inputs), numbers, per_bin)
 
 
-def _sizes(raw: dict[str, Array], one: Array) -> dict[str, Array]:
+def _with_guessed_durations(graph: Graph, known: str, widths: Mapping[str, int]) -> str:
+    """The matrix with a guess from each reply's length in the place of its duration."""
+    raw, one = _quantities(widths)
+    for seconds, tokens in ("reply_s", "output_tokens"), ("past_durations_s", "past_output_tokens"):
+        raw[seconds] = raw[tokens] / TOKENS_PER_S + REPLY_OVERHEAD_S * one
+    return _computed(graph, known, [*raw.values()])
+
+
+def _sizes(raw: dict[str, Array], one: Array, edges_s: Array) -> dict[str, Array]:
     """The quantities to take the logarithm of, each raised so that it is seldom below 1."""
     outputs = np.concatenate([raw["output_tokens"], raw["past_output_tokens"]])
     prompts = np.concatenate([raw["input_tokens"], raw["recent_input_tokens"]])
     growth = prompts[:2] - prompts[1:3]
-    replies_s = outputs / _TOKENS_PER_S + _REPLY_OVERHEAD_S * one
-    gaps_s, durations_s = raw["past_gaps_s"], raw["recent_durations_s"]
+    replies_s = np.concatenate([raw["reply_s"], raw["past_durations_s"]])
+    gaps_s, durations_s = raw["past_gaps_s"], raw["past_durations_s"][:HISTORY_LENGTH]
     # What each earlier gap would have been after a reply as long as this one.
     alike_gaps_s = np.concatenate([0 * one, gaps_s - replies_s[1:]]) + replies_s[0]
     # This request has no gap yet, so its place holds its reply's time and its context's age.
@@ -124,6 +133,9 @@ def _sizes(raw: dict[str, Array], one: Array) -> dict[str, Array]:
         "gaps": np.concatenate(pairs_s) + one,
         "outputs": outputs + 20 * one,
         "endings": np.concatenate([raw["tool_count"], raw["past_tool_counts"]]) * 1000,
+        # From the reply's end to each edge of the bins.
+        "to_edges": 10 * (np.append(0, edges_s)[:, None] * one - raw["reply_s"]) + one,
+        "reply": 4 * raw["reply_s"] + one,
         "durations": 4 * durations_s + one,
         "idle": 20 * (gaps_s[: len(durations_s)] - durations_s) + one,
         "counters": np.concatenate([raw[name] for name in _COUNTERS]) + one,
@@ -142,7 +154,7 @@ def _of_request(log: dict[str, Array]) -> list[Array]:
 
     gaps = log["gaps"][3::2]
     return [
-        *(log[name] for name in ("counters", "prompt", "growth")),
+        *(log[name] for name in ("counters", "prompt", "growth", "reply", "no reply_s")),
         log["prompt"][1:] - log["prompt"][:1],
         log["outputs"][:3],
         log["endings"][:2],
@@ -153,7 +165,7 @@ def _of_request(log: dict[str, Array]) -> list[Array]:
         mean(log["durations"] - log["outputs"][1:9]),
         mean(log["durations"] - log["idle"]),
         *(log[f"no {name}"][:1] for name in ("shared_tokens", "output_tokens", "tool_count")),
-        *(mean(log[f"no {name}"]) for name in ("past_output_tokens", "recent_durations_s")),
+        *(mean(log[f"no {name}"]) for name in ("past_output_tokens", "past_durations_s")),
     ]
 
 

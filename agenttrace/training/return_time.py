@@ -9,9 +9,8 @@ import polars as pl
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
 from agenttrace.training import hazard
-from agenttrace.training.arrival import Arrivals
 from agenttrace.training.graph import Graph
-from agenttrace.training.hazard import HazardTrees, Outcomes
+from agenttrace.training.hazard import Outcomes
 from agenttrace.training.hazard_network import HazardNetwork
 from agenttrace.training.metrics import reliability
 from agenttrace.training.network_inputs import add_flags, add_ramps
@@ -27,9 +26,10 @@ from agenttrace.training.trainer import (
     means,
     validation_rows,
 )
-from agenttrace.workload.history import RequestHistory, Sample
+from agenttrace.workload.history import LOGGED_REPLY_S, RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
+from agenttrace_predictors.inputs import WITH_REPLY
 from agenttrace_predictors.return_curves import curves_of, median_gap_s
 
 # Finest where agents come back, and still fine enough at half an hour to rank idle people.
@@ -38,19 +38,10 @@ AGE_EDGES_S = np.array(
      1100, 1700, 2700, 4500, 8000, 20000, 86400]
 )  # fmt: skip
 _BINS = len(AGE_EDGES_S)
-_BIN_NUMBERS = np.arange(_BINS, dtype=np.float32)[:, None]
 _MIN_RETURNS = 30
 _MAX_REQUESTS = 100_000
-_EARLY_MAX_REQUESTS = 20_000
-_EARLY_PARAMETERS = {
-    "num_iterations": 80,
-    "learning_rate": 0.12,
-    "num_leaves": 16,
-    "min_data_in_leaf": 40,
-    "lambda_l2": 20.0,
-    "feature_fraction": 0.3,
-    "max_bin": 31,
-}
+# This share of requests is trained on without its reply's duration, which a caller may lack.
+_UNTIMED_SHARE = 0.25
 
 
 def _gaps_s(workload: Workload, history: RequestHistory) -> tuple[Array, Array]:
@@ -101,13 +92,14 @@ def _train(workload: Workload, seed: int) -> Trained:
             f"it needs {_MIN_RETURNS} requests that continue an earlier one, and has {returns}"
         )
     is_usable = ~_may_be_under_way(workload, history)
-    after_reply, has_skill = _after_reply(workload, outcomes, is_usable, seed)
-    methods = {"after-reply": after_reply}
-    caveats = [] if has_skill else [fell_back("one curve for all requests")]
-    try:
-        methods["before-reply"] = _before_reply(workload, outcomes, is_usable, has_skill, seed)
-    except UnsupportedError as reason:
-        caveats.append(f"no before-reply method, as {reason}")
+    rows = at_most(np.flatnonzero(is_usable), _MAX_REQUESTS, seed)
+    is_timed = pl.Series(np.random.default_rng(seed).random(len(is_usable)) >= _UNTIMED_SHARE)
+    inputs = Sample(RequestHistory(workload, pl.when(is_timed).then(LOGGED_REPLY_S)), rows)
+    after_reply, has_skill = _fit(Graph(), inputs, outcomes, None, seed)
+    # Hints are sent with the request, before its reply exists.
+    before_reply, _ = _fit(Graph(without=WITH_REPLY), inputs, outcomes, has_skill, seed)
+    methods = {"after-reply": after_reply, "before-reply": before_reply}
+    caveats = () if has_skill else (fell_back("one curve for all requests"),)
     pooled = outcomes.pooled_hazard()
     settings = {
         "age_edges_s": AGE_EDGES_S.tolist(),
@@ -117,24 +109,25 @@ def _train(workload: Workload, seed: int) -> Trained:
         ),
         "method": "after-reply",
     }
-    return Trained(methods["after-reply"], settings, methods, tuple(caveats))
+    return Trained(after_reply, settings, methods, caveats)
 
 
-def _after_reply(
-    workload: Workload, outcomes: Outcomes, is_usable: Array, seed: int
+def _fit(
+    graph: Graph, inputs: Sample, outcomes: Outcomes, has_skill: bool | None, seed: int
 ) -> tuple[bytes, bool]:
-    """The model, and whether it is the network; else it gives the pooled curve."""
-    inputs = Sample(
-        RequestHistory(workload), at_most(np.flatnonzero(is_usable), _MAX_REQUESTS, seed)
-    )
-    graph, prior, outcomes = Graph(), outcomes.prior_logits(), outcomes.take(inputs.rows)
+    """The model, and whether it is the network; else it gives the pooled curve. Unless
+    ``has_skill`` says which, a trial decides."""
+    prior, outcomes = outcomes.prior_logits(), outcomes.take(inputs.rows)
     found = add_features(graph, inputs, AGE_EDGES_S)
     flags = add_flags(graph, found.categories, graph.evaluate(found.categories, inputs))
     ramps = add_ramps(graph, found.numbers, graph.evaluate(found.numbers, inputs))
     matrix = graph.op("Concat", flags, ramps, axis=1)
     features = graph.evaluate(matrix, inputs)
     per_bin = graph.evaluate(found.per_bin, inputs).reshape(len(features), _BINS, -1)
-    if not _beats_one_curve(features, per_bin, outcomes, validation_rows(inputs, seed), seed):
+    if has_skill is None:
+        is_validation = validation_rows(inputs, seed)
+        has_skill = _beats_one_curve(features, per_bin, outcomes, is_validation, seed)
+    if not has_skill:
         return _export(graph, graph.for_each_row(prior, graph.input("turn"))), False
     network = HazardNetwork.fit(features, per_bin, outcomes, prior, seed)
     logits = network.add_logits(graph, matrix, found.per_bin)
@@ -157,21 +150,6 @@ def _beats_one_curve(
     trial = HazardNetwork.fit(features[train], per_bin[train], known, known.prior_logits(), seed)
     predicted = (1 + np.tanh(trial.logits(features[held], per_bin[held]) / 2)) / 2
     return bool(unseen.log_loss(predicted).sum() < unseen.log_loss(known.pooled_hazard()).sum())
-
-
-def _before_reply(
-    workload: Workload, outcomes: Outcomes, is_usable: Array, has_skill: bool, seed: int
-) -> bytes:
-    """For hints that are sent with the request, before its reply exists."""
-    arrivals = Arrivals.of(workload, is_usable, seed, _EARLY_MAX_REQUESTS)
-    graph, matrix, prior = arrivals.graph, arrivals.matrix, outcomes.prior_logits()
-    per_bin = np.broadcast_to(_BIN_NUMBERS, (len(arrivals.features), _BINS, 1))
-    data = arrivals.features, per_bin, arrivals.categories, outcomes.take(arrivals.inputs.rows)
-    trees = HazardTrees.fit(*data, prior, {**_EARLY_PARAMETERS, "seed": seed})
-    logits = trees.add_logits(graph, matrix, graph.for_each_row(_BIN_NUMBERS, matrix), _BINS)
-    inputs, features = arrivals.sample()
-    graph.require_match(logits, inputs, trees.logits(features, per_bin[: len(features)]))
-    return _export(graph, graph.op("Add", graph.op("Mul", logits, float(has_skill)), prior))
 
 
 def _export(graph: Graph, logits: str) -> bytes:

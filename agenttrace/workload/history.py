@@ -20,9 +20,12 @@ from agenttrace_predictors.inputs import INPUTS, Input
 
 # An inexact output count up to this is a stub. A larger one is at least a useful lower bound.
 LARGEST_STUB = 32
+# A rough length and pace of a reply, which stand in where its own are not known.
+TYPICAL_TOKENS, TOKENS_PER_S, REPLY_OVERHEAD_S = 200, 55.0, 3.0
 # A request's lists take about a kilobyte, so a large workload's are never all built at once.
 _ROWS_PER_BATCH = 200_000
 _TIME_US = pl.col("time_us")
+LOGGED_REPLY_S = pl.col("duration_s")
 # From a request's start to the result of one of its tool calls.
 _RESULT_S = pl.col("offset_s").fill_null(0).clip(0) + pl.col("elapsed_s").clip(0)
 
@@ -86,10 +89,12 @@ class Sample:
 
 
 class RequestHistory(History):
-    """A row for each of ``workload.requests``."""
+    """A row for each of ``workload.requests``. ``reply_s`` is the input of that name, for a run in
+    which replies do not take as long as they did in the log."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, reply_s: pl.Expr = LOGGED_REPLY_S) -> None:
         super().__init__(workload, workload.requests["session_index"].to_numpy())
+        self._computed = _REQUEST_FIELDS | {"reply_s": reply_s}
 
     @cached_property
     def previous_row(self) -> Array:
@@ -124,7 +129,7 @@ class RequestHistory(History):
             blocks = pl.Series(self.workload.prompts.previous_uses().deepest()[0])
             values = (pl.col("block_size") * blocks).clip(0, pl.col("input_tokens"))
         else:
-            values = _REQUEST_FIELDS.get(name, pl.col(name))
+            values = self._computed.get(name, pl.col(name))
         return self._table.select(values).to_series()
 
 
@@ -206,6 +211,8 @@ def _if_in_time(outcome: str, took_s: str) -> pl.Expr:
 
 # The fields that are not simply a column of that name.
 _IS_COUNTED = pl.col("output_exact") | (pl.col("output_tokens") > LARGEST_STUB)
+_OUTPUT_TOKENS = pl.when(_IS_COUNTED).then("output_tokens")
+TYPICAL_REPLY_S = _OUTPUT_TOKENS.fill_null(TYPICAL_TOKENS) / TOKENS_PER_S + REPLY_OVERHEAD_S
 _PLACE, _AGE_S = pl.int_range(pl.len()), (_TIME_US - _TIME_US.first()) / 1e6
 _REQUEST_FIELDS = {
     "turn": _PLACE.over("thread"),
@@ -213,7 +220,7 @@ _REQUEST_FIELDS = {
     "turns_since_user": _PLACE.over("thread", "user_turns"),
     "since_user_s": _AGE_S.over("thread", "user_turns"),
     "context_age_s": _AGE_S.over("thread"),
-    "output_tokens": pl.when(_IS_COUNTED).then("output_tokens"),
+    "output_tokens": _OUTPUT_TOKENS,
     "tool_count": pl.coalesce("calls", "calls_tool"),
     "status": _if_in_time("status", "result_s"),
     "duration_s": _if_in_time("duration_s", "duration_s"),

@@ -30,9 +30,12 @@ NUMBER_FIELDS = {
     "turns_since_user": "requests since the latest of those",
     "since_user_s": "seconds since the latest of those",
     "context_age_s": "seconds since the context's first request",
+    "declared_end": "1 if the client says that its session ends with this request",
+    "declared_wait_s": "how long after the reply the client says that its next request will come",
     "output_tokens": "the reply's length",
+    "reply_s": "seconds from the request to the end of its reply",
     "tool_count": "tool calls in the reply",
-    "duration_s": "seconds from the request to the end of its reply",
+    "duration_s": "`reply_s`, if the reply had ended when the context's next request came",
     "gap_s": "seconds from the request to the context's next one",
     "call_index": "a tool call's place in its reply, from 0",
     "waited_s": "how long a tool call has run",
@@ -51,8 +54,9 @@ class Input(NamedTuple):
 
 _PAST = {"gaps_s": "gap_s", "tools": "tool", "commands": "command", "tool_counts": "tool_count"}
 _PAST |= {"input_tokens": "input_tokens", "output_tokens": "output_tokens"}
+_PAST |= {"durations_s": "duration_s"}
 _RECENT = _PAST | {"stops": "stop", "triggers": "trigger", "arguments": "arguments"}
-_RECENT |= {"statuses": "status", "durations_s": "duration_s"}
+_RECENT |= {"statuses": "status"}
 _FINISHED = {"tools": "tool", "commands": "command", "arguments": "arguments", "s": "elapsed_s"}
 # These lie in the future of their own request, so they are inputs only in lists.
 _OUTCOMES = ("status", "duration_s", "gap_s", "elapsed_s")
@@ -65,12 +69,12 @@ INPUTS = {
 }
 
 _OF_LAST_CALL = ("tool", "command", "arguments")
-_WITH_REPLY = ("stop", "output_tokens", "tool_count", *_OF_LAST_CALL)
+WITH_REPLY = ("stop", "output_tokens", "reply_s", "tool_count", *_OF_LAST_CALL)
 _OF_CALL = ("call_index", "preceding_tool", *(f"finished_{name}" for name in _FINISHED))
-_ON_ARRIVAL = tuple(name for name in INPUTS if name not in (*_WITH_REPLY, *_OF_CALL, "waited_s"))
+_ON_ARRIVAL = tuple(name for name in INPUTS if name not in (*WITH_REPLY, *_OF_CALL, "waited_s"))
 # The inputs that are known at each moment of prediction.
 KNOWN_AT = {
     "arrival": _ON_ARRIVAL,
-    "reply": (*_WITH_REPLY, *_ON_ARRIVAL),
+    "reply": (*WITH_REPLY, *_ON_ARRIVAL),
     "call": ("agent", *_OF_LAST_CALL, *_OF_CALL),
 }

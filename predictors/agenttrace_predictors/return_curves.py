@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 # A client can be wrong, so the prediction keeps this share of the curve.
-_DOUBT = 0.02
+DOUBT = 0.02
 # How far a return strays from its declared time, as the scale of a logistic in ln(seconds).
-_LOG_SPREAD = 0.1
+LOG_SPREAD = 0.1
 # Stands in for the time that a reply takes, until that is known.
-_USUAL_REPLY_S = 8.0
+USUAL_REPLY_S = 8.0
 _TINY = 1e-9
 
 
@@ -40,7 +40,7 @@ def median_gap_s(survival: Array, edges_s: Array) -> Array:
     return np.asarray(passed @ np.diff(edges_s, prepend=0))
 
 
-def survival_around(gap_s: Array, edges_s: Array, spread: float = _LOG_SPREAD) -> Array:
+def survival_around(gap_s: Array, edges_s: Array, spread: float = LOG_SPREAD) -> Array:
     """The curve of a return at about ``gap_s``, or of none where that is infinite."""
     log_ratio = np.log(np.maximum(gap_s, _TINY)[:, None] / edges_s)
     return np.asarray((1 + np.tanh(log_ratio / spread / 2)) / 2)
@@ -50,6 +50,9 @@ def as_declared(
     survival: Array, edges_s: Array, *, ends: Array, wait_s: Array, reply_s: Array
 ) -> dict[str, Array]:
     """The curves of requests whose client said that the session ``ends``, or else that it will
-    wait ``wait_s`` after the reply. ``reply_s`` is how long that took, or NaN."""
-    gap_s = np.where(ends, np.inf, wait_s + np.nan_to_num(reply_s, nan=_USUAL_REPLY_S))
-    return curves_of((1 - _DOUBT) * survival_around(gap_s, edges_s) + _DOUBT * survival, edges_s)
+    wait ``wait_s`` after the reply. ``reply_s`` is how long that took, or NaN.
+
+    This is for a user's own predictions and older bundles. A graph that takes ``declared_end``
+    does the same itself."""
+    gap_s = np.where(ends, np.inf, wait_s + np.nan_to_num(reply_s, nan=USUAL_REPLY_S))
+    return curves_of((1 - DOUBT) * survival_around(gap_s, edges_s) + DOUBT * survival, edges_s)

@@ -266,6 +266,9 @@ class TrackedRequest:
             Its length.
         """
         self._record.update(replied_s=time_s, stop=stop or "", output_tokens=output_tokens)
+        self._record["reply_s"] = (
+            None if time_s is None else _between(self._record["time_s"], time_s)
+        )
         self._record.setdefault("tool_count", int(stop in ("tool_use", "tool_calls")))
 
     def tool_call(self, time_s: float, tool: str, arguments: Any = None) -> "TrackedToolCall":
@@ -319,15 +322,16 @@ class TrackedRequest:
             method = method or ("before-reply" if name == "return-time" else None)
         answer = _answer(self._tracker._bundle, name, method, self._record, self._recent)
         ends, wait_s = self._record["declared_end"], self._record["declared_wait_s"]
-        if name != "return-time" or not (ends or wait_s is not None):
+        is_declared = name == "return-time" and (ends or wait_s is not None)
+        if not is_declared or "declared_end" in self._tracker._bundle[name].input_names:
             return answer
-        replied_s = None if method == "before-reply" else self._record.get("replied_s")
+        reply_s = None if method == "before-reply" else self._record.get("reply_s")
         curves = as_declared(
             answer["survival"][None],
             np.array(self._tracker._bundle[name].settings["age_edges_s"]),
             ends=np.array([bool(ends)]),
             wait_s=np.array([wait_s], float),
-            reply_s=np.array([replied_s], float) - self._record["time_s"],
+            reply_s=np.array([reply_s], float),
         )
         return {output: values[0] for output, values in curves.items()}
 

@@ -10,6 +10,8 @@ from agenttrace.workload.history import RequestHistory
 from agenttrace_predictors.return_curves import curves_of
 from support.stores import workload_of
 
+SILENT = {name: [None] for name in ("reply_s", "declared_end", "declared_wait_s")}
+
 
 def test_gittins_index_by_hand():
     # Bins of 2, 8 and 10 s. From age 0 the best is to wait one bin: 0.5 events in 1.5 s. From
@@ -19,7 +21,7 @@ def test_gittins_index_by_hand():
     by_numpy = curves_of(np.array([[0.5, 0.5, 0.1]]), edges_s)
     assert by_numpy["retention"][0] == pytest.approx(expected)
     for name, values in by_numpy.items():
-        in_graph = graph.evaluate(curves[name], {"logits": np.array([[0, -30, np.log(4)]])})
+        in_graph = graph.evaluate(curves[name], SILENT | {"logits": [[0, -30, np.log(4)]]})
         assert in_graph == pytest.approx(values, abs=1e-6), name
 
 
@@ -27,7 +29,7 @@ def test_a_sure_return_leaves_late_bins_a_finite_index():
     graph = Graph()
     retention = hazard.add_curves(graph, graph.input("logits", 9), np.arange(1.0, 10))["retention"]
     # Each bin of 1 s yields its return after half a second; far in the tail that is approximate.
-    (values,) = graph.evaluate(retention, {"logits": np.full((1, 9), 25.0)})
+    (values,) = graph.evaluate(retention, SILENT | {"logits": np.full((1, 9), 25.0)})
     assert values[0] == pytest.approx(2)
     assert ((values >= 1) & (values <= 2)).all()
 

@@ -6,6 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from agenttrace.experiment.cache.compile import compile_workload
+from agenttrace.experiment.cache.inputs import PolicyContext
+from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.training.registry import TRAINERS
 from agenttrace.workload.history import RequestHistory, ToolCallHistory
 
@@ -31,7 +34,7 @@ def with_another_future(workload, row, knows_reply):
             trigger=pl.lit("user"),
         ),
         *rewritten(unreplied, stop=pl.lit("end_turn"), output_tokens=9999, calls_tool=False),
-        *rewritten(in_flight, duration_s=pl.col("duration_s") + 500),
+        *rewritten(in_flight & (unreplied | (place != row)), duration_s=pl.col("duration_s") + 500),
     )
     owners = workload.requests.select("request_index", "time_us", unreplied=unreplied)
     ends_us = pl.col("time_us") + ((pl.col("offset_s") + pl.col("elapsed_s")) * 1e6).round()
@@ -69,11 +72,29 @@ def test_the_future_changes_no_prediction(name, loaded, unseen):
             changed = with_another_future(workload, row, method not in BEFORE_REPLY)
             changed_inputs, after = predicted(changed)
             past = rows <= row
+            if method == "after-reply":
+                # A reply that is still under way is predicted from when it ends.
+                past &= (
+                    changed.requests["duration_s"] == workload.requests["duration_s"]
+                ).to_numpy()
             np.testing.assert_array_equal(after[past], before[past], method)
             assert not np.array_equal(after, before)
             # A model may ignore an input that leaks, so the inputs are checked too.
             for input_name, values in changed_inputs.items():
                 np.testing.assert_array_equal(values[past], inputs[input_name][past], input_name)
+
+
+@pytest.mark.parametrize(
+    ("context", "in_flight"), [(PolicyContext, True), (PolicyContext, False), (Predictions, False)]
+)
+def test_a_logged_duration_counts_only_where_that_time_passes(context, in_flight, loaded, unseen):
+    workload = unseen.filter(pl.col("session_index") < 2)
+    slower = workload.requests.with_columns(pl.col("duration_s") + 40 * (pl.row_index() == 5))
+    before, after = (
+        context(compile_workload(logs, in_flight=in_flight), loaded).still_away()[1][5]
+        for logs in (workload, replace(workload, requests=slower))
+    )
+    assert np.array_equal(before, after) != in_flight
 
 
 def test_a_log_cut_short_gives_its_calls_the_same_inputs(loaded, unseen):

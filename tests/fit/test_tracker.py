@@ -10,6 +10,7 @@ import pytest
 
 from agenttrace.workload.history import RequestHistory, ToolCallHistory
 from agenttrace_predictors import Tracker, load
+from agenttrace_predictors.return_curves import as_declared
 from support.tracking import track
 
 MOMENTS = {
@@ -124,6 +125,27 @@ def test_a_declared_intent_is_believed(loaded):
     # The reply took 100 s, so the return is due at 300 s.
     waiting = survival(declared_wait_s=200)
     assert waiting[180] > 0.95 and waiting[512] < 0.05
+
+
+def test_the_graph_believes_a_declaration_as_the_library_does_for_older_ones(loaded):
+    model, edges_s = loaded["return-time"], np.array(loaded["return-time"].settings["age_edges_s"])
+    ends, wait_s, reply_s = np.array([[1, 0, 0, 0], [5, 0, 200, 3000], [2, 0, 100, np.nan]])
+    silent = model.predict_batch({"reply_s": reply_s})["survival"]
+    told = model.predict_batch(
+        {"reply_s": reply_s, "declared_end": ends, "declared_wait_s": wait_s}
+    )
+    twin = as_declared(silent, edges_s, ends=ends > 0, wait_s=wait_s, reply_s=reply_s)
+    for output, values in twin.items():
+        np.testing.assert_allclose(told[output], values, 1e-2, 1e-5, err_msg=output)
+
+
+def test_no_return_is_expected_before_a_long_reply_has_ended(loaded):
+    request = Tracker(loaded).request(0, trigger="tool", input_tokens=9000)
+    by_11_s = []
+    for end_s in (2, 20):
+        request.reply(end_s, stop="tool_use", output_tokens=100)
+        by_11_s.append(1 - request.predict("return-time")["survival"][3])
+    assert by_11_s[0] > 2 * by_11_s[1]
 
 
 def test_mostly_unknown_names_are_warned_of_once(synthetic_models):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Value
@@ -12,7 +13,7 @@ from agenttrace.experiment.cache.compile import Compiled, recorded_durations_s
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.hardware.cost import Cost
-from agenttrace.workload.history import RequestHistory
+from agenttrace.workload.history import LOGGED_REPLY_S, TYPICAL_REPLY_S, RequestHistory
 from agenttrace_predictors import Bundle, BundleError, Predictor
 from agenttrace_predictors.return_curves import as_declared
 
@@ -39,6 +40,15 @@ class PolicyContext:
         """Whether blocks are released, and start to age, at a request's end and not its start."""
         return self.compiled.end_us is not None
 
+    @property
+    def reply_s(self) -> pl.Expr:
+        """How long a predictor is told that each reply took. Only a replay in flight lets the
+        logged time pass. A cluster's replies take their own time, so it gets one that follows from
+        the reply's length. In an instant replay, all of that time is still to come."""
+        if self.compiled.end_us is not None:
+            return LOGGED_REPLY_S
+        return TYPICAL_REPLY_S if self.counts_from_finish else pl.repeat(np.nan, pl.len())
+
     def predictor(self, name: str, method: str | None = None) -> Predictor:
         if self.models is None:
             raise UnsupportedError(f"it needs the {name} predictor: fit one and pass it as models")
@@ -57,15 +67,19 @@ class PolicyContext:
         """A row for each request of the workload. Copies of a request share its answer."""
         workload = self.compiled.workload
         original, rows = workload.predicted_as or (workload, slice(None))
-        answers = RequestHistory(original).predict(predictor, outputs)
+        answers = RequestHistory(original, self.reply_s).predict(predictor, outputs)
         return {name: values[rows] for name, values in answers.items()}
 
     def still_away(self) -> tuple[Array, Array]:
         """Idle ages in seconds, and for each request the chance of no return by each of them."""
-        edges_s = np.array(self.predictor("return-time").settings["age_edges_s"], np.float64)
+        predictor, workload = self.predictor("return-time"), self.compiled.workload
+        edges_s = np.array(predictor.settings["age_edges_s"], np.float64)
         survival = self.return_time("survival")
         if self.counts_from_finish:
-            survival = _from_finish(edges_s, survival, recorded_durations_s(self.compiled.workload))
+            took_s = recorded_durations_s(workload)
+            if "reply_s" in predictor.input_names and self.compiled.end_us is None:
+                took_s = workload.requests.select(self.reply_s).to_series().to_numpy()
+            survival = _from_finish(edges_s, survival, took_s)
         return edges_s, survival
 
     def return_time(self, output: str, method: str | None = None) -> Array:
@@ -73,10 +87,11 @@ class PolicyContext:
         predictor, requests = self.predictor("return-time", method), self.compiled.workload.requests
         ends, wait_s = requests["declared_end"].fill_null(False), requests["declared_wait_s"]
         rows = np.flatnonzero(ends | wait_s.is_not_null())
-        if not len(rows):
+        if not len(rows) or "declared_end" in predictor.input_names:
             return self.predict(predictor, [output])[output]
         answers = self.predict(predictor, list(dict.fromkeys([output, "survival"])))
-        reply_s = requests["duration_s"].to_numpy()[rows]
+        told_s = self.reply_s if "reply_s" in predictor.input_names else LOGGED_REPLY_S
+        reply_s = requests.select(told_s).to_series().to_numpy()[rows]
         answers[output][rows] = as_declared(
             answers["survival"][rows],
             np.array(predictor.settings["age_edges_s"]),
