@@ -57,7 +57,7 @@ def test_tune_and_plan_take_whatever_simulate_takes():
         inspect.signature(function).parameters.keys()
         for function in (agenttrace.simulate, agenttrace.tune, agenttrace.plan)
     )
-    assert simulate - tune == simulate - plan == {"per_request"}
+    assert (simulate - tune, simulate - plan) == ({"per_request"}, {"per_request", "steady"})
     with pytest.raises(TypeError, match="Did you mean 'replicas'"):
         agenttrace.simulate("no-logs", replica=2)
 

@@ -28,19 +28,20 @@ from agenttrace.experiment.options import (
     CacheOptions,
     CapacityOptions,
     Experiment,
-    LoadedExperiment,
+    LoadOptions,
 )
 from agenttrace.hardware.calibration import calibrate
 from agenttrace.hardware.models import optional_model
 
 
-def loads_of(experiment: LoadedExperiment) -> list[Load]:
+def loads_of(experiment: LoadOptions) -> list[Load]:
     slots, rates, speedups = experiment.concurrency, experiment.rate, experiment.speedup
     if sum(map(bool, (slots, rates, speedups))) > 1:
         raise InputError("give one of concurrency, rate and speedup: each sets the load alone")
-    if experiment.steady and not (slots or rates):
+    asked = getattr(experiment, "steady", None)
+    if asked and not (slots or rates):
         raise InputError("a steady load needs a concurrency or a rate")
-    steady = experiment.steady is not False
+    steady = asked is not False
     return [
         *(Load(concurrency=count, steady=steady) for count in slots),
         *(Load(sessions_per_s=value, steady=steady) for value in rates),
@@ -103,7 +104,7 @@ def scenarios_of(experiment: Experiment) -> list[Scenario]:
     """One for each cluster, load and noise, with the stock design and the first seed."""
     if experiment.noise and experiment.models is None:
         raise InputError("noise spoils the predictions of models, and none were given")
-    loads = loads_of(experiment) if isinstance(experiment, LoadedExperiment) else [Load()]
+    loads = loads_of(experiment) if isinstance(experiment, LoadOptions) else [Load()]
     slo, scale, seed = slo_of(experiment), experiment.deadline_scale, experiment.seed[0]
     axes = itertools.product(clusters_of(experiment), loads, experiment.noise or [0.0])
     return [Scenario(cluster, load, slo, scale, noise, seed) for cluster, load, noise in axes]

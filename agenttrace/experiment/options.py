@@ -156,7 +156,7 @@ class Experiment(CacheOptions):
         return any(repr(getattr(self, name)) != repr(getattr(unset, name)) for name in names)
 
 
-class LoadedExperiment(Experiment):
+class LoadOptions(Experiment):
     """For a study that is told the load."""
 
     concurrency: list[int] = option(
@@ -168,6 +168,11 @@ class LoadedExperiment(Experiment):
     speedup: list[float] = option(
         "NUMBERS", "Speed the recorded times up.", None, (1e-3, 1e6), several=True
     )
+
+
+class LoadedExperiment(LoadOptions):
+    """For a study that can also run each session just once."""
+
     steady: bool | None = option(
         "",
         "Keep a concurrency or rate up with copies of sessions. On by default.",

@@ -23,6 +23,7 @@ from agenttrace.hardware.measurements import (
     ttft_s,
 )
 from agenttrace.hardware.models import find_model
+from agenttrace.hardware.precision import WEIGHT_BITS
 from agenttrace.workload.source import Source
 
 # A calibration is judged by four latencies, at about an agent's context length.
@@ -146,8 +147,8 @@ def _on(saved: Any, stated: Deployment) -> Calibration:
             f"{stated.gpu.name}. Give the same --model and --gpu."
         )
     # Weights in a format that only a checkpoint can declare are that checkpoint's.
-    is_own = record.weight_dtype == stated.model.checkpoint_dtype
-    model = find_model(stated.model.name, None if is_own else record.weight_dtype, record.kv_dtype)
+    weight_dtype = record.weight_dtype if record.weight_dtype in WEIGHT_BITS else None
+    model = find_model(stated.model.name, weight_dtype, record.kv_dtype)
     degrees = record.tensor_parallel, record.data_parallel, record.expert_parallel
     return Calibration(record, deploy(model, stated.gpu, *degrees))
 

@@ -35,8 +35,11 @@ def find_model(
     """A preset, or the model in a Hugging Face config.json or in the folder that holds one.
 
     It refuses a config with parts that we cannot size, and warns of one that we may misread.
-    Weights are by default as the checkpoint says, and KV is bf16 except for DeepSeek-V4.
+    Weights are by default as the checkpoint says, and KV is bf16 except for DeepSeek-V4. The
+    default model has both in FP8.
     """
+    if name.lower() == DEFAULT_MODEL:
+        weight_dtype, kv_dtype = weight_dtype or DEFAULT_WEIGHT_DTYPE, kv_dtype or DEFAULT_KV_DTYPE
     if weight_dtype is not None and weight_dtype not in WEIGHT_BITS:
         raise unknown_name("weight dtype", weight_dtype, WEIGHT_BITS)
     if kv_dtype is not None and kv_dtype not in KV_DTYPES:
@@ -65,11 +68,8 @@ def find_model(
 
 
 def served_model(name: str | None, weight_dtype: str | None, kv_dtype: str | None) -> ServedModel:
-    """The named model, or else the default one in its usual precision."""
-    if name is not None:
-        return find_model(name, weight_dtype, kv_dtype)
-    dtypes = weight_dtype or DEFAULT_WEIGHT_DTYPE, kv_dtype or DEFAULT_KV_DTYPE
-    return find_model(DEFAULT_MODEL, *dtypes)
+    """The named model, or else the default one."""
+    return find_model(DEFAULT_MODEL if name is None else name, weight_dtype, kv_dtype)
 
 
 def optional_model(

@@ -3,7 +3,7 @@
 from agenttrace.base.keywords import Options, option
 
 DEFAULT_MODEL, DEFAULT_GPU = "qwen3-coder-480b", "h200"
-# These hold for the default model alone. A model that is named keeps its checkpoint's precision.
+# These hold for the default model alone, named or not. Any other keeps its checkpoint's precision.
 DEFAULT_WEIGHT_DTYPE = DEFAULT_KV_DTYPE = "fp8"
 
 
@@ -11,4 +11,6 @@ class PrecisionOptions(Options):
     weight_dtype: str | None = option(
         "DTYPE", "The model's weights: bf16, fp8, fp4 or int4. Default: its checkpoint's."
     )
-    kv_dtype: str | None = option("DTYPE", "A named model's KV: bf16 (the default) or fp8.")
+    kv_dtype: str | None = option(
+        "DTYPE", f"The model's KV: bf16 or fp8. Default: bf16, but fp8 for {DEFAULT_MODEL}."
+    )

@@ -10,6 +10,7 @@ from agenttrace.experiment.options import (
     Experiment,
     File,
     LoadedExperiment,
+    LoadOptions,
     Size,
     seeds,
 )
@@ -87,7 +88,7 @@ class AdviseOptions(CapacityOptions):
     memory_usd_per_gb_month: float = option("PRICE", "The price of a KV tier.", 2.0, (0, 1e6))
 
 
-class PlanOptions(CapacityOptions, LoadedExperiment):
+class PlanOptions(CapacityOptions, LoadOptions):
     hit_rate: float | None = option(
         "SHARE",
         "The share of input tokens that must hit. Alone, it sizes one cache.",

@@ -6,7 +6,7 @@ import pytest
 
 import agenttrace
 from agenttrace.base.errors import AgenttraceWarning, InputError
-from agenttrace.hardware.models import find_model, presets
+from agenttrace.hardware.models import find_model, presets, served_model
 from support.command import run_command
 
 # By a pattern of its name: the billions of parameters that a model's makers state, and the bytes of
@@ -21,6 +21,8 @@ PUBLISHED = {
     "qwen3-(vl-|coder-)?30b": (30.5, 48 * 4 * 128 * 4),
     "qwen3-(vl-)?32b": (32.8, 64 * 8 * 128 * 4),
     "qwen3-(vl-)?235b": (235, 94 * 4 * 128 * 4),
+    # The preset is the default deployment's, in FP8.
+    "^qwen3-coder-480b$": (480, 62 * 8 * 128 * 2),
     "qwen3-coder-480b": (480, 62 * 8 * 128 * 4),
     "qwen3-next": (80, 12 * 2 * 256 * 4),
     "qwen3.[56]-27b": (27, 16 * 4 * 256 * 4),
@@ -285,3 +287,9 @@ def test_fp8_kv_doubles_a_size_in_bytes_wherever_a_model_is_named(unseen_store):
     assert parked[0].sum() == pytest.approx(2 * parked[1].sum())
     with pytest.raises(InputError, match="needs a model"):
         agenttrace.replay(unseen_store, kv_dtype="fp8")
+
+
+def test_naming_the_default_model_changes_nothing():
+    assert served_model("qwen3-coder-480b", None, None) == served_model(None, None, None)
+    assert find_model("qwen3-coder-480b").weights.dtype == "fp8"
+    assert find_model("qwen3-coder-480b", "bf16", "bf16").kv_bytes_per_token == 62 * 8 * 128 * 4
