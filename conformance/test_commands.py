@@ -1,10 +1,12 @@
-"""Every command that `plan` prints for vLLM, SGLang and Dynamo passes that program's own parser."""
+"""Every command that we print for vLLM, SGLang and Dynamo passes that program's own parser."""
 
 import argparse
 import functools
 import importlib
+import re
 import shlex
 import sys
+import typing
 from unittest import mock
 
 import pytest
@@ -14,6 +16,7 @@ from agenttrace.engines.settings import engine_settings
 from agenttrace.experiment.cluster.cluster import build_cluster
 from agenttrace.experiment.cluster.cluster_file import ClusterPlan, TierPlan, uniform_plan
 from agenttrace.experiment.cluster.scenario import Design
+from agenttrace.hardware.models import presets
 
 HOST = (TierPlan("host", "2M"),)
 CLUSTERS = {
@@ -37,14 +40,28 @@ CLUSTERS = {
         expert_parallel=16,
     ),
 }
-PLACEHOLDERS = {"URLS": "http://127.0.0.1:1", "URL": "http://127.0.0.1:1", "$RANK": "0"}
+# Each preset brings its own parsers, and some their own drafts.
+MODELS = [
+    build_cluster(uniform_plan(2), model=name, speculative_acceptance=0.7) for name in presets()
+]
 
 
 def vllm_serve():
-    from vllm.entrypoints.common.cli_args import make_arg_parser
+    from vllm.config.speculative import SpeculativeMethod
+    from vllm.entrypoints.common import cli_args
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-    return make_arg_parser(FlexibleArgumentParser()).parse_args
+    parser = cli_args.make_arg_parser(FlexibleArgumentParser())
+
+    def parse_and_validate(words):
+        given = parser.parse_args(words)
+        given.structured_outputs_config.reasoning_parser = given.reasoning_parser
+        cli_args.validate_parsed_serve_args(given)
+        cli_args.validate_api_server_args(given)
+        if given.speculative_config:
+            assert given.speculative_config["method"] in typing.get_args(SpeculativeMethod)
+
+    return parse_and_validate
 
 
 def sglang_server():
@@ -91,7 +108,7 @@ PARSERS = {
     "python -m sglang.launch_server ": sglang_server,
     "python -m sglang_router.launch_router ": router_of("sglang_router"),
     "smg launch ": router_of("smg"),
-    "PYTHONHASHSEED=0 python -m dynamo.vllm ": dynamo_worker,
+    "python -m dynamo.vllm ": dynamo_worker,
     "python -m dynamo.frontend ": dynamo_frontend,
 }
 
@@ -101,23 +118,28 @@ def parser_of(program):
     return PARSERS[program]()
 
 
+def deployments(engine):
+    yield from ((Design(router="random"), cluster) for cluster in MODELS)
+    for kind, offers in engine.offers.items():
+        for part, offer in offers.items():
+            design = Design(**{"router": "random", kind: offer.label(part)})
+            yield from ((design, cluster) for cluster in CLUSTERS.values())
+
+
 def printed_commands():
-    for name in ("vllm", "sglang", "dynamo"):
-        for kind, offers in ENGINES[name].offers.items():
-            for part, offer in offers.items():
-                design = Design(**{"router": "random", kind: offer.label(part)})
-                for cluster in CLUSTERS.values():
-                    settings = engine_settings(ENGINES[name], design, cluster)
-                    for where, text in settings.items():
-                        is_command = "replica" in where or where == "router"
-                        if is_command and not text.startswith(("nginx", "llm-d", "agenttrace")):
-                            yield text
+    """Without the variables that they set."""
+    for engine in (ENGINES[name] for name in ("vllm", "sglang", "dynamo")):
+        for design, cluster in deployments(engine):
+            for where, text in engine_settings(engine, design, cluster).items():
+                is_command = "replica" in where or where == "router"
+                if is_command and not text.startswith(("nginx", "llm-d", "agenttrace")):
+                    yield re.sub(r"^(\w+=\S+ )*", "", text)
 
 
 def parse(command):
     (program,) = (each for each in PARSERS if command.startswith(each))
-    words = shlex.split(command.removeprefix(program))
-    return parser_of(program)([PLACEHOLDERS.get(word, word) for word in words])
+    filled = command.replace("$HOST", "127.0.0.").replace("$RANK", "0")
+    return parser_of(program)(shlex.split(filled.removeprefix(program)))
 
 
 @pytest.mark.parametrize("program", PARSERS, ids=str.strip)
@@ -127,6 +149,14 @@ def test_the_program_takes_what_we_print_and_refuses_an_unknown_flag(program):
         parse(command)
     with pytest.raises(SystemExit):
         parse(f"{min(commands)} --no-such-flag")
+
+
+@pytest.mark.parametrize("flag", ["--tool-call-parser", "--reasoning-parser"])
+def test_vllm_refuses_a_parser_that_it_lacks(flag):
+    with pytest.raises(KeyError, match="no_such"):
+        parse(
+            f"vllm serve MODEL --enable-auto-tool-choice --tool-call-parser hermes {flag} no_such"
+        )
 
 
 def test_every_command_has_a_parser():

@@ -9,10 +9,10 @@ _SESSION_ID = _SESSION_HEADER.format("X-Session-ID")
 _ROUTING_KEY = _SESSION_HEADER.format("X-SMG-Routing-Key")
 _P2C_OF_REQUESTS = {"memory_weight": 0.0}
 
-_NGINX = Router("nginx, in the upstream block:")
+_NGINX = Router("nginx, with an upstream block of {servers} that opens with")
 _SMG = Router(
-    "smg launch --worker-urls URLS",
-    "smg launch --pd-disaggregation --prefill URL --decode URL",
+    "smg launch --worker-urls {urls}",
+    "smg launch --pd-disaggregation {bootstrapped_prefills} {decodes}",
     "--dp-aware",
 )
 _LEAST_CONNECTIONS = Support("least_conn;", program=_NGINX)
@@ -27,7 +27,7 @@ _GATEWAY_ROUTERS = {
     "random": Support("--policy random"),
     "least-loaded": _LEAST_CONNECTIONS,
 }
-_OURS = Router("agenttrace-gateway --upstream URL")
+_OURS = Router("agenttrace-gateway {upstreams}")
 _OUR_FLAGS = "--active-s <active_s> --move-gap <move_gap>"
 _LRU_ALONE = {"lru": Support()}
 _VLLM_QUEUES = {
@@ -67,8 +67,8 @@ _VLLM = Engine(
         },
     },
     Router(
-        "vllm-router --worker-urls URLS",
-        "vllm-router --vllm-pd-disaggregation --prefill URL --decode URL",
+        "vllm-router --worker-urls {urls}",
+        "vllm-router --vllm-pd-disaggregation {prefills} {decodes}",
         "--intra-node-data-parallel-size {ranks}",
     ),
     commands.vllm,
@@ -113,8 +113,9 @@ _SGLANG = Engine(
         },
     },
     Router(
-        "python -m sglang_router.launch_router --worker-urls URLS",
-        "python -m sglang_router.launch_router --pd-disaggregation --prefill URL --decode URL",
+        "python -m sglang_router.launch_router --worker-urls {urls}",
+        "python -m sglang_router.launch_router --pd-disaggregation "
+        "{bootstrapped_prefills} {decodes}",
         "--dp-aware",
     ),
     commands.sglang,
@@ -174,7 +175,7 @@ _TENSORRT_LLM = Engine(
         },
     },
     Router(
-        f"{_NGINX.pooled} the replicas, and no directive",
+        "nginx, with an upstream block of {servers}",
         "trtllm-serve disaggregated -c SERVERS.yaml",
     ),
     commands.tensorrt_llm,

@@ -1,14 +1,19 @@
 """The command that starts one replica, in each engine's own flags."""
 
 import json
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from agenttrace.engines.placement import BOOTSTRAP_PORT, PORT
+from agenttrace.engines.recipes import Parsers, checkpoint_of, needs_remote_code, parsers_of
 from agenttrace.experiment.cluster.group import Group
 from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.hardware.deployment import Deployment
 
 _CAP_IS_VLLMS = "the cap on them is vLLM's, and this command does not set it"
+_LISTEN = f"--host 0.0.0.0 --port {PORT}"
+_NIXL_CHANNEL = "VLLM_NIXL_SIDE_CHANNEL_HOST=$(hostname) VLLM_NIXL_SIDE_CHANNEL_PORT=5600"
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,21 @@ class Replica:
 
     @property
     def quantizes_on_loading(self) -> bool:
-        """vLLM and SGLang can make FP8 weights from 16-bit ones as they start."""
-        model = self.deployment.model
-        return (model.checkpoint_dtype, model.weight_dtype) == ("bf16", "fp8")
+        return checkpoint_of(self.deployment.model).needs_quantizing
+
+    @property
+    def checkpoint(self) -> str:
+        return shlex.quote(checkpoint_of(self.deployment.model).name or "MODEL")
+
+    @property
+    def parsers(self) -> Parsers:
+        return parsers_of(self.deployment.model)
+
+    @property
+    def own_drafts(self) -> int:
+        """The tokens that a step drafts with the checkpoint's own layers for that."""
+        drafts = self.group.speculation
+        return drafts.draft_tokens if drafts and self.deployment.model.shape.draft_layers else 0
 
 
 def kv_events_flag(port: int, topic: str) -> str:
@@ -77,7 +94,10 @@ def _vllm_flags(replica: Replica, **offloading: Any) -> str:
     if len(connectors) > 1:
         connectors = [_connector("MultiConnector", connectors=connectors)]
     gpu_bytes = replica.rank_tokens * deployment.kv_bytes_per_token_per_gpu
+    drafting = {"method": "mtp", "num_speculative_tokens": replica.own_drafts}
+    longest = group.context_limit if group.holds_a_context else "auto"
     return _words(
+        needs_remote_code(deployment.model) and "--trust-remote-code",
         f"--tensor-parallel-size {deployment.tensor_parallel}",
         deployment.data_parallel > 1 and f"--data-parallel-size {deployment.data_parallel}",
         deployment.expert_parallel > 1 and "--enable-expert-parallel",
@@ -85,11 +105,12 @@ def _vllm_flags(replica: Replica, **offloading: Any) -> str:
         and f"--nnodes {replica.group.machines} --node-rank $RANK --master-addr $HEAD",
         replica.quantizes_on_loading and "--quantization fp8",
         f"--kv-cache-dtype {'fp8' if deployment.model.kv_dtype == 'fp8' else 'bfloat16'}",
-        group.context_limit and f"--max-model-len {group.context_limit}",
+        longest and f"--max-model-len {longest}",
         f"--max-num-batched-tokens {group.plan.step_tokens} --enable-prefix-caching",
         replica.caps_long_prefills
         and f"--long-prefill-token-threshold {group.plan.long_prefill_tokens}",
         gpu_bytes and f"--kv-cache-memory-bytes {gpu_bytes}",
+        replica.own_drafts and f"--speculative-config {_quoted(drafting)}",
         *replica.flags,
         *(f"--kv-transfer-config {_quoted(connector)}" for connector in connectors),
     )
@@ -100,12 +121,23 @@ def _mode(replica: Replica) -> str:
 
 
 def vllm(replica: Replica) -> str:
-    return f"vllm serve MODEL {_vllm_flags(replica)}"
+    tools, reasoning, *_ = replica.parsers
+    return _words(
+        replica.role != "both" and _NIXL_CHANNEL,
+        f"vllm serve {replica.checkpoint} {_LISTEN}",
+        tools and f"--enable-auto-tool-choice --tool-call-parser {tools}",
+        reasoning and f"--reasoning-parser {reasoning}",
+        _vllm_flags(replica),
+    )
 
 
 def dynamo(replica: Replica) -> str:
+    *_, tools, reasoning = replica.parsers
     return _words(
-        "PYTHONHASHSEED=0 python -m dynamo.vllm --model MODEL",
+        replica.role != "both" and _NIXL_CHANNEL,
+        f"PYTHONHASHSEED=0 python -m dynamo.vllm --model {replica.checkpoint}",
+        tools and f"--dyn-tool-call-parser {tools}",
+        reasoning and f"--dyn-reasoning-parser {reasoning}",
         _mode(replica),
         _vllm_flags(replica, self_describing_kv_events=True),
         kv_events_flag(20080, "kv-events"),
@@ -116,8 +148,11 @@ def sglang(replica: Replica) -> str:
     deployment, group = replica.deployment, replica.group
     gpu_gb = replica.host_bytes // deployment.gpus // 10**9
     return _words(
+        f"python -m sglang.launch_server --model-path {replica.checkpoint} {_LISTEN}",
+        "--tool-call-parser auto --reasoning-parser auto",
+        needs_remote_code(deployment.model) and "--trust-remote-code",
         # Its tensor parallelism counts all the GPUs, and attention's ranks divide them.
-        f"python -m sglang.launch_server --model-path MODEL --tp-size {deployment.gpus}",
+        f"--tp-size {deployment.gpus}",
         deployment.data_parallel > 1 and f"--attn-dp-size {deployment.data_parallel}",
         deployment.expert_parallel > 1 and f"--ep-size {deployment.expert_parallel}",
         replica.group.machines > 1
@@ -126,7 +161,11 @@ def sglang(replica: Replica) -> str:
         f"--kv-cache-dtype {'fp8_e4m3' if deployment.model.kv_dtype == 'fp8' else 'bf16'}",
         group.context_limit and f"--context-length {group.context_limit}",
         f"--chunked-prefill-size {group.plan.step_tokens * deployment.data_parallel}",
+        replica.own_drafts
+        and f"--speculative-algorithm NEXTN --speculative-num-steps {replica.own_drafts} "
+        f"--speculative-eagle-topk 1 --speculative-num-draft-tokens {replica.own_drafts + 1}",
         _mode(replica),
+        replica.role == "prefill" and f"--disaggregation-bootstrap-port {BOOTSTRAP_PORT}",
         # Without it a decoder caches no prefixes, and refuses a host tier.
         replica.role == "decode" and "--disaggregation-decode-enable-radix-cache",
         *replica.flags,
@@ -151,13 +190,18 @@ def tensorrt_llm(replica: Replica) -> str:
         "enable_attention_dp": deployment.data_parallel > 1,
         "cache_transceiver_config": replica.role != "both" and {"backend": "DEFAULT"},
         "disable_overlap_scheduler": replica.role == "prefill",
+        "speculative_config": replica.own_drafts
+        and {"decoding_type": "MTP", "num_nextn_predict_layers": replica.own_drafts},
     }
     # JSON is YAML too.
     file = "engine.yaml" if replica.role == "both" else f"{replica.role}.yaml"
     return _words(
         f"echo '{json.dumps(_given(config))}' > {file};",
         replica.group.machines > 1 and "trtllm-llmapi-launch",
-        f"trtllm-serve MODEL --tp_size {deployment.gpus}",
+        f"trtllm-serve {replica.checkpoint} {_LISTEN} --tp_size {deployment.gpus}",
+        # It goes by the model's type, which Qwen's coders share with models of another format.
+        f"--tool_parser {'qwen3_coder' if replica.parsers.tools == 'qwen3_coder' else 'auto'}",
+        needs_remote_code(deployment.model) and "--trust_remote_code",
         deployment.expert_parallel > 1 and f"--ep_size {deployment.expert_parallel}",
         group.context_limit and f"--max_seq_len {group.context_limit}",
         f"--max_num_tokens {group.plan.step_tokens} --config {file}",
@@ -175,6 +219,12 @@ def vllm_notes(replica: Replica) -> dict[str, str]:
         notes["machines"] = f"{_on_each_machine(replica)}, and --headless on all but that"
     if deployment.expert_parallel not in (1, deployment.gpus):
         notes["experts"] = f"vLLM spreads them over all {deployment.gpus} GPUs, unlike this plan"
+    if not replica.parsers.tools:
+        notes["tool calls"] = "we know no parser for this model, so add the flags of its recipe"
+    if replica.parsers.tools in ("deepseek_v3", "deepseek_v31"):
+        notes["tool calls"] = "add the --chat-template for this model from vLLM's examples folder"
+    if not replica.group.holds_a_context:
+        notes["context"] = "a rank's KV is smaller than the model's context, so that is cut to fit"
     return notes
 
 
@@ -195,7 +245,7 @@ def tensorrt_llm_notes(replica: Replica) -> dict[str, str]:
     if replica.caps_long_prefills:
         notes["long prefills"] = _CAP_IS_VLLMS
     if replica.quantizes_on_loading:
-        notes["weights"] = "MODEL must be a checkpoint with fp8 weights"
+        notes["weights"] = "serve a checkpoint with fp8 weights in place of this one"
     if deployment.data_parallel not in (1, deployment.gpus):
         notes["attention"] = "TensorRT-LLM gives each GPU a rank of its own, unlike this plan"
     return notes

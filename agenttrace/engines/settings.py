@@ -1,6 +1,10 @@
 """A design on a cluster, as an engine's own settings."""
 
+import math
+
 from agenttrace.base.wording import byte_size, counted
+from agenttrace.engines.placement import placement_note, places_of, router_fields
+from agenttrace.engines.recipes import checkpoint_of
 from agenttrace.engines.replica_commands import Replica
 from agenttrace.engines.support import Engine, specs_of
 from agenttrace.experiment.cluster.cluster import Cluster
@@ -17,7 +21,8 @@ def engine_settings(engine: Engine, design: Design, cluster: Cluster | None) -> 
         for kind, spec in specs.items()
         if (offer := engine.support(kind, spec, is_split))
     }
-    if cluster is None or cluster.ranks == 1:
+    # Dynamo's workers have no server of their own.
+    if cluster is None or (cluster.ranks == 1 and engine.name != "dynamo"):
         offers.pop("router", None)
     flags = tuple(offer.replica for offer in offers.values() if offer.replica)
     settings: dict[str, str] = {}
@@ -30,12 +35,14 @@ def engine_settings(engine: Engine, design: Design, cluster: Cluster | None) -> 
             kind = "replica" if replica.role == "both" else f"{replica.role} replica"
             settings[counted(group.plan.count, kind)] = engine.replica_command(replica)
             notes |= _notes(engine, replica)
-    if router := offers.get("router"):
-        program = router.program or engine.router
-        command = program.split if is_split else program.pooled
-        ranks = cluster.groups[0].ranks if cluster else 1
+    if cluster and (router := offers.get("router")):
+        program, places = router.program or engine.router, places_of(cluster)
+        command = (is_split and program.split) or program.pooled
+        ranks = cluster.groups[0].ranks
         by_rank = program.by_rank.format(ranks=ranks) if ranks > 1 else ""
-        settings["router"] = " ".join(filter(None, (command, router.setting, by_rank)))
+        words = command.format(**router_fields(places)), router.setting, by_rank
+        settings["router"] = " ".join(filter(None, words))
+        settings["placement"] = placement_note(places)
     if hints := [offer.hint for offer in offers.values() if offer.hint]:
         settings["each request"] = "; ".join(hints)
     return settings | notes
@@ -43,11 +50,17 @@ def engine_settings(engine: Engine, design: Design, cluster: Cluster | None) -> 
 
 def _notes(engine: Engine, replica: Replica) -> dict[str, str]:
     model, notes = replica.deployment.model, {}
-    is_plain = model.weight_dtype == model.checkpoint_dtype == "bf16"
-    if not is_plain and not replica.quantizes_on_loading:
-        notes["weights"] = f"MODEL must be a checkpoint with {model.weight_dtype} weights"
+    if checkpoint_of(model).name is None:
+        dtype = "bf16" if replica.quantizes_on_loading else model.weight_dtype
+        notes["weights"] = f"MODEL must be a checkpoint with {dtype} weights"
+    if not replica.deployment.divides_heads:
+        notes["layout"] = "this will not start: the tensor parallelism must divide the heads"
+    if (replica.group.context_limit or 0) > (model.context_tokens or math.inf):
+        notes["rope"] = (
+            "the context limit is over the model's own, so add its recipe's RoPE scaling"
+        )
     if replica.host_bytes:
         notes["host memory"] = f"{byte_size(replica.host_bytes)} in all for each replica"
-    if replica.group.speculation:
+    if replica.group.speculation and not replica.own_drafts:
         notes["speculative decoding"] = "add the flags of your draft model"
     return notes | engine.notes(replica)

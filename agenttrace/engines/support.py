@@ -14,7 +14,8 @@ STOCK, HINT, PATCH, ORACLE = MARKS = ("stock flag", "request hint", "needs a pat
 
 @dataclass(frozen=True)
 class Router:
-    """How a routing program is started, before pooled replicas and before split ones."""
+    """How a routing program is started, before pooled replicas and before split ones. The texts
+    name the fields of ``router_fields``."""
 
     pooled: str
     # None if it cannot route between prefill and decode replicas.

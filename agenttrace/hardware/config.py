@@ -85,6 +85,7 @@ def read_shape(values: Mapping[str, Any]) -> Shape:
     if layers.experts in found:
         chosen = config.size("num_experts_per_tok", "num_experts_per_token", "top_k_experts")
         counts["expert_share"] = min(1, chosen / config.experts)
+        counts["experts"], counts["expert_width"] = config.experts, config.expert_width
     if counts["window_values"]:
         counts["window_tokens"] = config.size("sliding_window", "attention_chunk_size")
     if is_compressed:
@@ -92,7 +93,9 @@ def read_shape(values: Mapping[str, Any]) -> Shape:
         counts["fp8_value_bytes"] = 584 / 512
     is_latent = is_compressed or bool(config.get("kv_lora_rank"))
     return Shape(
+        model_type=str(config.get("model_type") or ""),
         layers=depth,
+        draft_layers=config.size("num_nextn_predict_layers", "mtp_num_hidden_layers", default=0),
         hidden_size=config.hidden,
         context_tokens=config.size("max_position_embeddings", default=0) or None,
         head_parameters=head,

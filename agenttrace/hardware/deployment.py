@@ -14,6 +14,8 @@ _WORKSPACE_SHARE = 0.04
 # The default tensor parallelism is the least at which weights take no more than this of a GPU.
 _MAX_WEIGHTS_SHARE = 0.6
 _MAX_GPUS = 4096
+# FP8 checkpoints scale their weights in squares of this side, which no GPU may have a part of.
+_WEIGHT_BLOCK = 128
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class Deployment:
         return min(self.tensor_parallel, self.model.kv_heads)
 
     @property
+    def divides_heads(self) -> bool:
+        """No engine starts with a tensor parallelism that does not."""
+        fewer, more = sorted((self.tensor_parallel, self.model.kv_heads))
+        return not (self.model.shape.query_heads % self.tensor_parallel or more % fewer)
+
+    @property
     def kv_bytes_per_token_per_gpu(self) -> int:
         return math.ceil(self.model.kv_bytes_per_token / self.kv_shards)
 
@@ -98,7 +106,8 @@ def deploy(
     expert_parallel: int | None = None,
 ) -> Deployment:
     """By default, tensor parallelism is the least power of two that leaves ample room for KV and
-    has a GPU for each group of experts. The other kinds are 1."""
+    has a GPU for each group of experts. Experts stay whole, as in vLLM's recipes, under data
+    parallelism and where slices would cut their blocks of weights. Otherwise both kinds are 1."""
     ranks, expert_groups = data_parallel or 1, expert_parallel or 1
 
     def is_enough(degree: int) -> bool:
@@ -109,4 +118,9 @@ def deploy(
     degree = tensor_parallel or 1
     while tensor_parallel is None and not is_enough(degree):
         degree *= 2
+    gpus, width = degree * ranks, model.shape.expert_width
+    cuts_blocks = width % _WEIGHT_BLOCK == 0 and width % (_WEIGHT_BLOCK * gpus)
+    can_spread = model.is_mixture and model.shape.experts % gpus == 0
+    if expert_parallel is None and can_spread and (ranks > 1 or cuts_blocks):
+        expert_groups = gpus
     return Deployment(model, gpu, degree, ranks, expert_groups)

@@ -37,6 +37,10 @@ class Config:
     def experts(self) -> int:
         return self.size("n_routed_experts", "num_experts", "num_local_experts", default=0)
 
+    @property
+    def expert_width(self) -> int:
+        return self.size("moe_intermediate_size", "intermediate_size")
+
     def kv_heads(self, *first_keys: str) -> int:
         return self.size(*first_keys, "num_key_value_heads", "num_attention_heads")
 
@@ -196,7 +200,7 @@ def feed_forward(config: Config) -> Counts:
 
 def experts(config: Config) -> Counts:
     """Routed experts, with their router and any that all tokens share."""
-    hidden, width = config.hidden, config.size("moe_intermediate_size", "intermediate_size")
+    hidden, width = config.hidden, config.expert_width
     # Llama 4 has one shared expert without saying so.
     unstated = int(config.get("model_type") == "llama4_text")
     shared = config.size("n_shared_experts", "num_shared_experts", default=unstated)

@@ -9,7 +9,10 @@ from agenttrace.hardware.precision import Quantization
 class Shape:
     """What a model's config fixes, whatever the precision. Counts are sums over its layers."""
 
+    model_type: str = ""
     layers: int
+    # Further layers that the checkpoint has, to draft tokens with. They are left out of its sizes.
+    draft_layers: int = 0
     hidden_size: int
     # The longest sequence that the config allows, if it says.
     context_tokens: int | None = None
@@ -25,6 +28,9 @@ class Shape:
     feed_forward_parameters: int = 0
     expert_parameters: int = 0
     expert_layers: int = 0
+    # How many routed experts a layer has, and the width of each.
+    experts: int = 0
+    expert_width: int = 0
     # The share of a layer's routed experts that one token passes.
     expert_share: float = 0.0
 

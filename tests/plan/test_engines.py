@@ -11,6 +11,7 @@ from agenttrace.experiment.cluster.cluster import build_cluster
 from agenttrace.experiment.cluster.cluster_file import ClusterPlan, TierPlan, uniform_plan
 from agenttrace.experiment.cluster.rules import Rule
 from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
+from agenttrace.hardware.models import presets
 from agenttrace_predictors.gateway.command import _parser
 from support.stores import hashed_request, store_of
 
@@ -91,8 +92,8 @@ def after(command, flag):
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_the_gateway_takes_its_printed_command(engine):
     command = settings_of(engine, "gateway:move_gap=2")["router"]
-    given = _parser().parse_args(shlex.split(command.replace("URL", "http://127.0.0.1:1"))[1:])
-    assert (given.move_gap, given.active_s) == (2, 120)
+    given = _parser().parse_args(shlex.split(command.replace("$HOST", "127.0.0."))[1:])
+    assert (given.move_gap, given.active_s, len(given.upstream)) == (2, 120, 4)
 
 
 def test_sglang_takes_host_memory_in_gigabytes_for_each_gpu():
@@ -146,7 +147,7 @@ def test_commands_carry_the_precision_and_the_layout():
     assert after(on_vllm["4 replicas"], "--kv-cache-dtype") == "fp8"
     assert after(on_vllm["4 replicas"], "--kv-cache-memory-bytes") == str(250_000 * 61 * 576)
     assert "4 machines" in on_vllm["machines"]
-    assert "fp8 weights" in on_vllm["weights"]
+    assert after(on_vllm["4 replicas"], "serve") == "deepseek-ai/DeepSeek-V3-0324"
     on_sglang = settings_of("sglang", "random", **hardware)["4 replicas"]
     assert "--tp-size 32 --attn-dp-size 4 --ep-size 32 --nnodes 4 " in on_sglang
     assert after(on_sglang, "--max-total-tokens") == "250000"
@@ -165,6 +166,64 @@ def test_weights_are_quantized_on_loading_only_where_the_engine_can():
     assert "fp8 weights" in settings_of("tensorrt-llm", "random", weight_dtype="fp8")["weights"]
     assert "int4 weights" in settings_of("vllm", "random", weight_dtype="int4")["weights"]
     assert "weights" not in settings_of("vllm", "random")
+
+
+def test_the_fp8_coder_starts_as_its_recipe_says():
+    """Its experts are 2,560 wide. Eight slices of 320 would cut blocks of 128, and four do not."""
+    coder = {"model": "qwen3-coder-480b", "weight_dtype": "fp8", "gpu": "b200"}
+    command = settings_of("vllm", "random", **coder, tensor_parallel=8)["4 replicas"]
+    assert command.startswith("vllm serve Qwen/Qwen3-Coder-480B-A35B-Instruct-FP8 ")
+    assert "--enable-auto-tool-choice --tool-call-parser qwen3_coder " in command
+    assert "--enable-expert-parallel" in command
+    assert "--quantization" not in command
+    assert "--enable-expert-parallel" not in settings_of("vllm", "random", **coder)["4 replicas"]
+    assert (
+        "--ep-size 8" in settings_of("sglang", "random", **coder, tensor_parallel=8)["4 replicas"]
+    )
+
+
+@pytest.mark.parametrize("model", sorted(presets().keys() - {"mixtral-8x7b"}))
+def test_every_preset_that_calls_tools_has_a_checkpoint_and_a_parser(model):
+    settings = settings_of("vllm", "random", model=model, gpu="b200", tensor_parallel=None)
+    assert "/" in after(settings["4 replicas"], "serve")
+    assert "--tool-call-parser" in settings["4 replicas"]
+    assert "layout" not in settings
+
+
+def test_a_configs_folder_is_served_and_stays_one_word(tmp_path):
+    (folder := tmp_path / "my GLM; rm").mkdir()
+    (folder / "config.json").write_text(json.dumps(presets()["glm-4.5-air"] | {"like": None}))
+    for model in (folder, folder / "config.json"):
+        command = settings_of("vllm", "random", model=str(model))["4 replicas"]
+        assert after(command, "serve") == str(folder)
+
+
+def test_the_router_names_each_replica_where_it_is_placed():
+    """Two replicas of four GPUs share each machine."""
+    split = settings_of("sglang", "random", prefill_replicas=2)
+    assert (
+        "--prefill http://$HOST1:8000 8998 --prefill http://$HOST1:8100 9098 "
+        "--decode http://$HOST2:8000 --decode http://$HOST2:8100 "
+    ) in split["router"]
+    assert "CUDA_VISIBLE_DEVICES=4,5,6,7 and 100 added to each port" in split["placement"]
+    wide = settings_of("vllm", "random", tensor_parallel=16)
+    assert " ".join(f"http://$HOST{n}:8000" for n in (1, 3, 5, 7)) in wide["router"]
+    assert "$HOST1 to $HOST8," in wide["placement"]
+
+
+def test_a_model_drafts_with_its_own_layers_if_it_has_them():
+    drafts = {"speculative_acceptance": 0.7, "speculative_tokens": 2}
+    own = settings_of("vllm", "random", model="glm-4.5-air", **drafts)
+    config = json.loads(after(own["4 replicas"], "--speculative-config"))
+    assert config == {"method": "mtp", "num_speculative_tokens": 2}
+    assert "speculative decoding" in settings_of("vllm", "random", **drafts).keys() - own.keys()
+
+
+def test_what_would_stop_an_engine_from_starting_is_mended_or_said():
+    short = settings_of("vllm", "random", capacity="100k")
+    assert after(short["4 replicas"], "--max-model-len") == "auto"
+    assert "will not start" in settings_of("vllm", "random", tensor_parallel=6)["layout"]
+    assert "RoPE" in settings_of("vllm", "random", context_limit="200k")["rope"]
 
 
 def test_what_a_part_needs_of_the_replicas_is_in_their_command():

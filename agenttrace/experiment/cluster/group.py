@@ -52,8 +52,18 @@ class Group:
         return self.deployment.data_parallel
 
     @property
+    def machine_gpus(self) -> int:
+        return _GPUS_PER_MACHINE.get(self.gpu.name, self.gpu.gpus_per_node)
+
+    @property
     def machines(self) -> int:
-        return math.ceil(self.gpus / _GPUS_PER_MACHINE.get(self.gpu.name, self.gpu.gpus_per_node))
+        return math.ceil(self.gpus / self.machine_gpus)
+
+    @property
+    def holds_a_context(self) -> bool:
+        """Whether one rank has the KV for the longest request. vLLM starts only if it has."""
+        longest_tokens = self.context_limit or self.model.context_tokens or 0
+        return self.capacity_tokens // self.ranks >= longest_tokens
 
     @property
     def host_bytes_per_token(self) -> int:

@@ -22,7 +22,8 @@ def layouts_of(
     """``degrees`` of tensor parallelism and ``hosts`` are swept as given, or chosen if empty."""
     group, layouts = like.groups[0], []
     gpu_gib, ranks = group.gpu.memory_bytes // GIB, group.deployment.data_parallel
-    for degree in degrees or _degrees(gpus, group.deployment):
+    stated = replace(group.deployment, expert_parallel=group.plan.expert_parallel or 1)
+    for degree in degrees or _degrees(gpus, stated):
         replicas = gpus // (degree * ranks)
         if not replicas:
             raise InputError(f"a tensor parallelism of {degree} needs more than {gpus} GPUs")
