@@ -1,4 +1,4 @@
-"""Times return-time: a call through the tracker, and a whole `replay --policy learned`.
+"""Times return-time and hints() through the tracker, and a whole `replay --policy learned`.
 
     python benchmarks/return_time_speed.py STORE MODELS [--peer OTHER_MODELS]
 
@@ -20,9 +20,13 @@ import agenttrace_predictors
 
 REQUESTS = 200
 ROUNDS = 5
+CALLS = {
+    "return-time": lambda request: request.predict("return-time"),
+    "hints": lambda request: request.hints(),
+}
 
 
-def microseconds(store, models):
+def microseconds(store, models, ask):
     session = store.sessions.sort("requests")["session_id"][-1]
     calls = {call["request_id"]: call for call in store.tool_calls.iter_rows(named=True)}
     tracker, times_us = agenttrace_predictors.Tracker(agenttrace_predictors.load(models)), []
@@ -37,7 +41,7 @@ def microseconds(store, models):
         rounds_ns = []
         for _ in range(ROUNDS):
             started_ns = time.thread_time_ns()
-            request.predict("return-time")
+            ask(request)
             rounds_ns.append(time.thread_time_ns() - started_ns)
         times_us.append(min(rounds_ns) / 1000)
     return statistics.median(times_us)
@@ -59,11 +63,12 @@ def main():
     parser.add_argument("--peer", help="another bundle, such as an earlier release's")
     arguments = parser.parse_args()
     store = agenttrace.open(arguments.store)
-    ours_us = microseconds(store, arguments.models)
-    print(f"{ours_us:.0f} us a call")
-    if arguments.peer:
-        peer_us = microseconds(store, arguments.peer)
-        print(f"the peer takes {peer_us:.0f} us, {peer_us / ours_us:.1f} times as long")
+    for name, ask in CALLS.items():
+        ours_us = microseconds(store, arguments.models, ask)
+        print(f"{name}: {ours_us:.0f} us a call")
+        if arguments.peer:
+            peer_us = microseconds(store, arguments.peer, ask)
+            print(f"  the peer takes {peer_us:.0f} us, {peer_us / ours_us:.1f} times as long")
     policies = (["--policy", "lru"], ["--policy", "learned", "--models", arguments.models])
     rounds = [[replay_s(arguments.store, *policy) for policy in policies] for _ in range(3)]
     lru_s, learned_s = map(min, zip(*rounds, strict=True))

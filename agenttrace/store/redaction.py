@@ -12,11 +12,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from agenttrace.base.home_folders import is_at_home
 from agenttrace.store.facts import Fact, Problem, Request, SourceFile, ToolCall
 from agenttrace_predictors.arguments import migrated, summarize_arguments
 from agenttrace_predictors.commands import MAX_KEPT_CHARS
-from agenttrace_predictors.paths import DIGEST, MARK, PROCESS_KEY, digest_of, keyed
+from agenttrace_predictors.paths import DIGEST, MARK, PROCESS_KEY, digest_of, keyed, without_home
 
 _JSON = msgspec.json.Encoder()
 _SORTED_JSON = msgspec.json.Encoder(order="sorted")
@@ -48,10 +47,7 @@ class Privacy:
         return self._pseudonym(path) if self.is_redacted else path
 
     def _without_home(self, path: str) -> str:
-        if self.keeps_paths or path.startswith(MARK) or not is_at_home(path):
-            return path
-        folder, _, name = path.rstrip("/").rpartition("/")
-        return f"{digest_of(folder, self.key)}/{name}"
+        return path if self.keeps_paths else without_home(path, self.key)
 
     def _project(self, name: str) -> str:
         is_hidden = self.is_redacted or (_is_folder(name) and not self.keeps_paths)

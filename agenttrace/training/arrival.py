@@ -24,6 +24,7 @@ _RECENT_WORDS = {
 _RECENT_KINDS = 3
 _TURNS = ("turn", "session_turn", "user_turns", "turns_since_user")
 _TOKENS_PER_S = 40.0
+_MOST_REQUESTS = 60_000
 _MOST_TERMS = 100
 _CALLS_READ = 4
 _FOLDS = 5
@@ -43,9 +44,11 @@ class Arrivals:
 
     @classmethod
     def of(
-        cls, workload: Workload, is_labelled: Array, seed: int, most: int = 60_000
+        cls, workload: Workload, is_labelled: Array, seed: int, *, reads_arguments: bool = False
     ) -> "Arrivals":
-        inputs = Sample(RequestHistory(workload), at_most(np.flatnonzero(is_labelled), most, seed))
+        """Arguments tell whether a tool call follows, but nothing of a reply's length."""
+        rows = at_most(np.flatnonzero(is_labelled), _MOST_REQUESTS, seed)
+        inputs = Sample(RequestHistory(workload), rows)
         graph, sessions = Graph(), inputs.sessions
         if len(np.unique(sessions)) < 2:
             raise UnsupportedError("it needs labelled requests in two training sessions or more")
@@ -61,9 +64,8 @@ class Arrivals:
         stop = graph.lookup(graph.slice(graph.input("recent_stops"), 0, 1), STOP_KINDS)
         categories += [graph.slice(kinds, 0, _RECENT_KINDS), stop]
         numbers = [*_add_numbers(graph), *add_precedents(graph), *_add_habits(graph, kinds)]
-        terms = Terms.learn(inputs["recent_arguments"][:, 0], sessions, _MOST_TERMS, portable=True)
-        if terms.terms:
-            numbers += _add_argument_words(graph, terms)
+        if reads_arguments:
+            numbers += _add_argument_words(graph, inputs)
         matrix = graph.columns([*map(graph.to_float, categories), *numbers])
         features, fold = graph.evaluate(matrix, inputs), session_folds(sessions, _FOLDS, seed)
         category_columns = len(_WORDS) + sum(_RECENT_WORDS.values()) + _RECENT_KINDS + 1
@@ -146,9 +148,12 @@ def _in_task(graph: Graph, places: Array) -> str:
     return graph.to_float(graph.op("Less", places, turns))
 
 
-def _add_argument_words(graph: Graph, terms: Terms) -> list[str]:
+def _add_argument_words(graph: Graph, inputs: Sample) -> list[str]:
     """Word counts of the latest tool call, and of a few before it since the user last spoke."""
-    op = graph.op
+    op, latest = graph.op, inputs["recent_arguments"][:, 0]
+    terms = Terms.learn(latest, inputs.sessions, _MOST_TERMS, portable=True)
+    if not terms.terms:
+        return []
     texts = graph.slice(graph.input("recent_arguments"), 0, _CALLS_READ)
     counts = terms.add_counts(graph, op("Reshape", texts, ints(-1)))
     counts = op("Reshape", counts, ints(-1, _CALLS_READ, len(terms.terms) + 1))

@@ -33,30 +33,37 @@ def surprise(chance: Array) -> Array:
     return np.asarray(-np.log(np.clip(chance, _SMALLEST_PROBABILITY, 1)))
 
 
-def auc(predicted: Array, happened: Array, weights: Array) -> float:
-    """The chance that a positive outranks a negative, with ties as a half."""
-    _, rank = np.unique(predicted, return_inverse=True)
-    positive, negative = (np.bincount(rank, weights * side) for side in (happened, ~happened))
-    pairs = positive.sum() * negative.sum()
-    return float(positive @ (negative.cumsum() - negative / 2) / pairs) if pairs else np.nan
+class Ranking:
+    """Predicted chances and what happened, sorted once for all the resamples that weigh them."""
 
+    def __init__(self, predicted: Array, happened: Array) -> None:
+        self._chances, rank = np.unique(predicted, return_inverse=True)
+        self._cells = 2 * rank + happened
 
-def _equal_count_bins(predicted: Array, happened: Array, weights: Array) -> Array:
-    """Each bin's weight, expected events and seen events. Equal predictions share a bin."""
-    _, rank = np.unique(predicted, return_inverse=True)
-    weight_of_rank = np.bincount(rank, weights)
-    share_below = (weight_of_rank.cumsum() - weight_of_rank) / weights.sum()
-    bin_ = (share_below * _CALIBRATION_BINS + 1e-9).astype(int)[rank]
-    sums = np.array([np.bincount(bin_, weights * value) for value in (1, predicted, happened)])
-    return sums[:, sums[0] > 0]
+    def _counts(self, weights: Array | None) -> Array:
+        """The weight of the negatives and of the positives at each distinct chance."""
+        return np.bincount(self._cells, weights, 2 * len(self._chances)).reshape(-1, 2).T
 
+    def auc(self, weights: Array) -> float:
+        """The chance that a positive outranks a negative, with ties as a half."""
+        negative, positive = self._counts(weights)
+        pairs = positive.sum() * negative.sum()
+        return float(positive @ (negative.cumsum() - negative / 2) / pairs) if pairs else np.nan
 
-def calibration_error(predicted: Array, happened: Array, weights: Array) -> float:
-    total, expected, seen = _equal_count_bins(predicted, happened, weights)
-    return float(np.abs(expected - seen).sum() / total.sum())
+    def equal_count_bins(self, weights: Array | None = None) -> Array:
+        """Each bin's weight, expected events and seen events. Equal predictions share a bin."""
+        negative, positive = self._counts(weights)
+        total = negative + positive
+        bin_ = ((total.cumsum() - total) / total.sum() * _CALIBRATION_BINS + 1e-9).astype(int)
+        sums = np.array([np.bincount(bin_, v) for v in (total, total * self._chances, positive)])
+        return sums[:, sums[0] > 0]
+
+    def calibration_error(self, weights: Array) -> float:
+        total, expected, seen = self.equal_count_bins(weights)
+        return float(np.abs(expected - seen).sum() / total.sum())
 
 
 def reliability(predicted: Array, happened: Array) -> tuple[Array, Array]:
     """The mean prediction and the observed rate in each of ten bins of equal count."""
-    total, expected, seen = _equal_count_bins(predicted, happened, np.ones(len(predicted)))
+    total, expected, seen = Ranking(predicted, happened).equal_count_bins()
     return expected / total, seen / total

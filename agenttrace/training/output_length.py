@@ -12,7 +12,15 @@ from agenttrace.training.boosting import Committee
 from agenttrace.training.distribution import Bins, Curve
 from agenttrace.training.metrics import MEDIAN, QUANTILE_LEVELS, coverage, pinball
 from agenttrace.training.quantile_forest import QuantileForest
-from agenttrace.training.trainer import Scores, Trained, Trainer, fell_back, label_frame, means
+from agenttrace.training.trainer import (
+    Scores,
+    Trained,
+    Trainer,
+    fell_back,
+    label_frame,
+    means,
+    scored_rows,
+)
 from agenttrace.workload.history import RequestHistory, Sample, has_ended
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
@@ -129,12 +137,15 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     is_exact = ~np.isnan(labels[""])
     if not is_exact.any():
         raise UnsupportedError("there are no exact output counts to score")
-    sample = Sample(RequestHistory(workload), np.flatnonzero(is_exact))
+    sample = Sample(RequestHistory(workload), scored_rows(is_exact))
     predicted = sample.history.predict(predictor, rows=sample.rows)
     columns: dict[str, Array] = {}
     for prefix, tokens in labels.items():
         if (quantiles := predicted.get(f"{prefix}quantiles_tokens")) is not None:
-            actual, simple = tokens[is_exact], predictor.settings[f"{prefix}unconditional_tokens"]
+            actual, simple = (
+                tokens[sample.rows],
+                predictor.settings[f"{prefix}unconditional_tokens"],
+            )
             is_covered = np.where(np.isnan(actual), np.nan, actual <= quantiles[:, _P90])
             columns |= {
                 f"{prefix}pinball": pinball(np.log1p(actual), np.log1p(quantiles)),
@@ -150,7 +161,7 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
                 metrics[f"{prefix}skill"] = 1 - metrics[f"{prefix}pinball"] / simple_loss
         return metrics
 
-    calibration = coverage(labels[""][is_exact], predicted["quantiles_tokens"])
+    calibration = coverage(labels[""][sample.rows], predicted["quantiles_tokens"])
     return Scores(sample, columns["pinball"], measure, calibration)
 
 

@@ -24,6 +24,7 @@ from agenttrace.training.trainer import (
     fell_back,
     label_frame,
     means,
+    scored_rows,
     validation_rows,
 )
 from agenttrace.workload.history import LOGGED_REPLY_S, RequestHistory, Sample
@@ -162,7 +163,11 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     outcomes = return_outcomes(workload, history, np.array(predictor.settings["age_edges_s"]))
     if not outcomes.happened.any():
         raise UnsupportedError("no request in these logs continues an earlier one")
-    predicted = history.predict(predictor, ["hazard"])["hazard"]
+    rows = scored_rows(np.ones(len(history.sessions), bool))
+    outcomes, predicted = (
+        outcomes.take(rows),
+        history.predict(predictor, ["hazard"], rows)["hazard"],
+    )
     # A user's own predictions bring no curve, so they are held to the best one for these logs.
     pooled = np.array(predictor.settings.get("pooled_hazard") or outcomes.pooled_hazard())
     losses = {
@@ -170,12 +175,11 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
         "log_loss_one_curve": outcomes.log_loss(pooled),
     }
     if early := predictor.methods.get("before-reply"):
-        early_hazard = history.predict(early, ["hazard"])["hazard"]
+        early_hazard = history.predict(early, ["hazard"], rows)["hazard"]
         losses["log_loss_before_reply"] = outcomes.log_loss(early_hazard)
     sample, bin_, returned = outcomes.at_risk()
     calibration = reliability(predicted[sample, bin_], returned)
-    everything = Sample(history, np.arange(len(predicted)))
-    return Scores(everything, losses["log_loss"], means(losses), calibration)
+    return Scores(Sample(history, rows), losses["log_loss"], means(losses), calibration)
 
 
 TRAINER = Trainer(

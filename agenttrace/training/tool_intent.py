@@ -8,8 +8,8 @@ from agenttrace.core import Array
 from agenttrace.training.arrival import Arrivals
 from agenttrace.training.boosting import Committee
 from agenttrace.training.graph import ints
-from agenttrace.training.metrics import auc, calibration_error, reliability, surprise
-from agenttrace.training.trainer import Scores, Trained, Trainer, label_frame, means
+from agenttrace.training.metrics import Ranking, reliability, surprise
+from agenttrace.training.trainer import Scores, Trained, Trainer, label_frame, means, scored_rows
 from agenttrace.workload.history import RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
@@ -75,7 +75,7 @@ def _require_both_kinds(labels: Array) -> None:
 def _train(workload: Workload, seed: int) -> Trained:
     labels, is_known = _known_labels(workload)
     _require_both_kinds(labels)
-    arrivals = Arrivals.of(workload, is_known, seed)
+    arrivals = Arrivals.of(workload, is_known, seed, reads_arguments=True)
     graph, drawn = arrivals.graph, labels[arrivals.inputs.rows]
     _require_both_kinds(drawn)
     committee = Committee.fit(arrivals, drawn, {**_PARAMETERS, "seed": seed}, _MAX_TREES)
@@ -94,16 +94,17 @@ def _train(workload: Workload, seed: int) -> Trained:
 
 def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     labels, known = _known_labels(workload)
-    sample = Sample(RequestHistory(workload), np.flatnonzero(known))
+    sample = Sample(RequestHistory(workload), scored_rows(known))
     predicted = sample.history.predict(predictor, rows=sample.rows)["probability"]
-    happened, base_rate = labels[known] == 1, predictor.settings["base_rate"]
+    happened, base_rate = labels[sample.rows] == 1, predictor.settings["base_rate"]
     losses, simple = (surprise(np.where(happened, p, 1 - p)) for p in (predicted, base_rate))
     mean_losses = means({"log_loss": losses, "log_loss_base_rate": simple})
+    ranking = Ranking(predicted, happened)
 
     def measure(weights: Array) -> dict[str, float]:
         return {
-            "auc": auc(predicted, happened, weights),
-            "ece": calibration_error(predicted, happened, weights),
+            "auc": ranking.auc(weights),
+            "ece": ranking.calibration_error(weights),
             **mean_losses(weights),
         }
 

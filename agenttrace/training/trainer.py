@@ -15,6 +15,8 @@ from agenttrace_predictors import Predictor
 # A trial that only chooses between methods needs no more rows than this.
 TRIAL_ROWS = 3000
 _MIN_TENANTS = 3
+# Past this many rows, a score's doubt comes mostly from which sessions the logs hold.
+_MOST_SCORED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -113,3 +115,8 @@ def fell_back(simple: str) -> str:
 def at_most(rows: Array, most: int, seed: int) -> Array:
     """A seeded sample of the rows, in order. It bounds the time that training takes."""
     return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+
+
+def scored_rows(is_labelled: Array) -> Array:
+    """The labelled rows, or of very many a sample that is the same for every model."""
+    return at_most(np.flatnonzero(is_labelled), _MOST_SCORED_ROWS, 0)

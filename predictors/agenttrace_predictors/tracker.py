@@ -22,6 +22,7 @@ from agenttrace_predictors.inputs import (
     PAST_LENGTH,
     TEXT_FIELDS,
 )
+from agenttrace_predictors.paths import without_home
 from agenttrace_predictors.return_curves import as_declared
 from agenttrace_predictors.unknown_words import KnownWords
 
@@ -47,12 +48,14 @@ def _require_time(time_s: float) -> None:
 
 
 def migrated_state(state: Any) -> Any:
-    """A copy of what ``Tracker.state`` gave in any release, with no more of arguments than now."""
+    """A copy of what ``Tracker.state`` gave in any release, with no more in it than now."""
 
     def migrate(record: Record) -> Record:
         if isinstance(record.get("arguments"), str):
             record["arguments"], command = migrated(record["arguments"], None)
             record["command"] = command or (record.get("command") and "")
+        if isinstance(record.get("model"), str):
+            record["model"] = without_home(record["model"])
         return record
 
     return json.loads(json.dumps(state, default=float), object_hook=migrate)
@@ -124,7 +127,7 @@ class Tracker:
             self._finished.extend(state["finished"])
             for context, model, own in state["contexts"]:
                 own["recent"] = deque(own["recent"], PAST_LENGTH)
-                self._contexts[context, model] = _Context(**own)
+                self._contexts[context, model and without_home(model)] = _Context(**own)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"this is not a tracker's state: {error!r}") from None
 
@@ -165,6 +168,7 @@ class Tracker:
             raise ValueError(f"trigger must be one of {_TRIGGERS} or None, not {trigger!r}")
         if declared_wait_s is not None and not declared_wait_s >= 0:
             raise ValueError(f"declared_wait_s must be 0 or more, not {declared_wait_s}")
+        model = model and without_home(model)
         self._words.serve("agent", agent)
         self._words.serve("model", model)
         record: Record = {

@@ -13,7 +13,7 @@ def test_auc_and_pinball_agree_with_scikit_learn():
     predicted, weights = random.random(300).round(1), random.integers(0, 4, 300)
     happened = random.random(300) < predicted
     expected = roc_auc_score(happened, predicted, sample_weight=weights)
-    assert metrics.auc(predicted, happened, weights) == pytest.approx(expected)
+    assert metrics.Ranking(predicted, happened).auc(weights) == pytest.approx(expected)
     quantiles = random.random((300, 19))
     losses = [mean_pinball_loss(predicted, quantiles[:, k], alpha=(k + 1) / 20) for k in range(19)]
     assert metrics.pinball(predicted, quantiles).mean() == pytest.approx(np.mean(losses))
@@ -23,7 +23,9 @@ def test_calibration_error_takes_ten_bins_of_equal_count():
     random = np.random.default_rng(0)
     predicted, happened = np.sort(random.random(200) ** 3), random.random(200) < 0.3
     by_hand = np.abs((predicted - happened).reshape(10, 20).mean(axis=1)).mean()
-    assert metrics.calibration_error(predicted, happened, np.ones(200)) == pytest.approx(by_hand)
+    assert metrics.Ranking(predicted, happened).calibration_error(np.ones(200)) == pytest.approx(
+        by_hand
+    )
 
 
 def test_isotonic_steps_shrink_to_their_centres():

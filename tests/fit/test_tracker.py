@@ -112,6 +112,18 @@ def test_a_restored_tracker_goes_on_as_the_first_would(loaded):
         Tracker(loaded, state={"version": 1})
 
 
+def test_a_state_names_no_home_folder_and_its_context_goes_on(loaded):
+    first, model = Tracker(loaded), "/home/ann/runs/final"
+    first.request(0, model=model)
+    state = json.dumps(first.state())
+    as_released = json.loads(state.replace("~/final", model))
+    restored = Tracker(loaded, state=as_released)
+    restored.request(9, model=model)
+    ((_, _, context),) = restored.state()["contexts"]
+    assert context["turns"] == 2
+    assert "ann" in json.dumps(as_released) and "ann" not in state + json.dumps(restored.state())
+
+
 def test_a_declared_intent_is_believed(loaded):
     def survival(**declared):
         request = Tracker(loaded).request(0, trigger="tool", input_tokens=9000, **declared)

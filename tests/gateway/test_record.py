@@ -31,6 +31,14 @@ def test_a_body_that_cannot_be_read_goes_through(body):
         gateway.finish(call)
 
 
+def test_a_model_that_is_named_by_its_folder_is_logged_without_the_home():
+    models = ["/home/ann/a/final", "/home/ann/a/final", "/home/ann/b/final", "/models/qwen"]
+    bodies = ({"model": model, "messages": [says("user", "Go.")]} for model in models)
+    first, again, other, public = (record["model"] for record in records_of(*bodies))
+    assert first == again != other and public == "/models/qwen"
+    assert first.endswith("/final") and "ann" not in first + other
+
+
 def test_a_cache_marker_and_the_billing_line_change_no_hash_and_a_salt_changes_all():
     def body(line, **marker):
         texts = (f"x-anthropic-billing-header: cc_version=2.1; cch={line};", "x" * 5000)

@@ -17,6 +17,7 @@ from agenttrace.training.trainer import (
     at_most,
     fell_back,
     means,
+    scored_rows,
     session_folds,
 )
 from agenttrace.workload.history import RequestHistory, Sample
@@ -84,17 +85,18 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     if steps.kind == "tools" and workload.tool_calls.is_empty():
         raise UnsupportedError("it predicts tools, and the logs name none")
     history = RequestHistory(workload)
-    answers = {name: history.predict(method) for name, method in predictor.methods.items()}
-    targets = steps.targets(workload, answers["markov"]["current"])
-    scored = targets[:, 0] >= 0
-    if not scored.any():
+    current = history.predict(predictor.methods["markov"], ["current"])["current"]
+    targets = steps.targets(workload, current)
+    scored = scored_rows(targets[:, 0] >= 0)
+    if not len(scored):
         raise UnsupportedError("no request has a known next step")
-    targets, rows = targets[scored], np.arange(scored.sum())
+    targets, rows = targets[scored], np.arange(len(scored))
+    answers = {name: history.predict(each, rows=scored) for name, each in predictor.methods.items()}
 
     values = {"accuracy_majority": targets[:, 0] == predictor.settings["majority"]}
     default = predictor.settings["method"]
     for suffix, method in (("", default), ("_markov", "markov")):
-        forecast = answers[method]["probabilities"][scored]
+        forecast = answers[method]["probabilities"]
         for step in range(STEPS_AHEAD):
             prefix, actual = f"step{step + 1}_" if step else "", targets[:, step]
             for metric, column in (
@@ -104,13 +106,12 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
                 values[f"{prefix}{metric}{suffix}"] = np.where(actual >= 0, column, np.nan)
         values[f"top{_TOP_K}_recall{suffix}"] = _in_top(forecast[:, 0], targets[:, 0], _TOP_K)
     for count in (1, _TOP_K):
-        found = _in_top(answers["patterns"]["confidence"][scored], targets[:, 0], count)
+        found = _in_top(answers["patterns"]["confidence"], targets[:, 0], count)
         values[f"top{count}_recall_patterns"] = found
 
-    first = answers[default]["probabilities"][scored, 0]
+    first = answers[default]["probabilities"][:, 0]
     calibration = reliability(first.max(axis=1), first.argmax(axis=1) == targets[:, 0])
-    sample = Sample(history, np.flatnonzero(scored))
-    return Scores(sample, values["log_loss"], means(values), calibration)
+    return Scores(Sample(history, scored), values["log_loss"], means(values), calibration)
 
 
 TRAINER = Trainer(

@@ -15,13 +15,13 @@ from agenttrace.training.trainer import (
     Trainer,
     at_most,
     means,
+    scored_rows,
     validation_rows,
 )
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 
 _MAX_CALLS = 40_000
-_MAX_SCORED_CALLS = 100_000
 # The calls that a cache cares about.
 _LONG_S = 10.0
 _METHODS = {
@@ -79,7 +79,7 @@ def _train(workload: Workload, seed: int) -> Trained:
 
 def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
     calls = Calls.timed(workload)
-    calls = calls.take(at_most(np.flatnonzero(calls.finished), _MAX_SCORED_CALLS, 0))
+    calls = calls.take(scored_rows(calls.finished))
     if not len(calls):
         raise UnsupportedError("there are no timed tool calls to score")
     quantiles_s = {name: _quantiles_s(method, calls) for name, method in predictor.methods.items()}

@@ -12,6 +12,7 @@ from typing import Any
 from agenttrace_predictors.cached_prompt import cache_salt, without_billing_line
 from agenttrace_predictors.gateway.names import keyed_hash, name_in
 from agenttrace_predictors.notices import is_from_machine
+from agenttrace_predictors.paths import without_home
 
 BLOCK_BYTES, HASH_BYTES, BYTES_PER_TOKEN = 1024, 8, 4
 # No turn of an agent adds more messages than this.
@@ -77,16 +78,16 @@ def _prompt(request: Mapping[str, Any], key: bytes, client: bytes) -> Prompt:
         offsets = [*range(BLOCK_BYTES, len(text) + 1, BLOCK_BYTES)]
     blocks = _block_hashes(text, key + "".join(keyed_hash(key, each) for each in salt).encode())
     session = request.get("session_id") or request.get("prompt_cache_key")
-    model, previous = name_in(request.get("model")), request.get("previous_response_id")
+    model, previous = request.get("model"), request.get("previous_response_id")
     trigger, tool_failed = _trigger(spoken[-1] if spoken else {})
     return Prompt(
         session=keyed_hash(key, client, session) if session else None,
-        root=keyed_hash(key, model, hashlib.sha256(opening).digest(), *salt),
+        root=keyed_hash(key, name_in(model), hashlib.sha256(opening).digest(), *salt),
         blocks=blocks,
         ends=[_hash_up_to(end, text, blocks, key) for end in offsets[-_MAX_ENDS:]],
         media_items=len(media),
         tokens=max(1, len(text) // BYTES_PER_TOKEN),
-        model=model,
+        model=name_in(without_home(model, key)) if isinstance(model, str) else None,
         trigger=trigger,
         tool_failed=tool_failed,
         previous_reply=keyed_hash(key, client, previous) if previous else None,
