@@ -1,9 +1,11 @@
 """``training_table`` and ``explain``: what a predictor learns from, and what it goes by."""
 
+import contextlib
+
 import numpy as np
 import polars as pl
 
-from agenttrace.base.errors import InputError
+from agenttrace.base.errors import InputError, UnsupportedError
 from agenttrace.core import Array
 from agenttrace.training.api import predictor_names
 from agenttrace.training.bundles import Models, open_models, predictor_in, warn_of_overlap
@@ -33,7 +35,8 @@ def training_table(
     """Return a row for each labelled request or tool call, split as :func:`fit` splits them.
 
     The columns are ids, ``split`` (``train`` or ``held_out``), ``label``, ``censored``, and then
-    the features: all that is known at the moment of the prediction, and nothing later.
+    the features: the request's ``tenant``, its ``start_time`` and its ``time`` on the log's clock,
+    and every input that is known at the moment of the prediction.
 
     Parameters
     ----------
@@ -42,24 +45,29 @@ def training_table(
     predictor : str
         Whose table to make, such as ``return-time``.
     holdout, split_by, seed
-        As for :func:`fit`.
+        As for :func:`fit`. A holdout of 1 is for a log that no model has seen: it holds out every
+        row, with a label or without.
     models : path, str or Bundle, optional
         Adds each of this bundle's outputs as ``predicted_OUTPUT``, and the ``loss``, to the
         held-out rows.
     """
     trainer, workload = _trainer(predictor), load_workload(source)
-    data = split_as(TrainingOptions(holdout=holdout, split_by=split_by, seed=seed), workload)
-    parts = [_labelled(trainer, data.train, "train")]
-    if not data.held_out.requests.is_empty():
-        parts.append(_labelled(trainer, data.held_out, "held_out"))
+    if holdout == 1:
+        tables, held_out = [], workload
+    else:
+        data = split_as(TrainingOptions(holdout=holdout, split_by=split_by, seed=seed), workload)
+        tables, held_out = [_table(trainer, data.train, "train")], data.held_out
+    if not held_out.requests.is_empty():
+        tables.append(_table(trainer, held_out, "held_out"))
     if models is not None:
-        if len(parts) == 1:
-            raise InputError("models predict the held-out rows, so the holdout must be above 0")
-        bundle = open_models(models)
-        warn_of_overlap(bundle, data.held_out)
-        model = predictor_in(bundle, predictor)
-        parts[1] = _with_predictions(parts[1], trainer, model, data.held_out)
-    return pl.concat(parts, how="diagonal").drop("row")
+        if held_out.requests.is_empty():
+            raise InputError("models predict the held-out rows: for all rows, give a holdout of 1")
+        warn_of_overlap(bundle := open_models(models), held_out)
+        tables[-1] = tables[-1].hstack(
+            _predictions(trainer, predictor_in(bundle, predictor), held_out)
+        )
+    table = pl.concat(tables, how="diagonal")
+    return table if holdout == 1 else table.drop_nulls("label")
 
 
 def _trainer(predictor: str) -> Trainer:
@@ -81,25 +89,21 @@ def _ids(history: History) -> pl.DataFrame:
     return ids.drop("session_index")
 
 
-def _labelled(trainer: Trainer, workload: Workload, side: str) -> pl.DataFrame:
+def _table(trainer: Trainer, workload: Workload, side: str) -> pl.DataFrame:
+    history, labels = trainer.history(workload), trainer.labels(workload)
+    features = feature_frame(history.inputs(feature_inputs(trainer.moment)))
+    return _ids(history).with_columns(split=pl.lit(side)).hstack(labels).hstack(features)
+
+
+def _predictions(trainer: Trainer, predictor: Predictor, workload: Workload) -> list[pl.Series]:
     history = trainer.history(workload)
-    labels = trainer.labels(workload).with_row_index("row").drop_nulls("label")
-    rows = labels["row"].to_numpy()
-    features = feature_frame(history.inputs(feature_inputs(trainer.moment), rows))
-    return _ids(history)[rows].with_columns(split=pl.lit(side)).hstack(labels).hstack(features)
-
-
-def _with_predictions(
-    table: pl.DataFrame, trainer: Trainer, predictor: Predictor, workload: Workload
-) -> pl.DataFrame:
-    history, scores = trainer.history(workload), trainer.evaluate(predictor, workload)
-    rows, losses = table["row"].to_numpy(), np.full(len(history.sessions), np.nan)
-    losses[scores.sample.rows] = scores.losses
-    answers = history.predict(predictor, rows=rows)
-    return table.with_columns(
-        *(pl.Series(f"predicted_{name}", values) for name, values in answers.items()),
-        loss=pl.Series(losses[rows]).fill_nan(None),
-    )
+    losses = np.full(len(history.sessions), np.nan)
+    # A log without labels can still be predicted.
+    with contextlib.suppress(UnsupportedError):
+        scores = trainer.evaluate(predictor, workload)
+        losses[scores.sample.rows] = scores.losses
+    answers = {f"predicted_{name}": values for name, values in history.predict(predictor).items()}
+    return [*map(pl.Series, answers, answers.values()), pl.Series("loss", losses).fill_nan(None)]
 
 
 def explain(

@@ -124,6 +124,11 @@ class RequestHistory(History):
     def _field(self, name: str) -> pl.Series:
         if name == "request_id":
             return self.workload.request_ids(as_logged=True)
+        if name == "start_time":
+            stored = self.workload.store.whole.scan("requests").select("request_id", name).collect()
+            return self._field("request_id").replace_strict(
+                *stored, return_dtype=stored[name].dtype
+            )
         if name == "shared_tokens":
             # Not the store's reusable_tokens, which holds only for the recorded order.
             blocks = pl.Series(self.workload.prompts.previous_uses().deepest()[0])
@@ -147,6 +152,8 @@ class ToolCallHistory(History):
         self.request_row: Array = self._calls["request_row"].cast(pl.Int64).to_numpy()
 
     def _field(self, name: str) -> pl.Series:
+        if name in ("tenant", "start_time", "time"):
+            return RequestHistory(self.workload)._field(name).gather(self.request_row)
         return self._calls.select(_CALL_FIELDS.get(name, pl.col(name))).to_series()
 
     def _links(self, over: str) -> tuple[Array, Array]:
@@ -198,8 +205,10 @@ def follow(first: Array, link: Array, steps: int) -> Array:
 
 
 def _as_input(values: pl.Series) -> Array:
-    if values.dtype == pl.String:
-        return values.fill_null("").to_numpy().astype(object)
+    if values.dtype in (pl.String, pl.Categorical):
+        return values.cast(pl.String).fill_null("").to_numpy().astype(object)
+    if values.dtype.is_temporal():
+        return values.to_numpy()
     return values.cast(pl.Float32).fill_null(np.nan).to_numpy()
 
 
@@ -215,6 +224,7 @@ _OUTPUT_TOKENS = pl.when(_IS_COUNTED).then("output_tokens")
 TYPICAL_REPLY_S = _OUTPUT_TOKENS.fill_null(TYPICAL_TOKENS) / TOKENS_PER_S + REPLY_OVERHEAD_S
 _PLACE, _AGE_S = pl.int_range(pl.len()), (_TIME_US - _TIME_US.first()) / 1e6
 _REQUEST_FIELDS = {
+    "time": _TIME_US.cast(pl.Duration("us")),
     "turn": _PLACE.over("thread"),
     "session_turn": _PLACE.over("session_index"),
     "turns_since_user": _PLACE.over("thread", "user_turns"),

@@ -15,7 +15,7 @@ from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.training.bundles import open_models
 from agenttrace.training.registry import TRAINERS
-from agenttrace_predictors.inputs import KNOWN_AT
+from agenttrace_predictors.inputs import INPUTS
 from support.nightly_logs import GAPS_S, day_of_calls
 from support.stores import workload_of
 
@@ -49,10 +49,44 @@ def test_held_out_rows_add_up_to_the_score_at_fit(name, loaded, synthetic_store)
     assert held_out["loss"].mean() == pytest.approx(at_fit)
     assert train["loss"].count() == 0
     assert set(train["session_id"]).isdisjoint(held_out["session_id"])
-    assert set(loaded[name].input_names) - {"waited_s"} <= set(KNOWN_AT[TRAINERS[name].moment])
+    for each in set(loaded[name].input_names) - {"waited_s"}:
+        assert (f"{each}_{INPUTS[each].length}" if INPUTS[each].length else each) in table.columns
     assert ("output_tokens" in table.columns) == (name in ("return-time", "next-agent"))
     reasons = agenttrace.explain(loaded, synthetic_store, name, request_id=table["request_id"][9])
     assert sorted(reasons["input"]) == sorted(loaded[name].input_names)
+
+
+@pytest.mark.parametrize("name", ["output-length", "tool-latency"])
+def test_a_wholly_unseen_log_is_predicted_with_its_tenants_and_times(name, loaded, unseen_store):
+    table = agenttrace.training_table(unseen_store, name, holdout=1, models=loaded)
+    rows = unseen_store.tool_calls if name == "tool-latency" else unseen_store.requests
+    assert table.height == rows.height == table.select("^predicted_quantiles.*$").count().item()
+    scored = agenttrace.evaluate(loaded, unseen_store).metrics[name]["pinball"]
+    assert table["loss"].mean() == pytest.approx(scored)
+    logged = unseen_store.requests.select("request_id", "tenant", "start_time", "time_us")
+    shown = table.select(*logged.columns[:3], pl.col("time").dt.total_microseconds())
+    assert set(shown.rows()) <= set(logged.rows())
+
+
+def test_a_log_without_labels_is_predicted(loaded):
+    store = workload_of("aab", sessions=[0, 0, 1], times_s=[0, 3, 10]).store
+    table = agenttrace.training_table(store, "tool-intent", holdout=1, models=loaded)
+    assert table.select("label", "loss", "predicted_probability").count().row(0) == (0, 0, 3)
+
+
+def test_an_estimator_may_go_by_the_tenant_and_the_time(calls):
+    class ByHour:
+        feature_names_in_ = ("tenant", "start_time")
+
+        def predict(self, features):
+            return features["start_time"].dt.hour().to_numpy() + 1
+
+    table = agenttrace.training_table(calls, "return-time", holdout=1)
+    frame = table.select("request_id", gap_s=ByHour().predict(table))
+    by_model, by_frame = (
+        agenttrace.evaluate(agenttrace.own_predictions(own), calls) for own in (ByHour(), frame)
+    )
+    assert by_model.metrics == by_frame.metrics
 
 
 def test_explain_finds_the_planted_cause(calls, fitted):

@@ -180,8 +180,7 @@ class Simulator:
             except UnsupportedError as reason:
                 raise UnsupportedPartError(kind, spec.label, reason) from None
         if not isinstance(scenario.router, str):
-            replicas = scenario.cluster.ranks
-            arguments |= python_router_arguments(scenario.router, self.trace, replicas)
+            arguments |= python_router_arguments(scenario.router, context)
             arguments |= expected_output(context)
         return arguments
 

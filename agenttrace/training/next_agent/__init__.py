@@ -29,23 +29,25 @@ _MAX_STEPS = 60_000
 _TOP_K = 3
 
 
-def _steps(workload: Workload) -> tuple[Steps, Sample, Array]:
-    """The kinds of step, every request, and the labels of the steps after each."""
-    steps = Steps.learn(workload)
+def _targets(steps: Steps, workload: Workload) -> tuple[Sample, Array]:
+    """Every request, and the labels of the steps after each."""
     inputs = Sample(RequestHistory(workload), np.arange(workload.requests.height))
     graph = Graph()
     current = graph.evaluate(graph.to_float(steps.add_path(graph)), inputs)[:, 0]
-    return steps, inputs, steps.targets(workload, current)
+    return inputs, steps.targets(workload, current)
 
 
 def _labels(workload: Workload) -> pl.DataFrame:
-    steps, _, targets = _steps(workload)
-    names = [steps.labels[label] if label >= 0 else None for label in targets[:, 0].tolist()]
+    """Rare names too, so that a label is the same in whichever part of the logs it stands."""
+    steps = Steps.learn(workload, every_name=True)
+    labels, (_, targets) = steps.labels, _targets(steps, workload)
+    names = [labels[label] if label >= 0 else None for label in targets[:, 0].tolist()]
     return pl.DataFrame({"label": pl.Series(names, dtype=pl.String), "censored": False})
 
 
 def _train(workload: Workload, seed: int) -> Trained:
-    steps, inputs, targets = _steps(workload)
+    steps = Steps.learn(workload)
+    inputs, targets = _targets(steps, workload)
     rows = at_most(np.flatnonzero(targets[:, 0] >= 0), _MAX_STEPS, seed)
     inputs, targets = inputs.take(rows), targets[rows]
     if len(rows) < _MIN_STEPS:

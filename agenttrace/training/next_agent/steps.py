@@ -32,7 +32,7 @@ class Steps:
     names: list[str]
 
     @classmethod
-    def learn(cls, workload: Workload) -> "Steps":
+    def learn(cls, workload: Workload, *, every_name: bool = False) -> "Steps":
         agent = pl.col("agent")
         handovers = workload.requests.select((agent != agent.shift().over("session_index")).mean())
         has_tools = not workload.tool_calls.is_empty()
@@ -40,9 +40,10 @@ class Steps:
         if kind == "agents" and not handovers.item():
             raise UnsupportedError("the logs name neither tools nor several agents in a session")
         history = RequestHistory(workload)
-        return cls(
-            kind, vocabulary(history.column(_INPUTS[kind][0]), history.sessions, _MOST_NAMES)
-        )
+        names = history.column(_INPUTS[kind][0])
+        if every_name:
+            return cls(kind, sorted(set(names) - {""}))
+        return cls(kind, vocabulary(names, history.sessions, _MOST_NAMES))
 
     @property
     def labels(self) -> list[str]:

@@ -1,7 +1,7 @@
-/* Asks a Python function. agenttrace/experiment/cluster/python_router.py has the layout of the exchange. */
+/* Asks a Python function. experiment/cluster/python_router.py has the layout of the exchange. */
 #include "cluster/routing.h"
 
-enum { HEADER_FIELDS = 5, REPLICA_FIELDS = 8 };
+enum { HEADER_FIELDS = 7, REPLICA_FIELDS = 8 };
 
 struct Self {
     double *exchange;
@@ -19,6 +19,8 @@ static Replica *route(Cluster *cluster, Self *self, Job *job, Pool pool) {
     *field++ = cluster->now_s;
     *field++ = job->thread->turns;
     *field++ = job->expected_output;
+    *field++ = job->thread->replica ? job->thread->replica->index : -1;
+    *field++ = job->thread->last_request < 0 ? -1 : cluster->now_s - job->thread->idle_since_s;
     for (int32_t i = 0; i < pool.count; i++) {
         Replica *replica = pool.replicas[i];
         *field++ = replica->index;
