@@ -22,10 +22,10 @@ from pathlib import Path
 import numpy as np
 
 from agenttrace.base.options import token_count
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policies import find_policy, policy_arguments
 from agenttrace.training.bundles import open_models
+from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.source import load_workload
 from timing import cpu_seconds
 

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from agenttrace.base.cores import on_all_cores
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.progress import tracked
-from agenttrace.experiment.cache.compile import Compiled, compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policy import policy_arguments
 from agenttrace.experiment.cache.recall import RecentAnswers
@@ -33,6 +32,7 @@ from agenttrace.experiment.scored_workload import (
 )
 from agenttrace.training.bundles import open_models
 from agenttrace.workload.caveats import with_whole_prompts
+from agenttrace.workload.compiled import Compiled, compile_workload
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import apply_what_ifs

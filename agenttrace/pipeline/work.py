@@ -7,7 +7,6 @@ from typing import Any
 from agenttrace.analysis.api import Analysis, analyze
 from agenttrace.base.errors import UnsupportedError, warn
 from agenttrace.base.wording import counted
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.pipeline.sessions import Sessions, StoreState
 from agenttrace.studies.advise.api import advise
 from agenttrace.studies.advise.result import Advice
@@ -19,6 +18,7 @@ from agenttrace.studies.simulate.simulation import Simulation
 from agenttrace.training.api import fit_split
 from agenttrace.training.evaluation import Evaluation
 from agenttrace.workload.caveats import data_caveats
+from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.what_if.registry import apply_what_ifs
 
 _LEAST_SESSIONS_TO_ADVISE = 10

@@ -12,12 +12,12 @@ from agenttrace.base.errors import InputError, UnsupportedError
 from agenttrace.base.options import Spec, token_count
 from agenttrace.base.results import Result, Section, json_rows
 from agenttrace.core import Array
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policies import PolicyChoice, find_policies, find_policy
 from agenttrace.experiment.cache.policy import Policy, policy_arguments
 from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 from agenttrace.training.bundles import Models, open_models
+from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.options import Retiming
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload

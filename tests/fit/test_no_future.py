@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.training.registry import TRAINERS
+from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.history import RequestHistory, ToolCallHistory
 
 BEFORE_REPLY = {"tool-intent", "output-length", "before-reply"}

@@ -11,10 +11,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import agenttrace
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.training.bundles import open_models
 from agenttrace.training.registry import TRAINERS
+from agenttrace.workload.compiled import compile_workload
 from agenttrace_predictors.inputs import INPUTS
 from support.nightly_logs import GAPS_S, day_of_calls
 from support.stores import workload_of

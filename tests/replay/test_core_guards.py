@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from agenttrace.core import run_routine
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext, next_uses
 from agenttrace.experiment.cache.policies import POLICIES, find_policy, policy_arguments
+from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import load
 from support.stores import random_trace, workload_of

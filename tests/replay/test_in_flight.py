@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext, next_uses
 from agenttrace.experiment.cache.rows import Setting
 from agenttrace.hardware.cost import Cost
+from agenttrace.workload.compiled import compile_workload
 from support.block_model import blocks_of
 from support.stores import random_trace, workload_of
 

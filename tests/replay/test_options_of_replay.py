@@ -9,11 +9,11 @@ import polars as pl
 import pytest
 
 import agenttrace
-from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.policies import POLICIES
 from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cache.variations import in_another_order, with_shared_prefix
+from agenttrace.workload.compiled import Compiled
 from support import block_model
 from support.replaying import hits
 from support.stores import random_trace, workload_of

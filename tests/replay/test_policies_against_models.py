@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import agenttrace
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.hardware.cost import Cost
+from agenttrace.workload.compiled import compile_workload
 from support import policy_models as models
 from support.replaying import hits
 from support.stores import random_trace, workload_of

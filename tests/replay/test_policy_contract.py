@@ -8,9 +8,9 @@ import pytest
 
 import agenttrace
 import agenttrace_predictors
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policies import POLICIES, find_policies, policy_arguments
+from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.snapshot import Workload
 from support.replaying import hits
 

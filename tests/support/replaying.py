@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policies import find_policies, policy_arguments
+from agenttrace.workload.compiled import compile_workload
 
 
 class Table:

@@ -9,10 +9,10 @@ import polars as pl
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Value
 from agenttrace.core import Arguments, Array
-from agenttrace.experiment.cache.compile import Compiled, recorded_durations_s
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.hardware.cost import Cost
+from agenttrace.workload.compiled import Compiled, recorded_durations_s
 from agenttrace.workload.history import LOGGED_REPLY_S, TYPICAL_REPLY_S, RequestHistory
 from agenttrace_predictors import Bundle, BundleError, Predictor
 from agenttrace_predictors.return_curves import as_declared

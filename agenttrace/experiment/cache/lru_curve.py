@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from agenttrace.core import Array, int64s, run_routine
-from agenttrace.experiment.cache.compile import Compiled
+from agenttrace.workload.compiled import Compiled
 
 _GRID_RATIO = 1.01
 

@@ -13,11 +13,11 @@ from agenttrace.base.cores import usable_cores
 from agenttrace.base.options import Spec
 from agenttrace.base.waiting import awaited
 from agenttrace.core import Arguments, Array
-from agenttrace.experiment.cache.compile import MAX_OVERFLOW_SHARE, Compiled
 from agenttrace.experiment.cache.lru_curve import InFlightLru, LruCurve
 from agenttrace.experiment.cache.policy import Policy
 from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.hardware.cost import Cost
+from agenttrace.workload.compiled import MAX_OVERFLOW_SHARE, Compiled
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from agenttrace.core import Arguments, Array, int32s
-from agenttrace.experiment.cache.compile import recorded_durations_s
+from agenttrace.workload.compiled import recorded_durations_s
 from agenttrace.workload.snapshot import Workload
 
 # Were all cut gaps equal, sessions that once met would keep meeting, and fall into step.

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from agenttrace.core import Array
-from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cluster.causes import Bounds, find_bounds
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.trace import Trace
+from agenttrace.workload.compiled import Compiled
 
 # In the order of the core's Fate.
 FATES = ("served", "too_large", "turned_away")

@@ -10,7 +10,6 @@ import numpy as np
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Arguments, Array, run_routine
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.policies import policy_arguments
 from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cluster.cluster import Cluster
@@ -26,6 +25,7 @@ from agenttrace.experiment.cluster.steady import Draw
 from agenttrace.experiment.cluster.trace import build_trace, served_models
 from agenttrace.hardware.cost import Cost
 from agenttrace.ingestion.side_tables import TableSource
+from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Bundle
 

@@ -10,7 +10,6 @@ from agenttrace.base.errors import InputError, UnsupportedError
 from agenttrace.base.keywords import Names, with_keywords
 from agenttrace.base.options import listed_specs, token_count
 from agenttrace.base.results import Finding, Result, Section, json_rows
-from agenttrace.experiment.cache.compile import Compiled, compile_workload
 from agenttrace.experiment.scored_workload import on_busy_slots, unseen
 from agenttrace.studies.compare import charts
 from agenttrace.studies.compare.provider import ProviderCache, with_price_periods
@@ -18,6 +17,7 @@ from agenttrace.studies.compare.retention import score_retention
 from agenttrace.studies.options import CompareOptions
 from agenttrace.training.bundles import open_models
 from agenttrace.workload.caveats import with_whole_prompts, workload_caveats
+from agenttrace.workload.compiled import Compiled, compile_workload
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 from agenttrace.workload.what_if.registry import CAVEAT, WHAT_IFS, apply_what_ifs, parse_what_ifs

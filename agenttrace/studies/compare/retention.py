@@ -10,7 +10,6 @@ from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.sections import Finding
 from agenttrace.base.wording import short_count
 from agenttrace.core import Array
-from agenttrace.experiment.cache.compile import compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.studies.compare.provider import (
     LONG_TTL_S,
@@ -18,6 +17,7 @@ from agenttrace.studies.compare.provider import (
     ProviderCache,
     reads_to_span,
 )
+from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.what_if.registry import apply_what_ifs
 from agenttrace_predictors import Bundle

@@ -20,7 +20,6 @@ from agenttrace.base.table_files import (
     save_parquet,
 )
 from agenttrace.experiment.cache import variations
-from agenttrace.experiment.cache.compile import Compiled, compile_workload
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.lru_curve import LruCurve
 from agenttrace.experiment.cache.noise import corrupted_share
@@ -37,6 +36,7 @@ from agenttrace.studies.replay import exports
 from agenttrace.studies.replay.scoreboard import Scoreboard, with_intervals
 from agenttrace.training.bundles import open_models
 from agenttrace.workload.caveats import with_whole_prompts, workload_caveats
+from agenttrace.workload.compiled import Compiled, compile_workload
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
 

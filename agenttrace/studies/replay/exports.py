@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from agenttrace.core import Array, int64s
-from agenttrace.experiment.cache.compile import Compiled
 from agenttrace.experiment.cache.rows import Outcome
+from agenttrace.workload.compiled import Compiled
 
 
 def _row_key(outcome: Outcome) -> list[pl.Expr]:

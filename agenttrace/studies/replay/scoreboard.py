@@ -9,9 +9,9 @@ import polars as pl
 from agenttrace.base.results import Finding, Result, Section, json_rows
 from agenttrace.base.sections import not_run_notes
 from agenttrace.base.wording import short_count
-from agenttrace.experiment.cache.compile import MAX_OVERFLOW_SHARE
 from agenttrace.experiment.cache.lru_curve import LruCurve
 from agenttrace.studies.replay.charts import charts
+from agenttrace.workload.compiled import MAX_OVERFLOW_SHARE
 
 # Where Belady leads LRU by less than this share of input tokens, no policy can matter.
 MIN_HEADROOM = 0.01
