@@ -4,6 +4,8 @@ from .analysis.api import Analysis as Analysis
 from .analysis.api import analyze as analyze
 from .analysis.bill import bill as bill
 from .analysis.questions import analyses as analyses
+from .analysis.session import Session as Session
+from .analysis.session import session as session
 from .base.errors import AgenttraceWarning as AgenttraceWarning
 from .base.errors import InputError as InputError
 from .experiment.cache.curve_policy import CurvePolicy as CurvePolicy

@@ -1,16 +1,17 @@
 """``analyze``: what a workload is like."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from agenttrace.analysis.charts import charts
-from agenttrace.analysis.findings import findings
+from agenttrace.analysis.findings import anchor, findings
 from agenttrace.analysis.options import AnalysisOptions
 from agenttrace.analysis.published import published_note
 from agenttrace.analysis.questions import QUESTIONS
 from agenttrace.analysis.scope import SIDE_BY_SIDE, Settings, open_scope
+from agenttrace.analysis.session import Session, session_section, sessions_in
 from agenttrace.base.errors import UnsupportedError, unknown_name
 from agenttrace.base.keywords import Names, with_keywords
 from agenttrace.base.options import listed
@@ -33,6 +34,9 @@ _DIGEST = (
 )
 _DIGEST_ROWS = 10
 _ROWS = 60
+# The report draws the first few sessions of each of these lists.
+_LISTS = ("miss_sessions", "dearest_sessions", "slowest_calls")
+_LIST_ROWS, _DRAWN_OF_EACH_LIST = 10, 3
 _SUMMARY_FINDINGS = 4
 _SUMMARY_UNSUPPORTED = 5
 _NOT_SHOWN = "What these logs cannot show"
@@ -50,6 +54,7 @@ class Analysis(Result):
     _readings: dict[str, str]
     _found: list[Finding]
     _is_synthetic: bool
+    _drawn: list[Session]
 
     def __getitem__(self, name: str) -> pl.DataFrame:
         if name in self.unsupported:
@@ -82,6 +87,9 @@ class Analysis(Result):
             notes.append(f"{counted(clean.height, 'other check')} found nothing.")
         if name == "cache_misses":
             table = table.drop("request_id", "ttl_s", "cache_miss_reason", "inferred_cause")
+        if name in _LISTS and table.height:
+            table = table.select(c for c in table.drop("request_id", strict=False) if c.count())
+            rows = rows if name == "miss_sessions" else _LIST_ROWS
         if name == SIDE_BY_SIDE:
             table = table.drop("control")
             notes.insert(0, f"The control is {self.tables[name]['control'][0]}.")
@@ -89,7 +97,10 @@ class Analysis(Result):
             notes.append(f"The table shows the first {rows} of {table.height:,} rows.")
         drawn = charts(name, question.title, self.tables, self._by)
         caveats = self.notes if name == next(iter(self.tables)) else []
-        return Section(question.title, table.head(rows), notes, question.chapter, drawn, caveats)
+        place = anchor(name, self.tables) if name in _LISTS else ""
+        return Section(
+            question.title, table.head(rows), notes, question.chapter, drawn, caveats, anchor=place
+        )
 
     def _findings(self) -> list[Finding]:
         synthetic = Finding("Synthetic", "data: it shows how agenttrace works, and nothing more.")
@@ -103,11 +114,14 @@ class Analysis(Result):
         return [Section(_NOT_SHOWN, None, notes, "Data quality")] if notes else []
 
     def _page_sections(self) -> list[Section]:
-        return [*map(self._section, self.tables), *self._not_shown()]
+        pictures = {one.session_id: session_section(one) for one in self._drawn}
+        links = {"session_id": {name: picture.anchor for name, picture in pictures.items()}}
+        tables = (replace(self._section(name), links=links) for name in self.tables)
+        return [*tables, *self._not_shown(), *pictures.values()]
 
     def _sections(self) -> list[Section]:
         if QUESTIONS.keys() - {*self.tables, *self.unsupported, SIDE_BY_SIDE}:
-            return self._page_sections()
+            return [*map(self._section, self.tables), *self._not_shown()]
         found = [f"{finding.figure} {finding.text}" for finding in self._findings()]
         others = ", ".join(name for name in self.tables if name not in _DIGEST)
         return [
@@ -147,6 +161,13 @@ def analyze(source: sources.Source, **options: Any) -> Analysis:
         wanted = named or [name for name in QUESTIONS if name != SIDE_BY_SIDE or has_control]
         answers = {name: scope.table(name) for name in QUESTIONS if name in wanted}
         tables = {name: table for name, table in answers.items() if scope.answers(name, table)}
+        leading = (
+            name
+            for each in _LISTS
+            if each in tables
+            for name in tables[each]["session_id"].head(_DRAWN_OF_EACH_LIST)
+        )
+        drawn = sessions_in(scope, ids) if (ids := list(dict.fromkeys(leading))) else []
     unsupported = {name: QUESTIONS[name].why_empty for name in answers if name not in tables}
     notes, is_synthetic = data_caveats(store), bool(synthetic_notes(store.scan("sessions")))
     notes += scope.caveats
@@ -158,4 +179,4 @@ def analyze(source: sources.Source, **options: Any) -> Analysis:
         notes.append(f"{logs} name no sessions, so they are recovered from prefix continuation.")
     readings = {name: QUESTIONS[name].reading.format_map(vars(settings)) for name in tables}
     found = findings(tables, settings)
-    return Analysis(tables, unsupported, notes, settings.by, readings, found, is_synthetic)
+    return Analysis(tables, unsupported, notes, settings.by, readings, found, is_synthetic, drawn)

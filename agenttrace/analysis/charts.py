@@ -20,10 +20,17 @@ from agenttrace.base.charts import (
     percent_axis,
     seconds_axis,
 )
-from agenttrace.base.wording import duration, short_count
+from agenttrace.base.wording import dollars, duration, short_count
 
 # The median of fewer is noise.
 _MIN_CONTEXTS = 5
+_MISS_GROUPS = {
+    "tenant": "By person or tenant",
+    "after_tool": "By the tool that came before",
+    "trigger": "By what the call answered",
+    "day": "By day, the dearest first",
+}
+_MOST_MISS_GROUPS = 6
 
 
 def _latency(column: str, title: str, chart: Drawing) -> None:
@@ -109,14 +116,28 @@ def reuse_skew(chart: Drawing) -> None:
     percent_axis(chart.axes.yaxis)
 
 
+def _losses(key: str, chart: Drawing, counts: str) -> None:
+    """In dollars, or in tokens where the calls have no price."""
+    if chart.table["lost_usd"].sum():
+        chart.bars(key, "lost_usd", dollars, f"dollars lost ({counts} in brackets)", counts)
+    else:
+        lost = f"tokens prefilled again ({counts} in brackets)"
+        chart.bars(key, "lost_tokens", short_count, lost, counts)
+
+
 def cache_breaks(chart: Drawing) -> None:
-    lost = "tokens prefilled again (breaks in brackets)"
-    chart.bars("cause", "lost_tokens", short_count, lost, counts="breaks")
+    _losses("cause", chart, "breaks")
+
+
+def _misses_by(key: str, misses: pl.DataFrame, axes: Axes) -> None:
+    groups = misses.drop_nulls(key).group_by(key)
+    sums = groups.agg(pl.col("lost_usd", "lost_tokens").sum(), misses=pl.len())
+    largest = sums.sort("lost_usd", "lost_tokens", key, descending=True).head(_MOST_MISS_GROUPS)
+    _losses(key, Drawing(largest, None, axes), "misses")
 
 
 def prompt_cache_cost(chart: Drawing) -> None:
-    spent = "input and output, in dollars"
-    chart.bars("cache", "total_usd", lambda usd: f"${usd:,.{0 if usd >= 100 else 2}f}", spent)
+    chart.bars("cache", "total_usd", dollars, "input and output, in dollars")
 
 
 def duplicate_calls(chart: Drawing) -> None:
@@ -246,7 +267,13 @@ _TALL = ("tool_latency", "command_latency", "duplicate_calls", "tool_transitions
 def charts(
     name: str, title: str, tables: Mapping[str, pl.DataFrame], by: str | None
 ) -> list[Chart]:
-    """The chart of the named table, if it has one."""
+    """The charts of the named table."""
+    if name == "cache_misses":
+        return [
+            Chart(f"misses_by_{key}", heading, partial(_misses_by, key, tables[name]), 2.0)
+            for key, heading in _MISS_GROUPS.items()
+            if tables[name][key].count()
+        ]
 
     def draw(axes: Axes) -> None:
         groups = []

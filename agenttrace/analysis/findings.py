@@ -6,10 +6,15 @@ import polars as pl
 
 from agenttrace.analysis.scope import Settings
 from agenttrace.base.results import Finding
-from agenttrace.base.wording import byte_size, counted, duration
+from agenttrace.base.wording import byte_size, counted, dollars, duration
 
 _MOST_GROUPS = 3
 Tables = Mapping[str, pl.DataFrame]
+
+
+def anchor(name: str, tables: Tables) -> str:
+    """Where a table is on a page, which may have that of another workload too."""
+    return f"{name}-{tables[name].hash_rows().sum():x}"
 
 
 def _reuse(tables: Tables) -> Iterator[Finding]:
@@ -35,11 +40,14 @@ def _cache_breaks(tables: Tables) -> Iterator[Finding]:
     if "cache_breaks" in tables and (breaks := tables["cache_breaks"])["lost_tokens"].sum():
         worst = breaks.row(0, named=True)
         breaking = "broke" if "provider_cache" in tables else "would break"
-        cost = f", at a cost of ${usd:,.2f}" if (usd := breaks["lost_usd"].sum()) else ""
+        lost, share = "tokens lost to", worst["lost_share"]
+        if (usd := breaks["lost_usd"].sum()) and worst["lost_usd"]:
+            lost, share = f"{dollars(float(usd))} lost to", worst["lost_usd"] / usd
         yield Finding(
-            f"{worst['lost_share']:.0%}",
-            f"of the tokens lost to cache breaks go to {worst['cause']}. A provider's cache "
-            f"{breaking} on {breaks['request_share'].sum():.1%} of follow-up requests{cost}.",
+            f"{share:.0%}",
+            f"of the {lost} cache breaks go to {worst['cause']}. A provider's cache {breaking} on "
+            f"{breaks['request_share'].sum():.1%} of follow-up requests.",
+            leads_to=anchor("miss_sessions", tables) if "miss_sessions" in tables else "",
         )
 
 

@@ -18,7 +18,16 @@ class PriceOptions(Options):
     )
 
 
-class AnalysisOptions(PriceOptions, PrecisionOptions, SelectionOptions):
+class BillingOptions(PriceOptions):
+    ttl_s: float | None = option(
+        "SECONDS",
+        "The provider's cache lifetime. Default: the log's, else 300.",
+        None,
+        (1e-6, 1e12),
+    )
+
+
+class AnalysisOptions(BillingOptions, PrecisionOptions, SelectionOptions):
     only: list[str] = option("NAMES", "Analyses, such as tool_latency,turns.", several=True)
     logged_model: list[str] = option("NAMES", "Keep these; * matches anything.", several=True)
     agent: list[str] = option("NAMES", "Keep these agents.", several=True)
@@ -30,10 +39,4 @@ class AnalysisOptions(PriceOptions, PrecisionOptions, SelectionOptions):
     control: str | None = option("GROUP", "Set each other group beside this one.")
     model: str | None = option(
         "NAME", f"The served model, for KV sizes. Default: {DEFAULT_MODEL} in {DEFAULT_KV_DTYPE}."
-    )
-    ttl_s: float | None = option(
-        "SECONDS",
-        "The provider's cache lifetime. Default: the log's, else 300.",
-        None,
-        (1e-6, 1e12),
     )

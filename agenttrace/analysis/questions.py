@@ -11,6 +11,8 @@ from agenttrace.workload import source as sources
 from agenttrace.workload.caveats import data_caveats
 
 _CLOCK = "a clock common to all sessions"
+_FOLLOW_UPS = "named sessions of several prompts"
+_TO_DRAW = "To draw any session: agenttrace session SOURCE ID --html FILE."
 
 
 class Question:
@@ -59,6 +61,7 @@ class Analyses:
         "times of first tokens with exact output counts",
         "Of each reply, after its first token.",
     )
+    slowest_calls = Question("Latency", "The slowest calls", "the durations of requests")
 
     reuse = Question(
         "Reuse",
@@ -80,25 +83,6 @@ class Analyses:
         "Counted from the start of the request that last used the tokens.",
     )
     reuse_skew = Question("Reuse", "Skew", "token counts")
-    cache_breaks = Question(
-        "Reuse",
-        "What broke the cache",
-        "named sessions of several prompts",
-        "The sums of cache_misses. A miss is a request that did not find its context's previous "
-        "prompt cached. It is modelled where the provider gave no cache count.",
-    )
-    cache_misses = Question(
-        "Reuse",
-        "Each cache miss",
-        "named sessions of several prompts",
-        "The dearest first. The cause is the provider's where it gives one, and else inferred.",
-    )
-    prompt_cache_cost = Question(
-        "Reuse",
-        "Cost with a provider's prompt cache",
-        "token counts",
-        "{prices} Output tokens are as logged, even where that is a lower bound.",
-    )
     repeated_text = Question(
         "Reuse",
         "Repeats that are no prefix",
@@ -113,6 +97,33 @@ class Analyses:
         "Warm requests extend a prompt that the provider still had; on these, agreeing is within "
         "2%.",
     )
+
+    prompt_cache_cost = Question(
+        "Cost",
+        "Cost with a provider's prompt cache",
+        "token counts",
+        "{prices} Output tokens are as logged, even where that is a lower bound.",
+    )
+    cache_breaks = Question(
+        "Cost",
+        "What broke the cache",
+        _FOLLOW_UPS,
+        "The sums of cache_misses. A miss is a request that did not find its context's previous "
+        "prompt cached. It is modelled where the provider gave no cache count.",
+    )
+    miss_sessions = Question(
+        "Cost",
+        "The sessions behind each cause",
+        _FOLLOW_UPS,
+        f"The largest cause first, each with the five sessions that lost most to it. {_TO_DRAW}",
+    )
+    cache_misses = Question(
+        "Cost",
+        "Each cache miss",
+        _FOLLOW_UPS,
+        "The dearest first. The cause is the provider's where it gives one, and else inferred.",
+    )
+    dearest_sessions = Question("Cost", "The dearest sessions", "token counts", _TO_DRAW)
 
     tool_latency = Question(
         "Tools",

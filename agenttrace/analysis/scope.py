@@ -43,6 +43,7 @@ _CONSTANTS = {
 }
 # These files of sql/shared are quick to compute again, and too large to keep.
 _VIEWS = ("billed", "follow_ups")
+_OF_MISSES = ("cache_misses", "miss_sessions")
 # Beyond this DuckDB spills to disk. Exact quantiles cannot, so very large stores get more.
 _MEMORY_BYTES = 2_400_000_000
 _MEMORY_BYTES_PER_REQUEST = 200
@@ -115,7 +116,7 @@ class Scope:
     def answers(self, name: str, table: pl.DataFrame) -> bool:
         """An empty table means that the logs cannot tell, but for logs that show no miss."""
         query = "SELECT 'found' FROM follow_ups LIMIT 1"
-        return bool(table.height or (name == "cache_misses" and self._column(query)))
+        return bool(table.height or (name in _OF_MISSES and self._column(query)))
 
     def table(self, name: str) -> pl.DataFrame:
         """The answer of sql/NAME.sql, with ``grp`` under its own name, or dropped."""
@@ -129,6 +130,12 @@ class Scope:
             return table.drop("grp")
         ordered = table.sort("grp", maintain_order=True)
         return ordered.select(pl.col("grp").replace("", None).alias(by), pl.exclude("grp"))
+
+    def of_sessions(self, ids: list[str]) -> list[pl.DataFrame]:
+        """The model calls of these sessions, and their tool calls."""
+        bound(self._connection, "pictured", ids or [""])
+        paths = (SQL_FOLDER / f"session_{part}.sql" for part in ("calls", "tools"))
+        return [self._frame(self._prepared(path)) for path in paths]
 
     def _frame(self, query: str) -> pl.DataFrame:
         return pl.DataFrame(self._connection.sql(query))

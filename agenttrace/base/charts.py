@@ -19,6 +19,7 @@ COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#6a
 GREY = "#8a94a3"
 PALE = "#ccd2db"
 INK = "#1c2430"
+WIDTH_IN = 5.0
 _ROUND_SECONDS = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 36_000, 864_000)
 
 
@@ -29,6 +30,7 @@ class Chart:
     title: str
     draw: Callable[[Axes], None]
     height_in: float = 3.0
+    width_in: float = WIDTH_IN
 
 
 def label(name: object, most_chars: int = 26) -> str:

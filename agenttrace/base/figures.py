@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 
 from agenttrace.base.charts import COLORS, INK, Chart
 
-WIDTH_IN = 5.0
-
 _STYLE: dict[Any, Any] = {
     # Names from logs stay text: no mathematics between dollar signs.
     "text.parse_math": False,
@@ -72,8 +70,9 @@ def figure(charts: Sequence[Chart]) -> Figure:
     columns = min(len(charts), 2)
     rows = [charts[at : at + columns] for at in range(0, len(charts), columns)]
     heights = [max(chart.height_in for chart in row) + 0.4 for row in rows]
+    width_in = 1.15 * max(chart.width_in for chart in charts) * columns
     with _styled():
-        drawn = ChartFigure(figsize=(1.15 * WIDTH_IN * columns, sum(heights)), layout="constrained")
+        drawn = ChartFigure(figsize=(width_in, sum(heights)), layout="constrained")
         cells = drawn.subfigures(len(rows), columns, squeeze=False, height_ratios=heights)
         for chart, cell in zip(charts, cells.flat, strict=False):
             cell.suptitle(chart.title, fontweight="bold", fontsize=10.5)
@@ -85,7 +84,7 @@ def svg(chart: Chart, id_prefix: str) -> str:
     """``id_prefix`` keeps the ids of one page's charts apart."""
     text = io.StringIO()
     with _styled():
-        drawn = Figure(figsize=(WIDTH_IN, chart.height_in), layout="constrained")
+        drawn = Figure(figsize=(chart.width_in, chart.height_in), layout="constrained")
         chart.draw(drawn.subplots())
         drawn.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
     markup = text.getvalue()

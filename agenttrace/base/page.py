@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agenttrace.base.atomic import replacing_file
+from agenttrace.base.charts import WIDTH_IN
 from agenttrace.base.sections import Finding, Section, readable, table_html
 from agenttrace.base.version import __version__
 
@@ -20,7 +21,7 @@ class Page:
 
 def _named_figures(section: Section) -> list[tuple[str, str]]:
     """A table of one row reads better as named figures, on a phone above all."""
-    if (table := section.table) is None or table.height != 1 or section.charts:
+    if (table := section.table) is None or table.height != 1 or section.charts or section.anchor:
         return []
     return [
         (name.replace("_", " "), "unknown" if table[name][0] is None else cell)
@@ -29,6 +30,8 @@ def _named_figures(section: Section) -> list[tuple[str, str]]:
 
 
 def _is_wide(section: Section) -> bool:
+    if section.anchor:
+        return True
     if section.charts or section.table is None or section.table.height == 1:
         return len(section.charts) > 1
     return section.table.width > _MOST_NARROW_COLUMNS
@@ -54,6 +57,7 @@ def write_page(path: Path, parts: Sequence[Page], title: str) -> Path:
         svg=lambda chart: svg(chart, f"c{next(chart_numbers)}-"),
         table_html=table_html,
         named_figures=_named_figures,
+        usual_width_in=WIDTH_IN,
         is_wide=_is_wide,
     )
     with replacing_file(path) as draft:

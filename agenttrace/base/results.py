@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from agenttrace.base.charts import WIDTH_IN
 from agenttrace.base.errors import InputError, unknown_name
 from agenttrace.base.json_values import json_rows as json_rows
 from agenttrace.base.json_values import json_value as json_value
@@ -76,7 +77,8 @@ class Result(ABC):
         for name in names:
             if name not in charts:
                 raise unknown_name("chart", name, charts)
-        return figure([charts[name] for name in names or charts])
+        narrow = [name for name, chart in charts.items() if chart.width_in == WIDTH_IN]
+        return figure([charts[name] for name in names or narrow or charts])
 
     def save(self, path: str | os.PathLike[str], name: str | None = None) -> Path:
         """Write a table, or the whole result as a report, and return the path.

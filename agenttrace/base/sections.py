@@ -28,6 +28,9 @@ class Section:
     formats: Mapping[str, str] = field(default_factory=dict)
     # Its notes head the report, and the chapters are then folded away under them.
     opens_page: bool = False
+    # The name by which the report links to it, and for some columns the name that a cell links to.
+    anchor: str = ""
+    links: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
     def all_notes(self) -> list[str]:
@@ -40,6 +43,8 @@ class Finding:
 
     figure: str
     text: str
+    # The anchor of the section that says more.
+    leads_to: str = ""
 
 
 def not_run_notes(unsupported: Mapping[str, str]) -> list[str]:
@@ -78,10 +83,14 @@ def table_html(section: Section) -> str:
         return ""
     sides = ["right" if dtype.is_numeric() else "left" for dtype in table.dtypes]
 
+    def linked(column: str, cell: str) -> str:
+        anchor = section.links.get(column, {}).get(cell)
+        return f'<a href="#{anchor}">{html.escape(cell)}</a>' if anchor else html.escape(cell)
+
     def row(tag: str, cells: Iterable[str]) -> str:
         return "".join(
-            f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
-            for side, cell in zip(sides, cells, strict=True)
+            f'<{tag} style="text-align:{side}">{linked(column, cell)}</{tag}>'
+            for side, column, cell in zip(sides, table.columns, cells, strict=True)
         )
 
     shown = readable(table, section.formats)

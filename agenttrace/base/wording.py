@@ -30,6 +30,10 @@ def byte_size(size_bytes: float) -> str:
     return f"{number[:-1]} {number[-1]}B" if number[-1].isalpha() else f"{number} B"
 
 
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

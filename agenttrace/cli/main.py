@@ -30,6 +30,7 @@ for command in (
     logs.export,
     logs.sql,
     studies.analyze,
+    studies.session,
     studies.compare,
     fit.fit,
     fit.evaluate,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import agenttrace
-from agenttrace.analysis.options import AnalysisOptions
+from agenttrace.analysis.options import AnalysisOptions, BillingOptions
 from agenttrace.base.errors import InputError
 from agenttrace.base.options import listed
 from agenttrace.cli.flags import with_flags
@@ -54,6 +54,26 @@ def analyze(
         analysis[only[0]]  # says why, if the logs cannot give it
         tell(f"Saved: {analysis.save(out)}")
     show(analysis, as_json, html, page_title("Workload report", source))
+
+
+@with_flags(BillingOptions)
+def session(
+    source: SourceArgument,
+    session_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A session_id. Default: the dearest.")
+    ] = None,
+    *,
+    html: HtmlOption = None,
+    as_json: JsonOption = False,
+    **given: Any,
+) -> None:
+    """Show one session's cost and misses. With --html, draw its contexts, tools and waits."""
+    show(
+        agenttrace.session(source, session_id, **given),
+        as_json,
+        html,
+        page_title("Session", source),
+    )
 
 
 @with_flags(CompareOptions)

@@ -162,6 +162,45 @@ def test_cache_misses(analysis):
     assert_rows(analysis["cache_misses"].select(columns).rows(), expected)
 
 
+def test_miss_sessions(analysis):
+    expected = [
+        ("expiry", "x", "t1", 1, 10, 9),
+        ("model switch", "y", "t2", 1, 4, 3.6),
+        ("compaction", "x", "t1", 1, 2, 1.8),
+    ]
+    assert_rows(analysis["miss_sessions"].rows(), expected)
+
+
+def test_dearest_sessions(analysis):
+    # Of x's 47 input tokens 21 were read, and of y's 9 none. Each call's output costs $4.
+    expected = [("x", "t1", 26 + 2.1 + 32, 8, 47, 2, 10.8), ("y", "t2", 9 + 8, 2, 9, 1, 3.6)]
+    assert_rows(analysis["dearest_sessions"].rows(), expected)
+
+
+def test_slowest_calls(analysis):
+    slowest = analysis["slowest_calls"].select("request_id", "session_id", "duration_s")
+    assert slowest.head(3).rows() == [("r8", "y", 4), ("r2", "x", 3), ("r0", "x", 2)]
+
+
+def test_the_largest_cause_is_that_which_cost_most(store):
+    analysis = agenttrace.analyze(store, price=["input=1M:output=0", "n:input=9M:output=0"])
+    assert analysis["cache_breaks"]["cause"][0] == analysis["miss_sessions"]["cause"][0]
+    assert "75% of the $43.20 lost to cache breaks go to model switch" in repr(analysis)
+
+
+@pytest.mark.parametrize(
+    ("by", "lost_tokens"),
+    [
+        ("tenant", {"t1": 12, "t2": 4}),
+        ("trigger", {"user": 10, "tool": 6}),
+        ("day", {"2026-01-01": 16}),
+    ],
+)
+def test_misses_by_person_trigger_and_day(store, analysis, by, lost_tokens):
+    for table in (agenttrace.analyses.cache_breaks(store, by=by), analysis["cache_misses"]):
+        assert dict(table.select(by, "lost_tokens").group_by(by).sum().rows()) == lost_tokens
+
+
 def test_misses_by_the_tool_before_them(store):
     breaks = agenttrace.analyses.cache_breaks(store, by="after_tool").filter(breaks=1)
     expected = [

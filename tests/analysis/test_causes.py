@@ -58,10 +58,18 @@ def test_a_miss_costs_its_write_less_a_read():
     assert misses(5)["lost_usd"].item() is None
 
 
-def test_inferred_causes_against_the_providers(real_store):
-    table = agenttrace.analyses.cache_misses(real_store("teams/train"))
-    not_found = table.filter(cache_miss_reason="previous_message_not_found")
-    assert (not_found["inferred_cause"] == "expiry").mean() > 0.95
-    changed = table.filter(table["cache_miss_reason"].str.ends_with("_changed"))
-    assert set(changed["inferred_cause"]) == {"tools changed", "edit or eviction"}
-    assert set(changed.filter(inferred_cause="tools changed")["cause"]) == {"tools changed"}
+PROVIDERS_CAUSES = {
+    "previous_message_not_found": "expiry",
+    "model_changed": "model switch",
+    "tools_changed": "tools changed",
+    "system_changed": "system prompt changed",
+    "messages_changed": "messages changed",
+}
+
+
+@pytest.mark.parametrize(("logs", "counts"), [("train", (75, 62, 13)), ("test", (19, 2, 15))])
+def test_the_agreement_with_the_provider_that_the_docs_give(real_store, logs, counts):
+    table = agenttrace.analyses.cache_misses(real_store(f"teams/{logs}"))
+    told = table.filter(table["cache_miss_reason"].is_in(list(PROVIDERS_CAUSES)))
+    inferred, reason = told["inferred_cause"], told["cache_miss_reason"].replace(PROVIDERS_CAUSES)
+    assert (told.height, sum(inferred == reason), sum(inferred == "edit or eviction")) == counts

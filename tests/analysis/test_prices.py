@@ -121,13 +121,17 @@ def test_the_bill_of_real_logs_call_by_call(teams):
 
 def test_real_misses_cost_the_bill_less_that_of_a_cache_that_never_misses(teams):
     store, calls = teams
-    previous_tokens, saved_usd = {}, 0
+    previous_tokens, saved_usd, small_losses_usd = {}, 0, 0
     for each, usd in calls:
         expected = min(previous_tokens.get(each["context_id"], 0), each["input_tokens"])
         previous_tokens[each["context_id"]] = each["input_tokens"]
         lost = expected - each["cached_tokens"]
         if usd and lost > min(1024, expected / 2):
             saved_usd += usd - library_usd(each, lost)
+        elif usd and lost > 0:
+            small_losses_usd += usd - library_usd(each, lost)
+    # What providers lose by caching in steps is no miss.
+    assert 0 < small_losses_usd < 0.04 * saved_usd
     analysis = agenttrace.analyze(store, only="cache_misses,cache_breaks")
     for table in analysis.tables.values():
         assert table["lost_usd"].sum() == approx(saved_usd, rel=1e-4)

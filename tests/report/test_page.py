@@ -20,7 +20,7 @@ def awkward_page(tmp_path_factory):
     facts = []
     for n, name in enumerate(NAMES):
         names = dict.fromkeys(("model", "agent", "tenant"), name)
-        facts.append(hashed_request(n, "ab", session_id="x", **names))
+        facts.append(hashed_request(n, "ab", session_id=MARKUP, **names))
         facts.append(
             ToolCall(request_id=f"r{n}", call_id="c", tool=name, command=name, elapsed_s=9 - n)
         )
@@ -68,6 +68,21 @@ def test_a_page_of_several_results(browser, synthetic_store, tmp_path):
     assert findings.startswith("Synthetic")
     assert "LRU" in findings
     assert browser.evaluate("document.querySelectorAll('svg').length") > 15
+
+
+def test_the_largest_cause_leads_to_a_picture_of_its_session(browser, tmp_path):
+    facts = [
+        hashed_request(f"{name}{time_s}", prompt, time_s=time_s, session_id=name)
+        for name, prompt in (("short", "ab"), ("long", "cdefg"))
+        for time_s in (0, 999)
+    ]
+    analysis = agenttrace.analyze(store_of(facts), only="cache_breaks,miss_sessions")
+    browser.open(analysis.save(tmp_path / "page.html"), 1280)
+    follow = "document.querySelector(document.querySelector('{}').hash)".format
+    assert browser.evaluate(follow(".findings a") + ".innerText").startswith("The sessions behind")
+    picture = browser.evaluate(follow("td a") + ".textContent")
+    assert "Session long" in picture
+    assert "miss: expiry" in picture
 
 
 def test_the_page_of_wekas_traces(browser, real_store, tmp_path):

@@ -1,5 +1,3 @@
-SELECT
-    chosen.grp, request_id, session_id, tenant, model, start_time,
-    input_cost(billed.input_tokens, reads, writes, writes_1h, rate) + output_usd AS usd
-FROM chosen LEFT JOIN billed USING (request_index)
+SELECT grp, request_id, session_id, tenant, model, start_time, usd
+FROM chosen LEFT JOIN costs USING (request_index)
 ORDER BY request_index

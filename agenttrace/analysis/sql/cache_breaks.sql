@@ -18,4 +18,4 @@ SELECT
     ratio(coalesce(tokens, 0), sum(tokens) OVER (PARTITION BY grp)) AS lost_share,
     if(tokens IS NULL, 0, usd) AS lost_usd
 FROM names JOIN groups USING (grp) LEFT JOIN causes USING (grp, cause)
-ORDER BY grp, lost_tokens DESC, cause
+ORDER BY grp, coalesce(lost_usd, 0) DESC, lost_tokens DESC, cause

@@ -8,7 +8,7 @@ import polars as pl
 from agenttrace.analysis.prices import Prices
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.sections import Finding
-from agenttrace.base.wording import short_count
+from agenttrace.base.wording import counted, dollars, short_count
 from agenttrace.core import Array
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.studies.compare.provider import (
@@ -97,7 +97,7 @@ def _retention_rules(cache: ProviderCache, models: Bundle | None) -> tuple[list[
         best = int(np.argmin([cost.sum() for cost in costs]))
         tried.append((costs[best].sum(), ttl_s, best))
         for reads in sorted({0, 1, 2, best}):
-            kept = f", {reads} keep-alive read{'s' if reads > 1 else ''}" if reads else ""
+            kept = f", {counted(reads, 'keep-alive read')}" if reads else ""
             rules.append(_Rule(name + kept, "fixed", costs[reads]))
     if models is not None:
         curves = PolicyContext(compile_workload(cache.workload), models).still_away()
@@ -139,7 +139,7 @@ def _rows(choice: str, rules: list[_Rule]) -> pl.DataFrame:
 def _verdict(model: _Rule, fixed: _Rule, sessions: Array) -> Finding:
     saved_usd = (fixed.session_usd - model.session_usd)[sessions]
     error_usd = saved_usd.std(ddof=1) * len(sessions) ** 0.5 if len(sessions) > 1 else np.inf
-    costs = f"${model.usd:,.2f} ({model.name}) against ${fixed.usd:,.2f}"
+    costs = f"{dollars(model.usd)} ({model.name}) against {dollars(fixed.usd)}"
     if saved_usd.sum() > _STANDARD_ERRORS * error_usd:
         text = f"is saved by the model, which beats the best fixed rule: {costs}."
         return Finding(f"{saved_usd.sum() / fixed.usd:.1%}", text)
@@ -161,9 +161,9 @@ def score_retention(
     fixed, tables = _cheapest(rules, "fixed"), [_rows("retention", rules)]
     text = (
         f"is the bill with the best fixed rule: {fixed.name}. A 5-minute TTL costs "
-        f"${rules[0].usd:,.2f}, and an oracle that knows each pause ${rules[-1].usd:,.2f}."
+        f"{dollars(rules[0].usd)}, and an oracle that knows each pause {dollars(rules[-1].usd)}."
     )
-    found = [Finding(f"${fixed.usd:,.2f}", text)]
+    found = [Finding(dollars(fixed.usd), text)]
     if models is not None:
         found.append(_verdict(_cheapest(rules, "model"), fixed, np.unique(cache.session)))
     if rules := _compaction_rules(workload, prices, fixed, ttl_s, reads):
@@ -171,7 +171,7 @@ def score_retention(
         best = _cheapest(rules, "fixed")
         text = (
             f"is the bill with that rule if agents {best.name}, whatever that does to the answers. "
-            f"The best threshold for each session would make it ${rules[-1].usd:,.2f}."
+            f"The best threshold for each session would make it {dollars(rules[-1].usd)}."
         )
-        found.append(Finding(f"${best.usd:,.2f}", text))
+        found.append(Finding(dollars(best.usd), text))
     return pl.concat(tables), found

@@ -17,7 +17,8 @@ WITH short AS (
     GROUP BY ALL
 )
 SELECT
-    grp, request_index, after_tool, lost_tokens,
+    grp, request_index, session_index, after_tool, lost_tokens,
+    input_tokens - previous_tokens AS growth_tokens,
     (time_us - previous_us) / 1e6 AS gap_s,
     coalesce(getvariable('ttl_s'), stated_ttl_s, assumed_ttl_s()) AS ttl_s,
     CASE
