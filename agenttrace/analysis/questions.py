@@ -1,4 +1,8 @@
-"""Every analysis. Each is the file of its name in sql/, and a function of that name here."""
+"""Every analysis. Each is the file of its name in sql/, and a function of that name here.
+
+To add one, write its query, which selects ``grp`` first, and its ``Question``. scope.py describes
+the views that it can read. Its chart, if any, is a function of the same name in charts.py.
+"""
 
 from typing import Any
 

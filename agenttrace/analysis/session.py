@@ -60,7 +60,7 @@ def session_section(one: Session, caveats: Sequence[str] = ()) -> Section:
     text += f". Cache misses: {misses.height:,}."
     if calls["cost_usd"].count():
         cost_usd, lost_usd = calls.select(pl.col("cost_usd", "lost_usd").sum()).row(0)
-        text += f" They account for {dollars(lost_usd)} of the bill of {dollars(cost_usd)}."
+        text += f" The bill is {dollars(cost_usd)}, of which misses cost {dollars(lost_usd)}."
     dearest = misses.sort("lost_usd", "lost_tokens", descending=True, nulls_last=True)
     shown = dearest.head(_MISSES_SHOWN).select(*_MISS_COLUMNS, "after_tool")
     if misses.height > shown.height:

@@ -44,7 +44,7 @@ def test_the_calls_of_the_dearest_session(store):
     ]
     assert session.table.select(columns).rows() == [pytest.approx(row) for row in expected]
     assert session.tool_calls.select("tool", "start_s", "elapsed_s").rows() == [("Bash", 1, 5)]
-    assert "$6.90 of the bill of $20.40" in repr(session)
+    assert "The bill is $20.40, of which misses cost $6.90" in repr(session)
 
 
 def test_the_picture_has_the_lanes_the_miss_and_room_for_the_work(store):
