@@ -50,17 +50,19 @@ class Session(Result):
 
 def session_section(one: Session, caveats: Sequence[str] = ()) -> Section:
     calls, misses = one.table, one.table.drop_nulls("cause")
-    text = (
-        f"{counted(calls.height, 'model call')} in "
-        f"{counted(calls['context_id'].n_unique(), 'context')}, and "
-        f"{counted(one.tool_calls.height, 'tool call')}"
-    )
+    contexts = counted(calls["context_id"].n_unique(), "context")
+    text = f"{counted(calls.height, 'model call')} in {contexts}"
+    if one.tool_calls.height:
+        text += f", and {counted(one.tool_calls.height, 'tool call')}"
     if span_s := calls.select((pl.col("start_s") + pl.col("duration_s").fill_null(0)).max()).item():
         text += f", over {duration(span_s)}"
-    text += f". Cache misses: {misses.height:,}."
-    if calls["cost_usd"].count():
-        cost_usd, lost_usd = calls.select(pl.col("cost_usd", "lost_usd").sum()).row(0)
-        text += f" The bill is {dollars(cost_usd)}, of which misses cost {dollars(lost_usd)}."
+    cost_usd, lost_usd = calls.select(pl.col("cost_usd", "lost_usd").sum()).row(0)
+    text += f". The bill is {dollars(cost_usd)}." if calls["cost_usd"].count() else "."
+    if misses.height:
+        text += f" Cache misses: {misses.height:,}"
+        text += f", which cost {dollars(lost_usd)}." if misses["lost_usd"].count() else "."
+    if not misses["is_reported"].all():
+        text += " They are modelled where the provider gave no cache count."
     dearest = misses.sort("lost_usd", "lost_tokens", descending=True, nulls_last=True)
     shown = dearest.head(_MISSES_SHOWN).select(*_MISS_COLUMNS, "after_tool")
     if misses.height > shown.height:

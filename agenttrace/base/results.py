@@ -67,7 +67,7 @@ class Result(ABC):
         Parameters
         ----------
         *names : str
-            The charts to draw; by default all.
+            The charts to draw; by default all but the wide pictures of sessions.
         """
         from agenttrace.base.figures import figure
 

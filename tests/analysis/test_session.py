@@ -44,7 +44,9 @@ def test_the_calls_of_the_dearest_session(store):
     ]
     assert session.table.select(columns).rows() == [pytest.approx(row) for row in expected]
     assert session.tool_calls.select("tool", "start_s", "elapsed_s").rows() == [("Bash", 1, 5)]
-    assert "The bill is $20.40, of which misses cost $6.90" in repr(session)
+    assert "The bill is $20.40. Cache misses: 1, which cost $6.90. They are modelled" in repr(
+        session
+    )
 
 
 def test_the_picture_has_the_lanes_the_miss_and_room_for_the_work(store):
@@ -70,6 +72,16 @@ def test_a_log_without_times_or_counts_is_drawn(fields, calls):
     page = agenttrace.session(store_of(facts), "s")._repr_html_()
     assert ("5 others" in page) == (calls == 12)
     assert ("calls since the first" in page) == ("start_us" not in fields)
+
+
+def test_misses_that_a_log_cannot_show_are_unknown_and_not_zero():
+    facts = [
+        hashed_request(0, "abc", session_id="named"),
+        hashed_request(1, "de", session_id=None),
+        Request(request_id="r2", session_id="no prefixes", input_tokens=1),
+    ]
+    table = agenttrace.analyses.dearest_sessions(store_of(facts), price=PRICE)
+    assert table.select("misses", "lost_usd").rows() == [(0, 0), (None, None), (None, None)]
 
 
 def test_the_command(store, capsys, tmp_path):

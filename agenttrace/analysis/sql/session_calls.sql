@@ -7,7 +7,7 @@ SELECT
     waited_for::VARCHAR AS waited_for,
     greatest(chosen.time_us - coalesce(previous_end_us, previous_us), 0)
         / if(previous_us IS NULL, NULL, 1e6) AS wait_s,
-    chosen.input_tokens, reads AS read_tokens, output_tokens, usd AS cost_usd,
+    chosen.input_tokens, reads AS read_tokens, is_reported, output_tokens, usd AS cost_usd,
     cause, after_tool, lost_tokens, lost_usd
 FROM chosen
 JOIN steps USING (request_index)

@@ -34,14 +34,22 @@ class Comparison(Result):
 
     table: pl.DataFrame
     unsupported: dict[str, str]
-    _shown: list[Section]
+    _notes: list[str]
     _found: list[Finding]
 
     def to_json(self) -> list[dict[str, Any]]:
         return self._with_caveats(json_rows(self.table))
 
     def _sections(self) -> list[Section]:
-        return self._shown
+        table = self.table
+        if "choice" in table.columns:
+            drawn = charts.retention_charts(table)
+            return [Section("Retention", table, charts=drawn, caveats=self._notes)]
+        skipped = [f"Not run: {reason}." for reason in self.unsupported.values()]
+        changes = [f"{name}_change" for name in CHANGES.values()]
+        shown = table.select("what_if", *changes, "input_tokens", "hit_rate", *CHANGES)
+        drawn = charts.what_if_charts(table)
+        return [Section("What-ifs", shown, skipped, charts=drawn, caveats=self._notes)]
 
     def _findings(self) -> list[Finding]:
         return self._found
@@ -81,8 +89,7 @@ def _retention(logged: Workload, prices: Prices, given: CompareOptions) -> Compa
     notes += [f"{finding.figure} {finding.text}" for finding in found]
     if models is None:
         notes.append("To score a model's number of reads too, give --models a bundle from fit.")
-    drawn = charts.retention_charts(table)
-    return Comparison(table, {}, [Section("Retention", table, charts=drawn, caveats=notes)], found)
+    return Comparison(table, {}, notes, found)
 
 
 def _what_ifs(
@@ -130,14 +137,8 @@ def _what_ifs(
         "with a provider's 5-minute prompt cache; --retention scores other lifetimes. Session time "
         "keeps the recorded model durations."
     )
-    section = Section(
-        "What-ifs",
-        table.select("what_if", *changes, "input_tokens", "hit_rate", *CHANGES),
-        [f"Not run: {reason}." for reason in unsupported.values()],
-        charts=charts.what_if_charts(table),
-        caveats=[*notes, *prices.caveats(), method, str(prices)],
-    )
-    return Comparison(table, unsupported, [section], charts.findings(table))
+    notes += [*prices.caveats(), method, str(prices)]
+    return Comparison(table, unsupported, notes, charts.findings(table))
 
 
 def _figures(

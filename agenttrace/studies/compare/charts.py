@@ -23,7 +23,7 @@ def _changes(table: pl.DataFrame, column: str, baseline: str, axes: Axes) -> Non
     axes.axvline(0, color=GREY, linewidth=1)
     axes.set_yticks(range(table.height), [label(name, 36) for name in table["what_if"]])
     low, high = min(0, *changes), max(0, *changes)
-    room = 0.25 * (high - low)
+    room = 0.4 * (high - low)
     axes.set(
         xlim=(low - room * (low < 0), high + room), xlabel=f"change from {baseline}", xticks=[]
     )

@@ -170,7 +170,7 @@ def score_retention(
         tables.append(_rows("compaction", rules))
         best = _cheapest(rules, "fixed")
         text = (
-            f"is the bill with that rule if agents {best.name}, whatever that does to the answers. "
+            f"is the bill if agents also {best.name}, whatever that does to the answers. "
             f"The best threshold for each session would make it {dollars(rules[-1].usd)}."
         )
         found.append(Finding(dollars(best.usd), text))
