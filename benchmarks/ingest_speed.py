@@ -1,59 +1,68 @@
 """Times a whole ingest beside ``json.loads`` alone, in CPU seconds on one core.
 
-    python benchmarks/ingest_speed.py FOLDER...
+    python benchmarks/ingest_speed.py FOLDER... [--against CHECKOUT]
 
 The peer only reads each file and parses its lines. The ingest also de-duplicates, builds the prefix
-forest, and writes and flushes a store. Neither includes starting Python or importing.
+forest, and writes and flushes a store. CHECKOUT is another version's source, with its core built,
+and takes the peer's place. Each run has a process of its own, so that no cache has seen the logs.
+Starting Python and importing are not counted. The figures are the best of the repeats.
+
+The manual's folders are test/ of `agenttrace fetch weka`, and 113 transcripts from entireio/cli.
 """
 
 # Smoke run: {logs} --repeats 1
 
 import argparse
-import contextlib
-import json
 import os
-import tempfile
-import warnings
+import subprocess
+import sys
 from pathlib import Path
 
-from timing import cpu_seconds
+_TIMED = """
+import contextlib, json, pathlib, sys, tempfile, time, warnings
+from agenttrace import ingest
+warnings.simplefilter("ignore")
+folder, started = pathlib.Path(sys.argv[1]), time.process_time()
+{}
+print(time.process_time() - started)
+"""
+_INGEST = (
+    "with tempfile.TemporaryDirectory() as scratch: ingest(folder, scratch + '/store', jobs=1)"
+)
+_PARSE = """
+for path in filter(pathlib.Path.is_file, folder.rglob("*")):
+    for line in path.open("rb"):
+        with contextlib.suppress(ValueError):
+            json.loads(line)
+"""
 
-os.environ["POLARS_MAX_THREADS"] = "1"
 
-import agenttrace
-
-
-def parse_only(files: list[Path]) -> None:
-    for path in files:
-        with path.open("rb") as lines:
-            for line in lines:
-                with contextlib.suppress(ValueError):
-                    json.loads(line)
-
-
-def ingest(folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as store:
-        agenttrace.ingest(folder, store, jobs=1)
+def seconds(statement: str, folder: Path, checkout: Path | None = None) -> float:
+    environment = os.environ | {"POLARS_MAX_THREADS": "1"}
+    if checkout:
+        environment["PYTHONPATH"] = f"{checkout}{os.pathsep}{checkout / 'predictors'}"
+    command = [sys.executable, "-P", "-c", _TIMED.format(statement), str(folder)]
+    return float(subprocess.check_output(command, env=environment))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--against", type=Path)
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", agenttrace.AgenttraceWarning)
-    print(f"{'folder':<24}{'MB':>6}{'json.loads s':>14}{'ingest s':>10}{'ratio':>7}")
+    peer, name = (_INGEST, "checkout s") if arguments.against else (_PARSE, "json.loads s")
+    print(f"{'folder':<24}{'MB':>6}{name:>14}{'ingest s':>10}{'ratio':>7}")
     for folder in arguments.folders:
-        files = sorted(path for path in folder.rglob("*") if path.is_file())
         # Taking turns spreads a busy machine's noise over both.
         pairs = [
-            (cpu_seconds(parse_only, files), cpu_seconds(ingest, folder))
+            (seconds(peer, folder, arguments.against), seconds(_INGEST, folder))
             for _ in range(arguments.repeats)
         ]
         peer_s, ours_s = map(min, zip(*pairs, strict=True))
-        size_mb = sum(path.stat().st_size for path in files) / 1e6
+        size_mb = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
         name = "/".join(folder.parts[-2:])
-        print(f"{name:<24}{size_mb:>6.0f}{peer_s:>14.2f}{ours_s:>10.2f}{peer_s / ours_s:>7.2f}")
+        print(f"{name:<24}{size_mb:>6.0f}{peer_s:>14.3f}{ours_s:>10.3f}{peer_s / ours_s:>7.2f}")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,6 @@ from pathlib import Path
 
 def flush_to_disk(path: Path) -> None:
     """Make a file's contents, or a folder's entries, survive a power cut."""
-    if os.name == "nt":
-        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -30,6 +30,8 @@ from agenttrace.ingestion.tasks import InputFile, ReadTask, Tally
 from agenttrace.ingestion.workers import run_reading
 from agenttrace.store.doubts import EXAMPLE
 from agenttrace.store.facts import SourceFile
+from agenttrace.store.layout import TABLES
+from agenttrace.store.parts import count_rows
 from agenttrace.store.reading import Store, snapshot_of
 from agenttrace.store.writing import Transaction, transaction
 
@@ -162,10 +164,7 @@ def ingest_with(
         if changed or not change.has_current_tables:
             change.commit()
         opened = snapshot_of(Store(store))
-        totals = {
-            table: opened.scan(table).select(pl.len()).collect().item()
-            for table in ("sessions", "requests", "tool_calls")
-        }
+        totals = {table: count_rows(store / f"{table}.parquet") for table in TABLES[:3]}
         if tally.files_by_format["table"]:
             _warn_of_namesakes(opened)
         problems = opened.scan("problems").collect()

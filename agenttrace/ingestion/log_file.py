@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +23,6 @@ Line = bytes | memoryview
 
 _HEAD_BYTES = 1 << 20
 _READ_BYTES = 256 << 10
-_LONG_LINE_BYTES = 3000
 _MAX_DETAIL_CHARS = 300
 _COLON = re.compile(rb"\s*:")
 # How a file starts whose records are indented, or are the items of one array.
@@ -105,7 +103,7 @@ class LogFile:
             for (kind, detail), count in self._counted.items()
         ]
 
-    def _line_batches(self) -> Iterator[Sequence[Line | None]]:
+    def _line_batches(self) -> Iterator[Sequence[Any]]:
         """The lines, mostly as views of a larger read. None stands for one over the limit."""
         # The pieces of a line that began in earlier reads. Past the limit they are only counted.
         begun: list[Line] = []
@@ -135,27 +133,34 @@ class LogFile:
         A ``Raw`` field keeps its neighbouring lines in memory: copy one that is to be held long.
         """
         decoder = msgspec.json.Decoder(kind, strict=False)
-        decode = decoder.decode
-        last_sound = 0
-        for number, line in enumerate(chain.from_iterable(self._line_batches()), 1):
-            if line is None:
-                self.damaged(number, f"the line is over {limits.in_mib(self.max_line_bytes)}")
-                continue
+        done = last_sound = 0
+        for lines in self._line_batches():
+            first, done = done + 1, done + len(lines)
             try:
-                record = decode(shorten(line) if shorten and len(line) > _LONG_LINE_BYTES else line)
-            except (ValueError, RecursionError) as error:
-                if not last_sound and _SPREAD_START.match(self.head):
-                    text = json_repair.as_text(self.read() or b"")
-                    yield from json_repair.spread_records(text, decoder, self.damaged)
-                    return
-                for record in self._salvage(bytes(line), number, decoder, error):
-                    last_sound = number
-                    yield number, record
+                # Faster than a line at a time, since the decoder stays in the processor's cache.
+                records = list(map(decoder.decode, map(shorten, lines) if shorten else lines))
+            except (ValueError, RecursionError, TypeError):
+                pass
+            else:
+                last_sound = done
+                yield from enumerate(records, first)
+                continue
+            for number, line in enumerate(lines, first):
+                if line is None:
+                    self.damaged(number, f"the line is over {limits.in_mib(self.max_line_bytes)}")
+                    continue
+                try:
+                    records = [decoder.decode(shorten(line) if shorten else line)]
+                except (ValueError, RecursionError) as error:
+                    if not last_sound and _SPREAD_START.match(self.head):
+                        text = json_repair.as_text(self.read() or b"")
+                        yield from json_repair.spread_records(text, decoder, self.damaged)
+                        return
+                    records = self._salvage(bytes(line), number, decoder, error)
+                last_sound = number if records else last_sound
+                yield from ((number, record) for record in records)
                 if self.gives_up(number, last_sound):
                     return
-            else:
-                last_sound = number
-                yield number, record
 
     def gives_up(self, line: int, last_sound_line: int) -> bool:
         """Whether so many lines have passed without a record that the rest is to be left out."""

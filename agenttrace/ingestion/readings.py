@@ -35,7 +35,7 @@ def ends_digest(path: Path, size_bytes: int) -> str | None:
     if not path.is_file():
         return None
     length = min(size_bytes, _END_BYTES)
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         first = file.read(length)
         if first.startswith(SQLITE_MARK):
             return None

@@ -5,12 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from agenttrace.base.dask_workers import connect
 from agenttrace.base.errors import InputError
 from agenttrace.base.home_folders import title_for
 from agenttrace.base.keywords import with_keywords
+from agenttrace.base.locks import locked
 from agenttrace.base.progress import announce
 from agenttrace.base.results import tables_of
 from agenttrace.base.table_files import save_table
@@ -90,11 +89,11 @@ def run(pipeline: PathLike, **given: Any) -> PipelineResult:
 
 def _sole_run(folder: Path) -> contextlib.AbstractContextManager[Any]:
     """Locks the folder, since a second run would replace the models that the first is using."""
-    (folder / _STEPS).mkdir(parents=True, exist_ok=True)
-    try:
-        return FileLock(folder / _STEPS / "lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"{folder}: another pipeline is running in this folder") from None
+
+    def refuse() -> None:
+        raise InputError(f"{folder}: another pipeline is running in this folder")
+
+    return locked(folder / _STEPS / "lock", refuse)
 
 
 def _folder_of(workload: WorkloadPlan, out: Path) -> Path:

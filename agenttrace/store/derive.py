@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from agenttrace.core import Array
-from agenttrace.store import doubts, local_ids, namesakes, twins
+from agenttrace.store import doubts, local_ids, namesakes, row_groups, twins
 from agenttrace.store.distinct import DistinctCalls, distinct_calls, distinct_tool_calls, repeated
 from agenttrace.store.facts import CONTEXT_ID, Context, Fact, Problem, Request, SourceFile, ToolCall
 from agenttrace.store.forest import Uses
@@ -21,7 +21,7 @@ from agenttrace.store.redaction import Numbering
 from agenttrace.store.relayed_counts import with_cache_counted_once
 from agenttrace.store.timeline import Timeline, build_timeline
 
-_MIN_CHUNK_ROWS = 250_000
+_MIN_CHUNK_GROUPS = 4
 # A chunk may have to read every part, so a bound on their number keeps the work linear.
 _MAX_CHUNKS = 20
 
@@ -84,7 +84,8 @@ def resolve_calls(
 
 
 def _chunks(rows: int) -> Iterator[slice]:
-    size = max(_MIN_CHUNK_ROWS, -(-rows // _MAX_CHUNKS))
+    group = row_groups.ROWS_PER_GROUP
+    size = group * max(_MIN_CHUNK_GROUPS, -(-rows // (_MAX_CHUNKS * group)))
     return (slice(first, min(first + size, rows)) for first in range(0, max(rows, 1), size))
 
 
@@ -123,12 +124,16 @@ def _reuses(timeline: Timeline) -> Iterator[pl.DataFrame]:
 def _reuses_of(requests: pl.DataFrame, previous: Uses, first_request: int) -> pl.DataFrame:
     now, start = previous.prompt() + first_request, previous.start()
 
-    def of(column: str, rows: Array = now) -> pl.Series:
-        return requests[column].gather(rows)
+    compared = requests.select("time_us", "context_index", "session_index")
+    own, earlier, sizes = (
+        compared[now],
+        compared[previous.user],
+        requests["block_size", "input_tokens"][now],
+    )
 
     def tokens_up_to(depth: Array) -> pl.Expr:
         return pl.min_horizontal(
-            of("block_size").cast(pl.Int64) * pl.Series(depth), of("input_tokens")
+            sizes["block_size"].cast(pl.Int64) * pl.Series(depth), sizes["input_tokens"]
         )
 
     return pl.select(
@@ -137,9 +142,9 @@ def _reuses_of(requests: pl.DataFrame, previous: Uses, first_request: int) -> pl
         start_block=pl.Series(start),
         blocks=pl.Series(previous.end - start),
         tokens=tokens_up_to(previous.end) - tokens_up_to(start),
-        gap_s=(of("time_us") - of("time_us", previous.user)) / 1e6,
-        same_context=of("context_index") == of("context_index", previous.user),
-        same_session=of("session_index") == of("session_index", previous.user),
+        gap_s=(own["time_us"] - earlier["time_us"]) / 1e6,
+        same_context=own["context_index"] == earlier["context_index"],
+        same_session=own["session_index"] == earlier["session_index"],
     )
 
 
@@ -154,12 +159,24 @@ class _NamedTables:
         # A recovered session is named after its first request.
         name = pl.coalesce("session_id", "request_id")
         first_rows = timeline.rows[self._first_requests]
-        self._session_ids = facts.take(first_rows, name).to_series()
-        self._is_ambiguous_session = self._is_ambiguous(first_rows, name)
-        self._is_ambiguous_request = self._is_ambiguous(timeline.rows, pl.col("request_id"))
+        names = facts.take(first_rows, session_id=name)
+        ids = pl.col("request_id", "session_id", "context_id")
+        marks = pl.concat(facts.each_part(ids.str.contains(local_ids.MARK, literal=True).any()))
+        self._marked = {column.name for column in marks if column.any()}
+        if names.to_series().str.contains(local_ids.MARK, literal=True).any():
+            self._marked.add("session_id")
+        self._is_ambiguous_session = self._is_ambiguous(first_rows, name, "session_id")
+        self._is_ambiguous_request = self._is_ambiguous(
+            timeline.rows, pl.col("request_id"), "request_id"
+        )
+        shown = self._shown("session_id", self._is_ambiguous_session)
+        self._marked_session_ids, self._session_ids = (
+            names.to_series(),
+            names.select(shown).to_series(),
+        )
 
-    def _is_ambiguous(self, rows: Array, ids: pl.Expr) -> Array:
-        if not self._facts.has(ids.str.contains(local_ids.MARK, literal=True)):
+    def _is_ambiguous(self, rows: Array, ids: pl.Expr, column: str) -> Array:
+        if column not in self._marked:
             return np.zeros(len(rows), bool)
         return repeated(
             self._facts.take(rows, local_ids.as_logged(ids).hash()).to_series().to_numpy()
@@ -167,35 +184,39 @@ class _NamedTables:
 
     def _with_ids(self, table: pl.DataFrame, request_index: Array) -> pl.DataFrame:
         """Show the ids of a table that has the facts' ``request_id`` and ``context_id``."""
-        session_index = self._timeline.requests["session_index"].gather(request_index)
+        session_index = self._timeline.requests["session_index"].to_numpy()[request_index]
         table = table.with_columns(
+            self._shown("request_id", self._is_ambiguous_request[request_index]),
+            self._shown("context_id", self._is_ambiguous_session[session_index]),
             session_id=self._session_ids.gather(session_index),
             request_index=pl.Series(request_index, dtype=pl.Int32),
-        ).with_columns(context_id=CONTEXT_ID)
-        is_ambiguous = {
-            "request_id": self._is_ambiguous_request[request_index],
-            "session_id": self._is_ambiguous_session[session_index.to_numpy()],
-        }
-        is_ambiguous["context_id"] = is_ambiguous["session_id"]
-        return table.with_columns(
-            local_ids.as_shown(pl.col(name), pl.lit(pl.Series(flags))).alias(name)
-            if flags.any()
-            else local_ids.as_logged(pl.col(name))
-            for name, flags in is_ambiguous.items()
-            if table[name].str.contains(local_ids.MARK, literal=True).any()
         )
+        return table.with_columns(context_id=CONTEXT_ID)
+
+    def _shown(self, column: str, is_ambiguous: Array) -> pl.Expr:
+        if column not in self._marked:
+            return pl.col(column)
+        if not is_ambiguous.any():
+            return local_ids.as_logged(pl.col(column))
+        return local_ids.as_shown(pl.col(column), pl.lit(pl.Series(is_ambiguous)))
 
     def requests(self, contexts: pl.DataFrame) -> Iterator[pl.DataFrame]:
         timeline = self._timeline
-        subagents = contexts.group_by("context_id").agg(
-            role=pl.col("agent").min(), parent_request_id=pl.col("parent_request_id").min()
-        )
+        subagents = contexts.group_by("context_id").agg(pl.min("agent", "parent_request_id"))
         if subagents["parent_request_id"].str.contains(local_ids.MARK, literal=True).any():
             ambiguous = self._facts.take(timeline.rows[self._is_ambiguous_request], "request_id")
             parent = pl.col("parent_request_id")
             is_ambiguous = parent.is_in(ambiguous.to_series().implode())
             subagents = subagents.with_columns(local_ids.as_shown(parent, is_ambiguous))
-        context = namesakes.without_tenant(CONTEXT_ID) if subagents.height else CONTEXT_ID
+        context = (
+            namesakes.without_tenant(CONTEXT_ID) if "session_id" in self._marked else CONTEXT_ID
+        )
+
+        def of_subagent(column: str) -> pl.Expr:
+            if subagents.is_empty():
+                return pl.lit(None, pl.String)
+            return context.replace_strict(subagents["context_id"], subagents[column], default=None)
+
         logged = pl.exclude("^prefix_(scope|back|kept|runs)$", "input_tokens", "block_size")
         has_prefix = pl.col("prefix_source") != "none"
         for chunk in _chunks(len(timeline.rows)):
@@ -208,7 +229,6 @@ class _NamedTables:
                 .with_columns(
                     block_size,
                     pl.when(has_prefix).then(pl.col("blocks", "segment")).name.keep(),
-                    context_id=CONTEXT_ID,
                     start_time=_START_TIME,
                     end_time=_END_TIME,
                     duration_s=(pl.col("end_us") - pl.col("start_us")) / 1e6,
@@ -217,15 +237,9 @@ class _NamedTables:
                     ),
                     output_exact=doubts.OUTPUT_EXACT,
                     reusable_tokens=pl.when(has_prefix).then(reusable),
-                    context=context,
+                    agent=pl.coalesce(of_subagent("agent"), "agent"),
+                    parent_request_id=of_subagent("parent_request_id"),
                 )
-                .join(
-                    subagents.rename({"context_id": "context"}),
-                    on="context",
-                    how="left",
-                    maintain_order="left",
-                )
-                .with_columns(agent=pl.coalesce("role", "agent"))
             )
             yield self._with_ids(requests, np.arange(chunk.start, chunk.stop)).select(
                 REQUEST_COLUMNS
@@ -257,7 +271,7 @@ class _NamedTables:
         files = sources.select("source_id", "format", source="path")
         for chunk in _chunks(count):
             is_ambiguous = pl.lit(pl.Series(self._is_ambiguous_session[chunk]))
-            session_id = pl.lit(self._session_ids[chunk])
+            session_id = pl.lit(self._marked_session_ids[chunk])
             yield (
                 self._facts.take(
                     timeline.rows[self._first_requests[chunk]],
@@ -267,7 +281,7 @@ class _NamedTables:
                 )
                 .join(files, on="source_id", how="left", maintain_order="left")
                 .select(
-                    local_ids.as_shown(session_id, is_ambiguous).alias("session_id"),
+                    self._session_ids[chunk],
                     *("format", "source", "tenant", "clock", "recovered"),
                     local_ids.as_shown(session_id.replace(groups), is_ambiguous).alias("group_id"),
                     "start_time",

@@ -220,4 +220,6 @@ def distinct_tool_calls(facts: FactTable, requests: pl.DataFrame) -> pl.DataFram
             )
             .unique(["key", "call"], keep="first")
         )
-    return calls.sort("request_index", "start_us", "issued").select("row", "request_index")
+    # numpy makes use of stretches that are in order already, as nearly all are.
+    keys = calls.select("issued", pl.col("start_us").fill_null(-(2**63)), "request_index")
+    return calls["row", "request_index"][np.lexsort([key.to_numpy() for key in keys])]

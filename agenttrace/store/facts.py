@@ -187,13 +187,15 @@ def fact_frame(kind: type[Fact], facts: Sequence[Fact], source_ids: list[int]) -
     schema = fact_schema(kind)
     if not facts:
         return pl.DataFrame(schema=schema)
-    rows = map(msgspec.structs.astuple, facts)
-    columns = [*_core.transpose(rows, len(facts), len(schema) - 1), source_ids]
+    first = msgspec.structs.astuple(facts[0])
+    columns = _core.transpose(map(msgspec.structs.astuple, facts), len(facts), first)
     return pl.DataFrame(
         [
-            pl.Series(name, dtype=dtype).clear(len(facts))
-            if values is None
-            else pl.Series(name, values, dtype)
-            for (name, dtype), values in zip(schema.items(), columns, strict=True)
+            pl.Series(name, values, dtype)
+            if values
+            else pl.Series(name, [value], dtype).new_from_index(0, len(facts))
+            for (name, dtype), values, value in zip(
+                schema.items(), [*columns, source_ids], [*first, None], strict=True
+            )
         ]
     )

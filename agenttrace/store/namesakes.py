@@ -30,16 +30,18 @@ _CALL_DIGEST_BYTES, _TENANT_DIGEST_BYTES = 6, 4
 
 def with_calls_told_apart(facts: Mapping[type[Fact], FactTable]) -> dict[type[Fact], FactTable]:
     """The facts, with one id for each call."""
-    logged = local_ids.without_repeat_mark(pl.col("request_id"))
+    named = facts.keys() & _CALL_ID_COLUMNS.keys()
+
+    def renamed(new_ids: pl.DataFrame) -> dict[type[Fact], FactTable]:
+        return {**facts, **{k: _renamed(facts[k], _CALL_ID_COLUMNS[k], new_ids) for k in named}}
+
     has_marks = facts[Request].has(pl.col("request_id").str.contains(local_ids.REPEAT_MARK))
-    keys = facts[Request].select((logged if has_marks else pl.col("request_id")).hash())
+    logged = renamed(pl.DataFrame()) if has_marks else dict(facts)
+    keys = logged[Request].select(pl.col("request_id").hash())
     rows = np.flatnonzero(repeated(keys.to_series().to_numpy())).astype(np.uint32)
     del keys
     new_ids = _new_ids(facts[Request], rows) if len(rows) else pl.DataFrame()
-    if not has_marks and new_ids.is_empty():
-        return dict(facts)
-    named = facts.keys() & _CALL_ID_COLUMNS.keys()
-    return {**facts, **{k: _renamed(facts[k], _CALL_ID_COLUMNS[k], new_ids) for k in named}}
+    return logged if new_ids.is_empty() else renamed(new_ids)
 
 
 def _differs(column: str) -> pl.Expr:

@@ -3,15 +3,18 @@
 A source's rows stay adjacent and in the order they were read, which ``prefix_back`` relies on.
 """
 
+import io
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from agenttrace.base.disk_errors import writing_to
+from agenttrace.base.memory_cap import memory_cap_bytes
 from agenttrace.core import Array
 from agenttrace.store.facts import (
     FACT_TABLES,
@@ -25,11 +28,13 @@ from agenttrace.store.redaction import Privacy
 
 ROWS_PER_PART = 100_000
 BYTES_PER_PART = 32 << 20
-# Up to this many parts of full size are read once and kept in memory.
-_PARTS_KEPT = 3
+# Up to this many parts of full size are read once and kept in memory, and fewer under a cap on it.
+_PARTS_KEPT, _PARTS_KEPT_UNDER_A_CAP = 10, 3
 
 # For each table of facts, the names of its parts in order.
 PartNames = dict[str, list[str]]
+# The latest part of each kind, by its file's name, until the commit takes it in place of the file.
+_LAST_WRITTEN: dict[type[Fact], tuple[str, pl.DataFrame]] = {}
 
 
 def write_part(folder: Path, kind: type[Fact], facts: pl.DataFrame) -> str:
@@ -37,16 +42,28 @@ def write_part(folder: Path, kind: type[Fact], facts: pl.DataFrame) -> str:
     name = f"facts/{FACT_TABLES[kind]}-{uuid.uuid4().hex[:16]}.parquet"
     # Most logs fill few of the fields, and a column that is left out is read as its default.
     defaults = fact_defaults(kind)
-    unused = [c.name for c in facts if c.null_count() == len(c) and defaults.get(c.name, 0) is None]
+    unused = [c.name for c in facts if c.name in defaults and _is_all(c, defaults[c.name])]
     write_parquet(facts.drop(unused), folder / name, statistics=False)
+    _LAST_WRITTEN[kind] = Path(name).name, facts
     return name
 
 
-def write_parquet(
-    table: pl.DataFrame | pl.LazyFrame, path: Path, *, statistics: bool = True
-) -> None:
-    with writing_to(path), path.open("wb") as file:
-        table.lazy().sink_parquet(file, compression_level=1, statistics=statistics)
+def _is_all(column: pl.Series, value: object) -> bool:
+    if value is None or column.has_nulls():
+        return value is None and column.null_count() == len(column)
+    return column.first() == value and (column == value).all()
+
+
+def encoded(table: pl.DataFrame, **options: Any) -> io.BytesIO:
+    """As Parquet. Polars is quicker into memory than into a file, and misnames a full disk."""
+    file = io.BytesIO()
+    table.write_parquet(file, compression_level=1, **options)
+    return file
+
+
+def write_parquet(table: pl.DataFrame, path: Path, *, statistics: bool = True) -> None:
+    with writing_to(path):
+        path.write_bytes(encoded(table, statistics=statistics).getbuffer())
 
 
 class PartWriter:
@@ -74,7 +91,7 @@ class PartWriter:
         """Add many facts at once. Fields without a column take their defaults."""
         self._flush(kind)
         facts = facts.with_columns(source_id=pl.lit(source_id, pl.Int64))
-        self._write(kind, facts.select(_completed(kind, facts.columns)))
+        self._write(kind, _collected(completed(kind, facts.lazy())))
 
     def finish(self) -> PartNames:
         for kind in FACT_TABLES:
@@ -94,20 +111,36 @@ class PartWriter:
         self._names.setdefault(FACT_TABLES[kind], []).append(name)
 
 
-def _completed(kind: type[Fact], present: Iterable[str]) -> list[pl.Expr]:
-    columns = set(present)
-    defaults = fact_defaults(kind)
-    return [
-        (pl.col(name) if name in columns else pl.lit(defaults.get(name))).cast(dtype).alias(name)
-        for name, dtype in fact_schema(kind).items()
+def completed(kind: type[Fact], facts: pl.LazyFrame, wanted: Container[str] = ()) -> pl.LazyFrame:
+    """With every field, or the ``wanted`` ones. One that is absent gets its default."""
+    present, defaults = facts.collect_schema(), fact_defaults(kind)
+    fields = {n: dtype for n, dtype in fact_schema(kind).items() if n in wanted or not wanted}
+    changes = [
+        pl.col(name).cast(dtype)
+        if name in present
+        else pl.lit(defaults.get(name), dtype).alias(name)
+        for name, dtype in fields.items()
+        if present.get(name) != dtype
     ]
+    return facts.with_columns(changes).select(pl.selectors.by_name(fields))
+
+
+def _scan(path: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+def _collected(facts: pl.LazyFrame) -> pl.DataFrame:
+    """The streaming engine would cut each column into pieces, and spell out the constant ones."""
+    return facts.collect(engine="in-memory")
+
+
+def count_rows(path: Path) -> int:
+    rows: int = _collected(_scan(path).select(pl.len())).item()
+    return rows
 
 
 def scan_part(kind: type[Fact], path: Path) -> pl.LazyFrame:
-    """A part without a field, as from before it existed, gets that field's default."""
-    part = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-    present = part.collect_schema().names()
-    return part if present == list(fact_schema(kind)) else part.select(_completed(kind, present))
+    return completed(kind, _scan(path))
 
 
 class FactTable:
@@ -119,13 +152,21 @@ class FactTable:
 
     @cached_property
     def _parts(self) -> list[tuple[pl.LazyFrame, int]]:
-        parts = [scan_part(self._kind, path) for path in self._paths]
-        if len(parts) > _PARTS_KEPT:
-            heights = [part.select(pl.len()).collect().item() for part in parts]
+        name, facts = _LAST_WRITTEN.pop(self._kind, (None, pl.DataFrame()))
+        if [name] == [path.name for path in self._paths]:
+            return [(facts.lazy(), facts.height)]
+        parts = [_scan(path) for path in self._paths]
+        most_kept = _PARTS_KEPT_UNDER_A_CAP if memory_cap_bytes() else _PARTS_KEPT
+        if len(parts) > most_kept:
+            heights = list(map(count_rows, self._paths))
             size_bytes = sum(path.stat().st_size for path in self._paths)
-            if max(sum(heights) / ROWS_PER_PART, size_bytes / BYTES_PER_PART) > _PARTS_KEPT:
-                return list(zip(parts, heights, strict=True))
-        whole = pl.concat(parts or [pl.LazyFrame(schema=fact_schema(self._kind))]).collect()
+            if max(sum(heights) / ROWS_PER_PART, size_bytes / BYTES_PER_PART) > most_kept:
+                return [(completed(self._kind, p), h) for p, h in zip(parts, heights, strict=True)]
+        # A column that no part has is added last, as a constant, which takes no memory.
+        present = {"source_id", *(name for part in parts for name in part.collect_schema())}
+        parts = [completed(self._kind, part, present) for part in parts]
+        stored = _collected(pl.concat(parts)) if parts else pl.DataFrame(schema=[*present])
+        whole = _collected(completed(self._kind, stored.rechunk().lazy()))
         return [(whole.lazy(), whole.height)]
 
     def changed(self, change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> "FactTable":
@@ -133,7 +174,7 @@ class FactTable:
         table = FactTable(self._kind, self._paths)
         table._parts = [(change(part), height) for part, height in self._parts]
         if len(table._parts) == 1:
-            table._parts = [(part.collect().lazy(), height) for part, height in table._parts]
+            table._parts = [(_collected(part).lazy(), height) for part, height in table._parts]
         return table
 
     @property
@@ -142,7 +183,7 @@ class FactTable:
 
     def each_part(self, *columns: pl.Expr | str, **named: pl.Expr) -> Iterator[pl.DataFrame]:
         for part, _ in self._parts:
-            yield part.select(*columns, **named).collect(engine="in-memory")
+            yield _collected(part.select(*columns, **named))
 
     def has(self, condition: pl.Expr) -> bool:
         return any(part.item() for part in self.each_part(condition.any()))
@@ -153,7 +194,7 @@ class FactTable:
 
     def filter(self, keep: pl.Expr, *columns: pl.Expr | str, **named: pl.Expr) -> pl.DataFrame:
         kept = (part.filter(keep).select(*columns, **named) for part, _ in self._parts)
-        return pl.concat(part.collect(engine="in-memory") for part in kept)
+        return pl.concat(map(_collected, kept))
 
     def take(self, rows: Array, *columns: pl.Expr | str, **named: pl.Expr) -> pl.DataFrame:
         """The given rows, in the order given."""
@@ -167,7 +208,7 @@ class FactTable:
                 ascending, np.array([offset, offset + height], rows.dtype)
             )
             if first < last:
-                whole = part.select(*columns, **named).collect(engine="in-memory")
+                whole = _collected(part.select(*columns, **named))
                 pieces.append(whole[ascending[first:last] - offset])
             offset += height
         place = np.empty(len(rows), np.uint32)

@@ -72,9 +72,7 @@ def inferred_prefixes(requests: pl.DataFrame) -> tuple[Forest, Array, Array]:
     def column(expression: pl.Expr) -> Array:
         return requests.select(expression).to_series().to_numpy()
 
-    requests = requests.with_columns(row=pl.int_range(pl.len(), dtype=pl.Int32))
-    previous_row = pl.col("row").shift(fill_value=-1)
-    base = column(previous_row.over(_joint_key("context", "model", "block_size")))
+    base = _previous_alike(column(_joint_key("context", "model", "block_size")))
     tokens, block_size = column(pl.col("input_tokens").fill_null(0)), column(pl.col("block_size"))
     cached_tokens = column(pl.col("cached_tokens"))
     was_compacted = np.zeros(len(base), bool)
@@ -82,10 +80,12 @@ def inferred_prefixes(requests: pl.DataFrame) -> tuple[Forest, Array, Array]:
         compactions = column(pl.col("compacted").cast(pl.Int32).cum_sum().over("context"))
         was_compacted = compactions > compactions[base]
     was_rewritten = was_compacted | (tokens < tokens[base])
-    opening = pl.when("opens_turn").then("input_tokens").forward_fill().over("context")
-    turn_tokens = column(opening.fill_null(0))[base]
-    drops_turn = column(pl.col("opens_turn")) & ~was_compacted & (turn_tokens <= tokens)
-    known_tokens = np.maximum(cached_tokens, np.where(drops_turn, turn_tokens, 0))
+    known_tokens = cached_tokens
+    if (may_drop_turn := was_rewritten & ~was_compacted & column(pl.col("opens_turn"))).any():
+        opening = pl.when("opens_turn").then("input_tokens").forward_fill().over("context")
+        turn_tokens = column(opening.fill_null(0))[base]
+        drops_turn = may_drop_turn & (turn_tokens <= tokens)
+        known_tokens = np.maximum(cached_tokens, np.where(drops_turn, turn_tokens, 0))
     blocks = int32s(tokens // block_size)
     kept = np.where(base < 0, 0, blocks[base])
     reported = int32s(np.minimum(known_tokens // block_size, blocks))
@@ -94,13 +94,23 @@ def inferred_prefixes(requests: pl.DataFrame) -> tuple[Forest, Array, Array]:
     system = int32s(
         np.minimum(_system_prefix_tokens(base, scope, cached_tokens) // block_size, blocks)
     )
-    # Two runs a prompt: ids from 0, which first requests of a scope share, then ids of its own.
-    runs = np.zeros((requests.height, 4), np.int64)
-    runs[:, 1] = system
-    runs[:, 2] = np.arange(1, requests.height + 1, dtype=np.int64) << 32
-    runs[:, 3] = blocks - kept - system
-    run_count = np.full(requests.height, 2, np.int32)
+    # A prompt's own ids follow any from 0, which the first requests of a scope share.
+    run_count = 1 + (system > 0)
+    own = np.cumsum(run_count) - 1
+    runs = np.zeros((own[-1] + 1, 2), np.int64)
+    runs[own[system > 0] - 1, 1] = system[system > 0]
+    runs[own, 0] = np.arange(1, requests.height + 1, dtype=np.int64) << 32
+    runs[own, 1] = blocks - kept - system
     return build_forest(scope=scope, base=base, kept_blocks=kept, run_count=run_count, runs=runs)
+
+
+def _previous_alike(keys: Array) -> Array:
+    """For each key, the place of the last one before it that equals it, or -1."""
+    order = np.argsort(keys, kind="stable").astype(np.int32)
+    previous = np.full(len(keys), -1, np.int32)
+    ascending = keys[order]
+    previous[order[1:]] = np.where(ascending[1:] == ascending[:-1], order[:-1], -1)
+    return previous
 
 
 def _system_prefix_tokens(base: Array, scopes: Array, cached_tokens: Array) -> Array:

@@ -164,7 +164,7 @@ def is_whole(summary: str | None) -> bool:
 
 
 def _mapped(facts: pl.DataFrame, change: Callable[[str], str], *columns: str) -> pl.DataFrame:
-    texts = {text for name in columns for text in facts[name].drop_nulls().unique()}
+    texts = {text for name in columns for text in facts[name].unique().to_list()} - {None}
     changed = {text: new for text in texts if (new := change(text)) != text}
     return facts.with_columns(pl.col(*columns).replace(changed)) if changed else facts
 
@@ -178,13 +178,10 @@ class Numbering:
 
     def apply(self, table: pl.DataFrame, *columns: str) -> pl.DataFrame:
         for name in columns:
-            texts = table[name].filter(table[name].str.contains(MARK, literal=True))
-            if texts.is_empty():
+            if not (has_digest := table[name].str.contains(MARK, literal=True)).any():
                 continue
-            found = texts.str.extract_all(DIGEST).explode().drop_nulls().unique(maintain_order=True)
-            numbers = [
-                self._numbers.setdefault(d, f"{MARK}{len(self._numbers) + 1}") for d in found
-            ]
-            if numbers:
-                table = table.with_columns(pl.col(name).str.replace_many(found.to_list(), numbers))
+            found = table[name].filter(has_digest).str.extract_all(DIGEST).explode().drop_nulls()
+            digests, known = found.unique(maintain_order=True).to_list(), self._numbers
+            if numbers := [known.setdefault(d, f"{MARK}{len(known) + 1}") for d in digests]:
+                table = table.with_columns(pl.col(name).str.replace_many(digests, numbers))
         return table

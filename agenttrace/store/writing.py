@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -10,6 +10,7 @@ import polars as pl
 
 from agenttrace.base.atomic import flush_to_disk
 from agenttrace.base.errors import InputError, warn
+from agenttrace.base.locks import locked
 from agenttrace.base.progress import announce
 from agenttrace.base.version import __version__
 from agenttrace.store import layout, parts
@@ -19,6 +20,7 @@ from agenttrace.store.facts import FACT_TABLES, Fact
 from agenttrace.store.keys import KEY_IN_STORE, key_file, read_key, save_key
 from agenttrace.store.parts import FactTable, PartNames
 from agenttrace.store.redaction import Privacy
+from agenttrace.store.row_groups import write_table
 
 # Merging rewrites facts, so it waits until a table has this many parts.
 _PARTS_BEFORE_MERGING = 8
@@ -52,11 +54,12 @@ class Transaction:
     @property
     def has_current_tables(self) -> bool:
         """Whether a commit without new facts would change nothing."""
+        is_current = self._manifest.written_by == __version__
+        return is_current and all(map(self._is_sound_table, _TABLE_FILES))
+
+    def _is_sound_table(self, name: str) -> bool:
         checksums = self._manifest.checksums
-        return self._manifest.written_by == __version__ and all(
-            name in checksums and is_sound(self._store / name, checksums[name])
-            for name in _TABLE_FILES
-        )
+        return name in checksums and is_sound(self._store / name, checksums[name])
 
     def adopt(self, written: PartNames) -> None:
         """Add parts that a PartWriter has put in ``staging``."""
@@ -112,7 +115,9 @@ class Transaction:
         for kind in FACT_TABLES:
             self._merge_small_parts(kind)
         for name, chunks in derive_tables({kind: self.facts(kind) for kind in FACT_TABLES}):
-            _write_table(chunks, self.staging / f"{name}.parquet")
+            file = f"{name}.parquet"
+            earlier = self._store / file if self._is_sound_table(file) else None
+            write_table(chunks, self.staging / file, earlier)
         self._manifest.written_by = __version__
         # A part never changes, so its checksum is taken once.
         known = self._manifest.checksums
@@ -160,7 +165,7 @@ class Transaction:
         groups: list[list[str]] = []
         room = 0.0
         for name in self._names(kind):
-            rows = parts.scan_part(kind, self._path(name)).select(pl.len()).collect().item()
+            rows = parts.count_rows(self._path(name))
             size_bytes = self._path(name).stat().st_size
             fill = max(rows / parts.ROWS_PER_PART, size_bytes / parts.BYTES_PER_PART)
             if fill >= room:
@@ -174,21 +179,6 @@ class Transaction:
             return parts.write_part(self.staging, kind, facts.collect())
 
         self._set_names(kind, [merged(group) if group[1:] else group[0] for group in groups])
-
-
-def _write_table(chunks: Iterable[pl.DataFrame], path: Path) -> None:
-    """A table of several chunks goes through files, so that only one is ever in memory."""
-    pieces: list[Path] = []
-    for chunk in chunks:
-        pieces.append(path.with_suffix(f".{len(pieces)}"))
-        parts.write_parquet(chunk, pieces[-1])
-        del chunk
-    if len(pieces) == 1:
-        pieces[0].rename(path)
-        return
-    parts.write_parquet(pl.scan_parquet(pieces, glob=False, hive_partitioning=False), path)
-    for piece in pieces:
-        piece.unlink()
 
 
 def _leave_in_memory(path: Path) -> None:
@@ -227,22 +217,6 @@ def _require_store_or_empty(store: Path) -> None:
 
 
 @contextlib.contextmanager
-def _sole_writer(store: Path) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(store / layout.LOCK)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        announce(f"Waiting for another ingest into {store}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextlib.contextmanager
 def transaction(
     store: Path, *, durable: bool = True, redact: bool = False, keep_paths: bool | None = None
 ) -> Iterator[Transaction]:
@@ -252,8 +226,8 @@ def transaction(
     """
     _require_store_or_empty(store)
     created = [folder for folder in (store, *store.parents) if not folder.exists()]
-    store.mkdir(parents=True, exist_ok=True)
-    with _sole_writer(store) if durable else contextlib.nullcontext():
+    lock = locked(store / layout.LOCK, lambda: announce(f"Waiting for another ingest into {store}"))
+    with lock if durable else contextlib.nullcontext():
         _move_into_place(store, flush_to_disk)
         shutil.rmtree(store / layout.STAGING, ignore_errors=True)
         try:

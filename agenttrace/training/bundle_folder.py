@@ -10,6 +10,7 @@ from typing import Any
 
 from agenttrace.base.atomic import flush_to_disk
 from agenttrace.base.errors import InputError
+from agenttrace.base.locks import locked
 from agenttrace.training.bundles import open_models
 from agenttrace_predictors.bundle import COMMITTED, MANIFEST, BundleError, read_manifest
 
@@ -35,11 +36,8 @@ def require_replaceable(folder: Path) -> None:
 @contextlib.contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Waits for other writers, and finishes the work of one that was killed."""
-    from filelock import FileLock
-
     require_replaceable(folder)
-    _history(folder).mkdir(parents=True, exist_ok=True)
-    with FileLock(_history(folder) / ".lock"):
+    with locked(_history(folder) / ".lock"):
         _move_into_place(folder)
         yield
 

@@ -64,7 +64,7 @@ def test_tool_calls_and_triggers(query):
 
 @given(st.lists(st.text('x"\\\né\U0001f600', max_size=6), min_size=2, max_size=2), st.booleans())
 def test_shortening_tool_output_changes_only_the_ends_of_long_strings(pieces, is_ascii):
-    output = "x" * 124 + pieces[0] + "y" * 2000 + pieces[1]
+    output = "x" * 124 + pieces[0] + "y" * 3000 + pieces[1]
     line = result(1, "a", output, toolUseResult={"stdout": pieces[0], "durationMs": 5})
     short = json.loads(_core.shorten_tool_output(json.dumps(line, ensure_ascii=is_ascii).encode()))
     kept = short["message"]["content"][0]["content"]

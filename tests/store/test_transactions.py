@@ -13,8 +13,9 @@ import polars as pl
 import pytest
 
 import agenttrace
+from agenttrace.base.locks import locked
 from agenttrace.base.table_files import save_table
-from agenttrace.store import layout, parts, writing
+from agenttrace.store import layout, parts, row_groups, writing
 from support.claude_logs import reply, write_lines
 
 
@@ -140,7 +141,7 @@ def test_ingests_at_once_all_take_effect(tmp_path):
 
 def test_facts_from_before_a_field_existed_get_its_default(store, tmp_path):
     (part,) = store.glob("facts/requests-*")
-    pl.read_parquet(part).drop("compacted", "input_estimated").write_parquet(part)
+    pl.read_parquet(part).drop("compacted", "input_estimated", strict=False).write_parquet(part)
     manifest = json.loads((store / layout.MANIFEST).read_text())
     (store / layout.MANIFEST).write_text(json.dumps(manifest | {"checksums": {}}))
     agenttrace.ingest(write_lines(tmp_path / "two.jsonl", reply(2, "m2")), store)
@@ -177,3 +178,28 @@ def test_lost_facts_are_named_and_the_tables_still_open(store, tmp_path):
     with pytest.raises(agenttrace.InputError, match=f"{part.name}: missing or damaged"):
         agenttrace.ingest(tmp_path / "one.jsonl", store)
     assert agenttrace.open(store).requests.height == 1
+
+
+def test_a_lock_whose_holder_deleted_it_is_taken_anew(tmp_path):
+    path, is_waiting = tmp_path / "store" / "lock", threading.Event()
+
+    def wait():
+        with locked(path, is_waiting.set):
+            return path.exists()
+
+    with ThreadPoolExecutor(1) as pool:
+        with locked(path):
+            waiter = pool.submit(wait)
+            assert is_waiting.wait(30)
+            shutil.rmtree(path.parent)
+        assert waiter.result()
+
+
+def test_damage_in_a_large_table_is_not_copied_into_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_groups, "ROWS_PER_GROUP", 2)
+    log = write_lines(tmp_path / "one.jsonl", *(reply(n, f"m{n}") for n in range(4)))
+    agenttrace.ingest(log, store := tmp_path / "store")
+    path = store / "requests.parquet"
+    path.write_bytes(path.read_bytes().replace(b"m0", b"m7"))
+    agenttrace.ingest(write_lines(tmp_path / "two.jsonl", reply(9, "m9")), store)
+    assert agenttrace.open(store).requests["request_id"].to_list() == ["m0", "m1", "m2", "m3", "m9"]

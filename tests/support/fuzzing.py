@@ -68,7 +68,7 @@ def check_reading(content):
 
 def check_shortening(content):
     """Valid JSON stays valid. Each x is stretched, to make some strings long enough to cut."""
-    line = b'{"tool_use_id": %b}' % content.replace(b"x", b"x" * 600)
+    line = b'{"tool_use_id": %b}' % content.replace(b"x", b"x" * 600) + b" " * 3000
     short = _core.shorten_tool_output(line)
     assert len(short) <= len(line)
     try:

@@ -119,7 +119,7 @@ static PyObject *shorten_tool_output(PyObject *module, PyObject *given) {
     (void)module;
     Py_buffer line;
     if (PyObject_GetBuffer(given, &line, PyBUF_SIMPLE) < 0) return NULL;
-    char *copy = malloc((size_t)line.len + 1);
+    char *copy = line.len > LONG_LINE_BYTES ? malloc((size_t)line.len) : NULL;
     size_t length = copy ? tool_output_shorten(line.buf, (size_t)line.len, copy) : 0;
     PyObject *result =
         length ? PyBytes_FromStringAndSize(copy, (Py_ssize_t)length) : Py_NewRef(given);
@@ -146,35 +146,41 @@ static PyObject *split_lines(PyObject *module, PyObject *text) {
     return lines;
 }
 
-static PyObject *list_of_nones(Py_ssize_t length) {
-    PyObject *one = Py_BuildValue("[O]", Py_None);
+static PyObject *list_of(PyObject *value, Py_ssize_t length) {
+    PyObject *one = value ? Py_BuildValue("[O]", value) : NULL;
     PyObject *list = one ? PySequence_Repeat(one, length) : NULL;
     Py_XDECREF(one);
     return list;
 }
 
-/* A column stays None until it gets another value, since most facts leave most fields empty. */
+/* A column stays None until a value differs from the first row's, which in most fields none does. */
 static bool set_cell(PyObject *columns, Py_ssize_t field, Py_ssize_t row, Py_ssize_t height,
-                     PyObject *value) {
+                     PyObject *value, PyObject *first) {
     if (!value) return false;
-    if (value == Py_None) return true;
-    if (PyList_GetItem(columns, field) == Py_None) {
-        PyObject *column = list_of_nones(height);
+    if (value == first) return true;
+    PyObject *column = PyList_GetItem(columns, field);
+    if (column == Py_None) {
+        column = list_of(first, height);
         if (!column || PyList_SetItem(columns, field, column) < 0) return false;
     }
-    return PyList_SetItem(PyList_GetItem(columns, field), row, Py_NewRef(value)) == 0;
+    return PyList_SetItem(column, row, Py_NewRef(value)) == 0;
 }
 
 static PyObject *transpose(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *given, *values;
-    Py_ssize_t height, width;
-    if (!PyArg_ParseTuple(args, "Onn", &given, &height, &width)) return NULL;
+    enum { MAX_FIELDS = 128 };
+    PyObject *given, *values, *first_row, *first[MAX_FIELDS];
+    Py_ssize_t height;
+    if (!PyArg_ParseTuple(args, "OnO!", &given, &height, &PyTuple_Type, &first_row)) return NULL;
+    Py_ssize_t width = PyTuple_Size(first_row);
+    if (width > MAX_FIELDS) return PyErr_Format(PyExc_ValueError, "a row has too many fields");
+    for (Py_ssize_t field = 0; field < width; field++)
+        first[field] = PyTuple_GetItem(first_row, field);
     PyObject *rows = PyObject_GetIter(given);
-    PyObject *columns = rows ? list_of_nones(width) : NULL;
+    PyObject *columns = rows ? list_of(Py_None, width) : NULL;
     for (Py_ssize_t row = 0; columns && (values = PyIter_Next(rows)); row++) {
         for (Py_ssize_t field = 0; columns && field < width; field++)
-            if (!set_cell(columns, field, row, height, PyTuple_GetItem(values, field)))
+            if (!set_cell(columns, field, row, height, PyTuple_GetItem(values, field), first[field]))
                 Py_CLEAR(columns);
         Py_DECREF(values);
     }
@@ -188,7 +194,7 @@ static PyMethodDef methods[] = {
     {"parse_id_list", parse_id_list, METH_VARARGS, "Parse a JSON list of ids into runs."},
     {"shorten_tool_output", shorten_tool_output, METH_O, "Cut a line's tool output short."},
     {"split_lines", split_lines, METH_O, "A view of each line that has its newline."},
-    {"transpose", transpose, METH_VARARGS, "Turn tuples into columns; None for an empty one."},
+    {"transpose", transpose, METH_VARARGS, "Turn tuples into columns; None for a constant one."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -7,6 +7,9 @@
 
 #include <stddef.h>
 
+/* A shorter line is parsed as quickly as it is searched. */
+enum { LONG_LINE_BYTES = 3000 };
+
 /* Copies `line` to `out`, which has room for `length` bytes, keeping only the start of each long
  * string. Returns the copy's length, or 0 unless the line has a "tool_use_id" and no "input". */
 size_t tool_output_shorten(const char *line, size_t length, char *out);

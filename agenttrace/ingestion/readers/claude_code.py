@@ -80,6 +80,8 @@ class Transcript:
         self._restamped: set[str] = set()
         self._last_progress: dict[str, datetime.datetime] = {}
         self._project: str | None = None
+        self._counted_request: Request | None = None
+        self._counted_usage: Usage | None = None
 
     def read(self, lines: Iterable[tuple[int, Line]]) -> Records:
         for number, line in lines:
@@ -245,25 +247,11 @@ class Transcript:
         request.stop = message.stop_reason or request.stop
         if message.diagnostics:
             record_terms(request, {"diagnostics": message.diagnostics})
-        if usage := message.usage:
-            if type(usage.speed) is str:
-                request.speed = usage.speed
-            if type(usage.service_tier) is str:
-                request.service_tier = usage.service_tier
-            prompt_tokens = usage.prompt_tokens()
-            # A later line repeats the counts, and the last may have their split.
-            gain = (prompt_tokens or 0) - (request.input_tokens or 0)
-            if gain > 0 or (prompt_tokens and not gain and message.stop_reason):
-                _set_prompt(request, usage, prompt_tokens)
-            # The call's own counts leave out a compaction, even where that was all that ran.
-            if (runs := usage.iterations) and (runs[1:] or runs[0].type == _COMPACTION):
-                self._iterations[request.request_id] = runs
-            # All zeros are what a relay writes when no usage came back.
-            if usage.output_tokens is not None and (usage.output_tokens or prompt_tokens):
-                if usage.output_tokens >= (request.output_tokens or 0):
-                    request.output_tokens = usage.output_tokens
-                # Before the stop reason arrives, the count is a stub from the stream's start.
-                request.output_exact = request.output_exact or bool(message.stop_reason)
+        # Most lines only repeat the usage of the one before.
+        is_repeat = request is self._counted_request and message.usage == self._counted_usage
+        if message.usage and (message.stop_reason or not is_repeat):
+            self._counted_request, self._counted_usage = request, message.usage
+            self._on_usage(request, message.usage, has_stopped=bool(message.stop_reason))
         for block in message.content if type(message.content) is list else ():
             if type(block) is not Block or block.type != "tool_use" or not block.id:
                 continue
@@ -271,6 +259,26 @@ class Transcript:
             if known is None or known.request_id != request.request_id:
                 request.calls_tool = True
                 conversation.open_calls.append(self._issue(request, block.id, block, time_us))
+
+    def _on_usage(self, request: Request, usage: Usage, *, has_stopped: bool) -> None:
+        if type(usage.speed) is str:
+            request.speed = usage.speed
+        if type(usage.service_tier) is str:
+            request.service_tier = usage.service_tier
+        prompt_tokens = usage.prompt_tokens()
+        # A later line repeats the counts, and the last may have their split.
+        gain = (prompt_tokens or 0) - (request.input_tokens or 0)
+        if gain > 0 or (prompt_tokens and not gain and has_stopped):
+            _set_prompt(request, usage, prompt_tokens)
+        # The call's own counts leave out a compaction, even where that was all that ran.
+        if (runs := usage.iterations) and (runs[1:] or runs[0].type == _COMPACTION):
+            self._iterations[request.request_id] = runs
+        # All zeros are what a relay writes when no usage came back.
+        if usage.output_tokens is not None and (usage.output_tokens or prompt_tokens):
+            if usage.output_tokens >= (request.output_tokens or 0):
+                request.output_tokens = usage.output_tokens
+            # Before the stop reason arrives, the count is a stub from the stream's start.
+            request.output_exact = request.output_exact or has_stopped
 
     def _issue(self, request: Request, call_id: str, block: Block, time_us: int) -> ToolCall:
         if block.name in _SPAWNING_TOOLS and isinstance(block.input, dict):
