@@ -45,7 +45,7 @@ def find_model(
     if kv_dtype is not None and kv_dtype not in KV_DTYPES:
         raise unknown_name("KV dtype", kv_dtype, KV_DTYPES)
     if name.lower() in presets():
-        return _served(name.lower(), presets()[name.lower()], weight_dtype, kv_dtype)
+        return _preset(name.lower(), weight_dtype, kv_dtype)
     path = Path(name).expanduser()
     if path.is_dir():
         path /= "config.json"
@@ -65,6 +65,11 @@ def find_model(
     if doubt := doubts(config, model.shape):
         warn(f"{path}: {doubt}. Check them with: agenttrace list served-models --model FILE")
     return model
+
+
+@functools.cache
+def _preset(name: str, weight_dtype: str | None, kv_dtype: str | None) -> ServedModel:
+    return _served(name, presets()[name], weight_dtype, kv_dtype)
 
 
 def served_model(name: str | None, weight_dtype: str | None, kv_dtype: str | None) -> ServedModel:

@@ -19,7 +19,7 @@ def _covered_share(requests: pl.LazyFrame) -> float:
     # A block more than is listed, since a short prompt may be mostly its partial last block.
     reach = pl.min_horizontal("input_tokens", (pl.col("blocks") + 1) * pl.col("block_size"))
     share = requests.filter(_HAS_IDS).select(reach.sum() / pl.col("input_tokens").sum())
-    return float(share.fill_nan(1).collect().item())
+    return float(share.fill_nan(1).collect(engine="in-memory").item())
 
 
 def with_whole_prompts(workload: Workload) -> Workload:
@@ -38,7 +38,7 @@ def with_whole_prompts(workload: Workload) -> Workload:
 def _caveats(store: Snapshot, covered: float) -> list[str]:
     """Gaps in the data are warnings too."""
     unknown = pl.col("input_tokens", "output_tokens").is_null().mean()
-    shares = store.scan("requests").select(unknown).collect().row(0)
+    shares = store.scan("requests").select(unknown).collect(engine="in-memory").row(0)
     gaps = [
         f"{share:.0%} of requests have no {kind} count, so figures that rest on {kind} tokens "
         "describe only part of the traffic."

@@ -25,10 +25,19 @@ static void index_add(Cache *cache, Run *run) {
     *bucket = run;
 }
 
-static void index_remove(Cache *cache, Run *run) {
+static Run **link_to(const Cache *cache, const Run *run) {
     Run **link = bucket_of(cache, run->first_chain, run->start);
     while (*link != run) link = &(*link)->next_in_bucket;
-    *link = run->next_in_bucket;
+    return link;
+}
+
+static void index_remove(Cache *cache, Run *run) { *link_to(cache, run) = run->next_in_bucket; }
+
+/* `run` takes over the first block of `earlier`, and so its place in the index. */
+static void index_replace(Cache *cache, Run *earlier, Run *run) {
+    Run **link = link_to(cache, earlier);
+    run->next_in_bucket = earlier->next_in_bucket;
+    *link = run;
 }
 
 static void index_grow(Cache *cache) {
@@ -197,8 +206,8 @@ void cache_unhold(Cache *cache, Run *tip) {
 /* The lower part keeps the run's identity, because tips and policies point at it. */
 static Run *split_and_pin(Cache *cache, Run *lower, int32_t depth) {
     Run *upper = take_run(cache);
-    index_remove(cache, lower);
     memcpy(upper, lower, cache->run_bytes);
+    index_replace(cache, lower, upper);
     upper->end = lower->start = depth;
     upper->children = 1;
     upper->checkpoint = NULL;
@@ -207,7 +216,6 @@ static Run *split_and_pin(Cache *cache, Run *lower, int32_t depth) {
     lower->first_chain = lower->last_chain;
     while (chains[lower->first_chain].start > depth)
         lower->first_chain = chains[lower->first_chain].parent;
-    index_add(cache, upper);
     index_add(cache, lower);
     if (upper->pins++ == 0) cache->pinned_blocks += run_blocks(upper);
     NOTIFY(cache, on_split, upper, lower);
@@ -309,7 +317,7 @@ static void make_room(Cache *cache, int64_t blocks) {
             order = next.run->last_use_order;
             in_reach = next.blocks;
         }
-        if (extras_evict(cache, order, excess)) continue;
+        if (!list_is_empty(&cache->aging_extras) && extras_evict(cache, order, excess)) continue;
         if (!in_reach) call_fail(cache->call, "the cache was asked for more room than it can free");
         evict_prompts(cache, MIN(excess, in_reach));
     }
@@ -366,12 +374,11 @@ static void merge_upward(Cache *cache, Run *lower) {
     while (upper->children == 1 && upper->pins == 1 && !upper->checkpoint &&
            cache->policy->merge(cache->policy_state, upper, lower)) {
         cache->pinned_blocks -= run_blocks(upper);
-        index_remove(cache, upper);
         index_remove(cache, lower);
+        index_replace(cache, upper, lower);
         lower->start = upper->start;
         lower->first_chain = upper->first_chain;
         lower->parent = upper->parent;
-        index_add(cache, lower);
         recycle_run(cache, upper);
         upper = lower->parent;
     }
@@ -406,7 +413,8 @@ void cache_finish(Cache *cache, int32_t request) {
     cache_release(cache, request, cache_hold_prefix(cache, request, INT32_MAX));
 }
 
-int32_t cache_serve(Cache *cache, int32_t request) {
+/* This is all that instant replay does, so it is compiled as one piece. */
+__attribute__((flatten)) int32_t cache_serve(Cache *cache, int32_t request) {
     Path path;
     prompts_path(cache->prompts, request, &path);
     int32_t blocks = cache->prompts->blocks[request];

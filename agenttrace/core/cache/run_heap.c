@@ -8,13 +8,15 @@ static bool goes_first(const HeapEntry *a, const HeapEntry *b) {
     return (a->key < b->key) | ((a->key == b->key) & (a->last_use_order < b->last_use_order));
 }
 
-static void place(RunHeap *heap, int32_t slot, HeapEntry entry) {
+static void place(const RunHeap *heap, int32_t slot, HeapEntry entry) {
     heap->entries[slot] = entry;
     *slot_of(heap, entry.run) = slot;
 }
 
 /* Fills the hole at `slot` with `entry`, moving it up or down to where it belongs. */
-static void settle(RunHeap *heap, int32_t slot, HeapEntry entry) {
+static inline void settle(const RunHeap *given, int32_t slot, HeapEntry entry) {
+    /* A copy stays in registers, since no write to an entry can change it. */
+    const RunHeap copy = *given, *heap = &copy;
     HeapEntry *entries = heap->entries;
     while (slot > 0 && goes_first(&entry, &entries[(slot - 1) / 2])) {
         place(heap, slot, entries[(slot - 1) / 2]);

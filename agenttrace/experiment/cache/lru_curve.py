@@ -12,6 +12,7 @@ from agenttrace.core import Array, int64s, run_routine
 from agenttrace.workload.compiled import Compiled
 
 _GRID_RATIO = 1.01
+_SIZES_TRIED_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,12 @@ class LruCurve:
         """How many times this capacity LRU needs to hit as many tokens."""
         if hit_tokens == self.hit_tokens(capacity_blocks):
             return 1.0
-        sizes = range(self._enough_blocks() + 1)
-        needed = bisect.bisect_left(sizes, hit_tokens, key=lambda size: int(self.hit_tokens(size)))
-        return needed / capacity_blocks
+        too_few, enough = -1, self._enough_blocks() + 1
+        while enough - too_few > 1:
+            sizes = np.arange(too_few + 1, enough, (enough - too_few) // _SIZES_TRIED_AT_ONCE + 1)
+            first = int(np.searchsorted(self.hit_tokens(sizes), hit_tokens))
+            too_few, enough = [too_few, *sizes.tolist(), enough][first : first + 2]
+        return enough / capacity_blocks
 
     def table(self) -> pl.DataFrame:
         """A row for each corner: between two, hits grow evenly with each block."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -49,11 +50,15 @@ class Setting:
         """The share of the time to prefill every scored prompt whole that these hits save."""
         if self.cost is None:
             return None
-        saved_s, whole_s = (
-            float(self.cost.prefill_work_s(0, tokens[self.first_scored :]).sum())
-            for tokens in (self.compiled.hit_tokens(hit_blocks), self.compiled.input_tokens)
-        )
-        return saved_s / whole_s if whole_s else 0.0
+        saved_s = self._prefill_s(self.cost, self.compiled.hit_tokens(hit_blocks))
+        return saved_s / self._whole_prefill_s if self._whole_prefill_s else 0.0
+
+    def _prefill_s(self, cost: Cost, tokens: Array) -> float:
+        return float(cost.prefill_work_s(0, tokens[self.first_scored :]).sum())
+
+    @cached_property
+    def _whole_prefill_s(self) -> float:
+        return self._prefill_s(self.cost, self.compiled.input_tokens) if self.cost else 0.0
 
     def overflow(self, capacity_tokens: int) -> dict[str, object]:
         """With requests in flight, how often running prompts alone would not fit."""
