@@ -3,7 +3,8 @@
     python benchmarks/return_time_speed.py STORE MODELS [--peer OTHER_MODELS]
 
 It uses only released names, so the same file also times an earlier release. All is CPU time. A call
-is the median over a real session's requests, and a replay the best of a few whole commands.
+is the median over a real session's requests of each one's best time, and a
+replay the best of a few whole commands.
 """
 
 # Smoke run: {store} {models} --peer {models}

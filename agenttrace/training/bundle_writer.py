@@ -17,6 +17,7 @@ from agenttrace.training.fitting import Fitted, fingerprint
 from agenttrace.training.model_card import card_files
 from agenttrace.training.old_graphs import forgetting_names
 from agenttrace.training.overlap import content_digests, training_data
+from agenttrace.training.serving_kit import kit_files
 from agenttrace.training.trainer import Trained
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Bundle
@@ -52,6 +53,11 @@ def write_bundle(fitted: Fitted, evaluation: Evaluation, present: Bundle | None 
         for name, result in trained.items()
         for method, model in (result.methods or {"": result.model}).items()
     }
+    predictors = {
+        name: _entry(name, result, evaluation.metrics.get(name, {})) | entries.get(name, {})
+        for name, result in trained.items()
+    }
+    files |= kit_files(predictors, files)
     files |= card_files(fitted, evaluation, [name for name in old if name not in fitted.trained])
     manifest = {
         "kind": KIND,
@@ -59,10 +65,7 @@ def write_bundle(fitted: Fitted, evaluation: Evaluation, present: Bundle | None 
         "agenttrace_version": __version__,
         "knows_no_paths": True,
         "files": list(files),
-        "predictors": {
-            name: _entry(name, result, evaluation.metrics.get(name, {})) | entries.get(name, {})
-            for name, result in trained.items()
-        },
+        "predictors": predictors,
         "not_fitted": {k: v for k, v in evaluation.unsupported.items() if k not in trained},
         "data": {
             "split": data.method,

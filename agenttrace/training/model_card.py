@@ -14,9 +14,12 @@ from agenttrace.training.registry import TRAINERS
 from agenttrace.training.trainer import Trained
 from agenttrace.training.words import MIN_SESSIONS_PER_WORD
 from agenttrace.workload.snapshot import Workload
+from agenttrace_predictors.inputs import INPUTS, NUMBER_FIELDS, TEXT_FIELDS
 
 MODEL_CARD = "MODEL_CARD.md"
 CALIBRATION_PLOT = "calibration.png"
+_FIELDS = TEXT_FIELDS | NUMBER_FIELDS
+_LISTS = [(name, *each) for name, each in INPUTS.items() if each.length]
 
 
 def card_files(fitted: Fitted, evaluation: Evaluation, kept: Sequence[str]) -> dict[str, bytes]:
@@ -49,6 +52,12 @@ def card_files(fitted: Fitted, evaluation: Evaluation, kept: Sequence[str]) -> d
         evaluation.plot().savefig(image, format="png", dpi=80, metadata={"Software": None})
         files[CALIBRATION_PLOT] = image.getvalue()
         parts += ["## Calibration", f"![Predicted against observed]({CALIBRATION_PLOT})"]
+    parts += [
+        "## Inputs",
+        "An input is a field of the request or tool call, or a list of a field's earlier values.",
+        _markdown(pl.DataFrame([*_FIELDS.items()], ["field", "meaning"], orient="row")),
+        _markdown(pl.DataFrame(_LISTS, ["list", "field", "length", "over"], orient="row")),
+    ]
     return {MODEL_CARD: ("\n\n".join(parts) + "\n").encode(), **files}
 
 

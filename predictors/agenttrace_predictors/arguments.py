@@ -18,18 +18,20 @@ _MAX_TOTAL_CHARS = 500
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 _COMMAND_KEYS = ("command", "cmd")
-# These choose among names that the agent's maker or its configuration defines.
-_NAME_KEYS = ("subagent_type", "agent_type", "agent_name", "output_mode")
-_is_key = re.compile(r"-{0,2}[A-Za-z][A-Za-z_-]{0,39}\d{0,2}").fullmatch
-_is_path_key = re.compile(
-    r"(?i:(?:\w*_)?(?:file_?)?(?:path|dir|directory)|file(?:_?name)?|cwd|workdir)"
-).fullmatch
-_is_size_key = re.compile(
-    r"(?i:timeout\w*|duration|\w+_(?:ms|s|sec|seconds)|max_\w+|(?:head_)?limit|offset)"
-).fullmatch
-_is_name = re.compile(r"[A-Za-z][A-Za-z_:-]{0,39}\d{0,2}").fullmatch
-# Only a path that begins at a root may have spaces. A URL or a query string is no path.
-_is_path = re.compile(r"(?:/#|[/~]|[A-Za-z]:[/\\])[\w .~@+()[\]/\\-]*|[\w.~*/\\-]+").fullmatch
+# As in commands.py, these go into every bundle.
+PATTERNS = {
+    "key": r"-{0,2}[A-Za-z][A-Za-z_-]{0,39}\d{0,2}",
+    # These choose among names that the agent's maker or its configuration defines.
+    "name_key": r"subagent_type|agent_type|agent_name|output_mode",
+    "path_key": r"(?:[\w]*_)?(?:file_?)?(?:path|dir|directory)|file(?:_?name)?|cwd|workdir",
+    "size_key": r"timeout[\w]*|duration|[\w]+_(?:m?s|sec|seconds)|max_[\w]+|(?:head_)?limit|offset",
+    "name_value": r"[A-Za-z][A-Za-z_:-]{0,39}\d{0,2}",
+    # Only a path that begins at a root may have spaces. A URL or a query string is no path.
+    "path_value": r"(?:/#|[/~]|[A-Za-z]:[/\\])[\w .~@+()\[\]/\\-]*|[\w.~*/\\-]+",
+}
+_is_key, _is_name_key, _is_path_key, _is_size_key, _is_name, _is_path = (
+    re.compile(pattern).fullmatch for pattern in PATTERNS.values()
+)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -37,8 +39,8 @@ def _rule_for(given_key: object) -> tuple[str, Callable[[str], object] | None, b
     """The key as it is kept, a test of the text that it may keep, and whether it keeps numbers."""
     if not _is_key(key := str(given_key)):
         return length_of(key), None, False
-    keeps = _is_name if key in _NAME_KEYS else _is_path if _is_path_key(key) else None
-    return key, keeps, _is_size_key(key) is not None
+    keeps = _is_name if _is_name_key(key) else _is_path if _is_path_key(key.lower()) else None
+    return key, keeps, _is_size_key(key.lower()) is not None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,38 +8,54 @@ import functools
 import re
 
 from agenttrace_predictors import command_words as known
-from agenttrace_predictors.paths import PROCESS_KEY, is_stand_in, stand_in
+from agenttrace_predictors.paths import PROCESS_KEY, STAND_IN, stand_in
 
 MAX_KEPT_CHARS = 200
 _MAX_READ_CHARS = 600
 # How many words of a command may be subcommands, as in `uv run python -m pytest`.
 _MAX_SUBCOMMANDS = 4
 
-_LENGTH = r"\[\d{1,10}[ ](?:chars|items)\]"
+
+def _one_of(words: frozenset[str]) -> str:
+    return "|".join(sorted(words))
+
+
+_LENGTH = r"\[\d{1,10} (?:chars|items)\]"
 _SUBSTITUTION = r"""\$\([^()"'`\\]*\)|\$\{[^{}"'`\\]*\}"""
-_DOLLAR = r"""\$(?![({'])"""
-# `shlex` cannot serve: it drops the quotes, which are what marks a word as text.
-_TOKEN = re.compile(
-    rf"""
-      (?P<separator>&&|\|\||\|&?|;|&(?!>)|\()
-    | (?P<mark>\d?>&\d|\)) | (?P<redirection>[\d&]?>[>|]?|<<?<?)
-    | (?!\#)(?P<word>(?:
-          [^\s;&|<>()"'`\\$[]++ | {_LENGTH} | \[ | \\. | '[^']*+' | {_SUBSTITUTION} | {_DOLLAR}
-        | "(?:[^"`\\$]++|\\.|{_SUBSTITUTION}|\$(?![({{]))*+"
-      )++)(?![^\s;&|<>)])
-    | (?P<rest>\S.*)
-    """,
-    re.VERBOSE,
-)
-_is_length = re.compile(_LENGTH).fullmatch
+_PLAIN = r"""[^"`\\$]*"""
+_QUOTED = rf"""'[^']*'|"{_PLAIN}(?:(?:\\.|{_SUBSTITUTION}|\$(?![({{])){_PLAIN})*["]"""
 # Keys and passwords mix cases and digits, or are long. Names are short words in lower case.
 _NAME = r"[a-z]{1,20}\d{0,3}(?:[-_.:+]{1,2}(?:[a-z]{1,20}\d{0,3}|\d{1,3})){0,5}\+{0,2}"
-_is_name = re.compile(_NAME).fullmatch
-_is_option = re.compile(rf"--{_NAME}|--?|-[A-Za-z]{{1,3}}|-\d{{1,2}}").fullmatch
-_is_count = re.compile(r"-?\d{1,4}(?:\.\d)?[smh]?").fullmatch
-_is_variable = re.compile(r"[A-Z][A-Z_]{0,39}\d?").fullmatch
-_has_path_letters = re.compile(r"[\w.~*/-]+").fullmatch
-_has_random_run = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])[A-Za-z0-9]{20}").search
+# A slash alone does not make a path: base64 has them.
+_LIKE_PATH = rf"(?:\.{{0,2}}|~)/|(?:\.\.?|~)$|.*\.(?:{_one_of(known.FILE_ENDINGS)})$"
+_RANDOM_RUN = r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])[A-Za-z0-9]{20}"
+# Every bundle has these for programs in other languages, so they keep to the syntax that Python,
+# JavaScript and Java share. docs/serving.md gives the rules that use them.
+PATTERNS = {
+    "length": _LENGTH,
+    "masked": STAND_IN,
+    "separator": r"&&|\|\||\|&?|;|&(?!>)|\(",
+    "mark": r"\d?>&\d|\)",
+    "redirection": r"[\d&]?>[>|]?|<<?<?",
+    "word": rf"""(?!#)(?:[^\s;&|<>()"'`\\$\[]+|{_LENGTH}|\[|\\.|{_SUBSTITUTION}|\$(?![({{'])"""
+    rf"|{_QUOTED})+",
+    "word_end": r"(?![^\s;&|<>)])",
+    "name": _NAME,
+    "option": rf"--{_NAME}|--?|-[A-Za-z]{{1,3}}|-\d{{1,2}}|{_one_of(known.ONE_DASH_OPTIONS)}",
+    "count": r"-?\d{1,4}(?:\.\d)?[smh]?",
+    "variable": r"[A-Z][A-Z_]{0,39}\d?",
+    "identifier": r"[A-Za-z_][A-Za-z_0-9]*",
+    "path": rf"{STAND_IN}|(?={_LIKE_PATH})(?!.*{_RANDOM_RUN})[\w.~*/-]+",
+}
+# `shlex` cannot serve: it drops the quotes, which are what marks a word as text.
+_TOKEN = re.compile(
+    r"({separator})|({mark})|({redirection})|((?>{word})){word_end}|(\S.*)".format(**PATTERNS)
+)
+_is_length, _is_name, _is_option, _is_count, _is_variable, _is_identifier = (
+    re.compile(PATTERNS[name]).fullmatch
+    for name in ("length", "name", "option", "count", "variable", "identifier")
+)
+_is_path = functools.lru_cache(maxsize=4096)(re.compile(PATTERNS["path"]).fullmatch)
 
 
 def length_of(text: str) -> str:
@@ -48,22 +64,9 @@ def length_of(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_path(word: str) -> bool:
-    """A slash alone proves nothing: base64 has them."""
-    _, dot, ending = word.rpartition(".")
-    return is_stand_in(word) is not None or (
-        bool(
-            (word.startswith(("/", "./", "../", "~/")) or word in (".", "..", "~"))
-            or (dot and ending in known.FILE_ENDINGS)
-        )
-        and bool(_has_path_letters(word) and not _has_random_run(word))
-    )
-
-
-@functools.lru_cache(maxsize=4096)
 def _option(word: str) -> str:
     name, equals, value = word.partition("=")
-    if _is_option(name) or name in known.ONE_DASH_OPTIONS:
+    if _is_option(name):
         return name + equals + (value and length_of(value))
     return word[:2] + length_of(word[2:]) if _is_option(word[:2]) else length_of(word)
 
@@ -103,7 +106,7 @@ class _Line:
         if program in known.PRINTERS:
             return None
         name, equals, value = word.partition("=")
-        if equals and (_is_variable(name) or (program is None and name.isidentifier())):
+        if equals and (_is_variable(name) or (program is None and _is_identifier(name))):
             return name + equals + (value and length_of(value))
         if program is None:
             return self._first_word(word)

@@ -1,5 +1,5 @@
 """Every input that a predictor may take. Graphs get their types and shapes from here, the tracker
-and training fill them from here, and a test holds docs/serving.md to these meanings."""
+and training fill them from here, and a bundle's model card gives these meanings."""
 
 import re
 from typing import Literal, NamedTuple
@@ -17,7 +17,7 @@ TEXT_FIELDS = {
     "stop": "why the reply ended",
     "tool": "the tool that is called; for a request, the last that its reply calls",
     "command": "the program of that call, if it is a shell's",
-    "arguments": "its arguments, shortened as in a store",
+    "arguments": "its shortened arguments",
     "status": "its result: `ok`, `error` or `refused`",
     "preceding_tool": "the tool before this call in its reply",
 }
@@ -27,8 +27,8 @@ NUMBER_FIELDS = {
     "turn": "earlier requests of the context",
     "session_turn": "earlier requests of the session",
     "user_turns": "requests so far, this one included, whose trigger was `user` or `agent`",
-    "turns_since_user": "requests since the latest of those",
-    "since_user_s": "seconds since the latest of those",
+    "turns_since_user": "requests since the latest of those, or else since the context's first",
+    "since_user_s": "seconds since the latest of those, or else since the context's first request",
     "context_age_s": "seconds since the context's first request",
     "declared_end": "1 if the client says that its session ends with this request",
     "declared_wait_s": "how long after the reply the client says that its next request will come",

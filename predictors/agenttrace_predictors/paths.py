@@ -12,7 +12,8 @@ PROCESS_KEY = secrets.token_bytes(32)
 MARK = "/#"
 DIGEST = MARK + "[0-9a-f]{16}"
 # A store's tables have a number in the digest's place.
-is_stand_in = re.compile(rf"(?:{DIGEST}|{MARK}\d{{1,9}})(?:\.[a-z]{{1,7}})?").fullmatch
+STAND_IN = rf"(?:{DIGEST}|{MARK}\d{{1,9}})(?:\.[a-z]{{1,7}})?"
+is_stand_in = re.compile(STAND_IN).fullmatch
 # A name may be a path too: vLLM calls a model by the folder that it was loaded from.
 is_rooted_path = re.compile(r"[~.]{0,2}/|[A-Za-z]:[/\\]").match
 # Claude Code names a project's folder after its path, with dashes for slashes.

@@ -19,6 +19,7 @@ from agenttrace_predictors.inputs import (
     FINISHED_CALLS,
     HISTORY_LENGTH,
     INPUTS,
+    KNOWN_AT,
     PAST_LENGTH,
     TEXT_FIELDS,
 )
@@ -221,16 +222,19 @@ def _close(record: Record, next_request_s: float) -> None:
 def _answer(
     bundle: Bundle, name: str, method: str | None, own: Record, earlier: tuple[Record, ...]
 ) -> dict[str, Any]:
-    """Calls a predictor on the fields of ``own``, and on lists of those of ``earlier``."""
     predictor = bundle[name]
     if method is not None and method not in predictor.methods:
         raise ValueError(f"{name} has no method {method!r}; it has {tuple(predictor.methods)}")
     predictor = predictor if method is None else predictor.methods[method]
-    inputs = {
+    return predictor.predict(**_inputs(predictor.input_names, own, earlier))
+
+
+def _inputs(names: tuple[str, ...], own: Record, earlier: tuple[Record, ...]) -> dict[str, Any]:
+    """The fields of ``own``, and lists of those of ``earlier``."""
+    return {
         name: list(map(dict.get, earlier, fields, unknowns)) if fields else own.get(name)
-        for name, fields, unknowns in _sources(predictor.input_names)
+        for name, fields, unknowns in _sources(names)
     }
-    return predictor.predict(**inputs)
 
 
 @functools.cache
@@ -308,6 +312,11 @@ class TrackedRequest:
         self._record["tool_count"] = self._tool_calls
         return TrackedToolCall(self, call)
 
+    def inputs(self) -> dict[str, Any]:
+        """Return every input that is known so far, by name, as for a model of your own."""
+        moment = "reply" if "replied_s" in self._record else "arrival"
+        return _inputs(KNOWN_AT[moment], self._record, self._recent)
+
     def predict(self, name: str, *, method: str | None = None) -> dict[str, Any]:
         """Return a predictor's outputs for this request, by name.
 
@@ -358,6 +367,10 @@ class TrackedToolCall:
 
     _request: TrackedRequest
     _record: Record
+
+    def inputs(self) -> dict[str, Any]:
+        """Return every input of this call, by name, as for a model of your own."""
+        return _inputs(KNOWN_AT["call"], self._record, self._request._finished)
 
     def predict(self, *, waited_s: float = 0.0, method: str | None = None) -> dict[str, Any]:
         """Return the outputs of ``tool-latency``: the call's latency, and what is left of it.

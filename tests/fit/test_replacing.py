@@ -47,7 +47,13 @@ def test_a_fit_of_one_predictor_keeps_the_others_and_can_be_undone(
     after, new = files(bundle), agenttrace_predictors.load(bundle)
     assert after.keys() == before.keys()
     changed = {name for name in before if before[name] != after[name]}
-    assert changed == {"tool-intent.onnx", "manifest.json", "MODEL_CARD.md", "calibration.png"}
+    assert changed == {
+        "tool-intent.onnx",
+        "manifest.json",
+        "MODEL_CARD.md",
+        "calibration.png",
+        "test-vectors.json",
+    }
     figures = [each.manifest["predictors"]["return-time"]["metrics"] for each in (old, new)]
     assert figures[0] == figures[1]
     assert b"`return-time` is from an earlier fit" in after["MODEL_CARD.md"]
