@@ -1,6 +1,5 @@
 """Measures designs on one workload, on a cluster or on one cache. Every study asks it."""
 
-import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -40,7 +39,8 @@ from agenttrace_predictors import Bundle
 
 # Enough for every predictor of one design, so that a larger draw asks none of them again.
 _ANSWERS_KEPT = 6
-_DRAWS_KEPT = 6
+# In the draws that are kept for further runs, at about 750 bytes each.
+_REQUESTS_KEPT = 800_000
 _USUAL_SESSIONS_PER_REPLICA = 16
 
 Row = dict[str, Any]
@@ -68,7 +68,7 @@ class Evaluator:
         self.experiment, self._models = experiment, models
         self._caches: dict[int | None, PolicyContext] = {}
         self._contestants: dict[tuple[int | None, str], Contestant] = {}
-        self._drawn = functools.lru_cache(_DRAWS_KEPT)(self._simulator_of)
+        self._draws: dict[tuple[Evaluator, DrawSize], Simulator] = {}
         self._recent = RecentAnswers(_ANSWERS_KEPT)
         self._lock = threading.Lock()
         # What was left out or stood in for, and why.
@@ -82,7 +82,9 @@ class Evaluator:
     def with_what_ifs(self, what_ifs: Sequence[str]) -> "Evaluator":
         """Of the same logs, changed in these further ways."""
         experiment = replace(self.experiment, what_if=[*self.experiment.what_if, *what_ifs])
-        return Evaluator(self.logged, experiment, self._models)
+        changed = Evaluator(self.logged, experiment, self._models)
+        changed._draws, changed._lock = self._draws, self._lock
+        return changed
 
     @cached_property
     def workload(self) -> Workload:
@@ -113,6 +115,14 @@ class Evaluator:
             recent=self._recent,
             draw=draw,
         )
+
+    def _drawn(self, size: DrawSize) -> Simulator:
+        """The draws used longest ago make room, but for the last before this one."""
+        draws = self._draws
+        draws[self, size] = found = draws.pop((self, size), None) or self._simulator_of(size)
+        while len(draws) > 2 and sum(len(d.trace.session) for d in draws.values()) > _REQUESTS_KEPT:
+            del draws[next(iter(draws))]
+        return found
 
     def simulator_for(self, scenario: Scenario, length: float = 1) -> Simulator:
         """Ready to run it. A steady load lasts ``length`` times as long as usual."""

@@ -86,6 +86,12 @@ class TuneOptions(CapacityOptions, LoadedExperiment):
 class AdviseOptions(CapacityOptions):
     gpu_usd_per_hour: float = option("PRICE", "The price of one GPU.", 3.0, (0.001, 1e6))
     memory_usd_per_gb_month: float = option("PRICE", "The price of a KV tier.", 2.0, (0, 1e6))
+    max_host_gib_per_gpu: int = option(
+        "GIB", "The most host memory that a KV tier may take, for each GPU.", 224, (0, 10**6)
+    )
+    draft_acceptance: float = option(
+        "SHARE", "Of draft tokens, if speculation is turned on. 0 leaves it off.", 0.7, (0, 1.0)
+    )
 
 
 class PlanOptions(CapacityOptions, LoadOptions):

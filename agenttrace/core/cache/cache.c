@@ -139,8 +139,8 @@ Run *cache_find(const Cache *cache, int32_t request, int32_t *blocks) {
     prompts_path(cache->prompts, request, &path);
     int32_t length = cache->prompts->blocks[request], chain = cache->prompts->last_chain[request];
     Run **last = &cache->last_found[(uint32_t)chain % REMEMBERED_CHAINS];
-    bool can_resume = *last && !run_is_root(*last) && cache->max_idle_us == INT64_MAX &&
-                      (*last)->start < length &&
+    bool remembers = cache_is_hybrid(cache) && cache->max_idle_us == INT64_MAX;
+    bool can_resume = remembers && *last && !run_is_root(*last) && (*last)->start < length &&
                       (*last)->first_chain == chain_at(&path, (*last)->start);
     Run *found = can_resume ? *last : cache->root;
     int32_t depth = can_resume ? shared_depth(cache, &path, found) : 0;
@@ -151,7 +151,8 @@ Run *cache_find(const Cache *cache, int32_t request, int32_t *blocks) {
         found = run;
     }
     *blocks = depth;
-    return *last = found;
+    if (remembers) *last = found;
+    return found;
 }
 
 int32_t cache_match(const Cache *cache, int32_t request) {

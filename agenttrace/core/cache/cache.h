@@ -151,6 +151,10 @@ static inline bool run_has_expired(const Cache *cache, const Run *run) {
     return !run->pins && cache->now_us - run->last_use_us >= cache->max_idle_us;
 }
 
+static inline bool cache_is_hybrid(const Cache *cache) {
+    return cache->hybrid.recurrent_blocks > 0 || cache->hybrid.window_blocks > 0;
+}
+
 /* Free blocks and those that eviction could free. */
 static inline int64_t cache_available_blocks(const Cache *cache) {
     return cache->capacity_blocks - cache->pinned_blocks - cache->reserved_blocks;

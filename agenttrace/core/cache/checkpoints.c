@@ -5,11 +5,8 @@
 #include "cache/extras.h"
 #include "cache/policy.h"
 
-static bool is_hybrid(const Cache *cache) {
-    return cache->hybrid.recurrent_blocks > 0 || cache->hybrid.window_blocks > 0;
-}
-
 int64_t checkpoint_blocks(const Cache *cache, int32_t depth) {
+    if (!cache_is_hybrid(cache)) return 0;
     const Hybrid *hybrid = &cache->hybrid;
     double windowed = hybrid->window_ratio * MIN(hybrid->window_blocks, depth);
     return (int64_t)ceil(hybrid->recurrent_blocks + windowed);
@@ -24,7 +21,7 @@ static Run *resume_point(Run *run, int32_t depth) {
 int32_t checkpoints_match(const Cache *cache, int32_t request) {
     int32_t blocks;
     Run *found = cache_find(cache, request, &blocks);
-    return is_hybrid(cache) ? resume_point(found, blocks)->end : blocks;
+    return cache_is_hybrid(cache) ? resume_point(found, blocks)->end : blocks;
 }
 
 static void tie_to_run(Cache *cache, Run *run) {
@@ -52,7 +49,7 @@ static void share_window(Cache *cache, const Run *run, int32_t blocks) {
 }
 
 int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
-    if (!is_hybrid(cache)) return tip->end;
+    if (!cache_is_hybrid(cache)) return tip->end;
     for (Run *run = tip; !run_is_root(run); run = run->parent)
         if (run->checkpoint && run->checkpoint->goes_with_run) let_age(cache, run, cache->releases);
     Run *run = resume_point(tip, tip->end);
@@ -63,7 +60,7 @@ int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
 }
 
 int32_t checkpoints_load(Cache *cache, Run *tip, int32_t blocks, int32_t had_blocks) {
-    if (!is_hybrid(cache)) return tip->end;
+    if (!cache_is_hybrid(cache)) return tip->end;
     for (Run *run = tip; !run_is_root(run); run = run->parent)
         if (run->checkpoint && run->checkpoint->goes_with_run)
             let_age(cache, run, run->last_use_order);
@@ -75,7 +72,7 @@ int32_t checkpoints_load(Cache *cache, Run *tip, int32_t blocks, int32_t had_blo
 }
 
 void checkpoint_release(Cache *cache, Run *tip) {
-    if (!is_hybrid(cache) || !cache->policy->evicts_oldest) return;
+    if (!cache_is_hybrid(cache) || !cache->policy->evicts_oldest) return;
     Run *run = resume_point(tip, tip->end);
     if (!run->checkpoint || !run->checkpoint->goes_with_run || run->pins) return;
     let_age(cache, run, run->checkpoint->last_use_order);
@@ -84,13 +81,13 @@ void checkpoint_release(Cache *cache, Run *tip) {
 }
 
 void checkpoint_hold(Cache *cache, Run *tip, int32_t depth) {
-    if (!is_hybrid(cache)) return;
+    if (!cache_is_hybrid(cache)) return;
     Run *run = resume_point(tip, depth);
     if (run->checkpoint) tie_to_run(cache, run);
 }
 
 void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_prompt) {
-    if (!is_hybrid(cache) || !depth || cache_match(cache, request) < depth) return;
+    if (!cache_is_hybrid(cache) || !depth || cache_match(cache, request) < depth) return;
     Run *run = cache_hold_prefix(cache, request, depth);
     int64_t blocks = checkpoint_blocks(cache, depth);
     bool is_kept = run->checkpoint && run->checkpoint->goes_with_run;

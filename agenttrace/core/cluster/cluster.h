@@ -31,6 +31,9 @@ struct Cluster {
     Outcome outcome;
     int32_t block_size, replica_count, tier_count;
     bool decoders_in_lockstep, starts_as_recorded;
+    /* For a search's short runs: while there is room, replies take their blocks after a stride
+     * and not within it. That evicts a little late, and saves most strides. */
+    bool grows_late;
     double slo_ttft_s, slo_tpot_s;
     Replica *replicas;
     Session *sessions;

@@ -268,6 +268,10 @@ static double slowest_decoder_s(const Cluster *cluster) {
 /* Also cuts `steps` to the most for which the batch stays as it is. */
 static Batch batch_of(const Cluster *cluster, const Replica *replica, int64_t *steps) {
     Batch batch = {0};
+    int64_t credit_blocks = cluster->grows_late && replica->running_count
+                                ? cache_available_blocks(replica->cache) / replica->running_count
+                                : 0;
+    int64_t credit_tokens = MIN(credit_blocks, INT32_MAX) * cluster->block_size;
     for (int32_t place = 0; place < replica->running_count; place++) {
         const Job *job = replica->running[place];
         if (job->is_prefilling) {
@@ -281,7 +285,7 @@ static Batch batch_of(const Cluster *cluster, const Replica *replica, int64_t *s
         batch.context_tokens += job_tokens(job);
         batch.longest_tokens = MAX(batch.longest_tokens, job_tokens(job));
         *steps = MIN(*steps, job->output_tokens - job->generated_tokens);
-        *steps = MIN(*steps, spare_tokens(cluster, job) + 1);
+        *steps = MIN(*steps, spare_tokens(cluster, job) + credit_tokens + 1);
     }
     return batch;
 }

@@ -77,10 +77,12 @@ class Simulator:
     def predicts_output(self) -> bool:
         return self._models is not None and "output-length" in self._models
 
-    def run(self, scenario: Scenario, to_the_end: bool = True) -> ClusterOutcome:
+    def run(
+        self, scenario: Scenario, to_the_end: bool = True, is_rough: bool = False
+    ) -> ClusterOutcome:
         """A steady load can stop once its scored requests have ended. Only the outcome's
-        ``service`` then holds."""
-        arguments = self.arguments(scenario)
+        ``service`` then holds. A rough run lets replies take their blocks late, for speed."""
+        arguments = {**self.arguments(scenario), **({"cluster_grows_late": 1} if is_rough else {})}
         if not to_the_end:
             order = np.asarray(arguments["session_order"])
             last_whole = order[~np.isin(order, self._under_way)][-1]

@@ -1,8 +1,9 @@
-"""``advise``: which changes to the present deployment gain the most capacity, and at what cost."""
+"""``advise``: the best use of the present GPUs, and what each change gains alone."""
 
-import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -11,25 +12,34 @@ from agenttrace.base.keywords import with_keywords
 from agenttrace.base.wording import counted, short_count
 from agenttrace.engines.registry import ENGINES
 from agenttrace.engines.settings import engine_settings
+from agenttrace.engines.support import Engine
 from agenttrace.experiment.cache.policies import POLICIES
-from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
+from agenttrace.experiment.cluster.scenario import Design, Scenario
 from agenttrace.experiment.description import scenarios_of
 from agenttrace.experiment.designs import combined_designs, parts_of
-from agenttrace.experiment.evaluator import Evaluator, Row
-from agenttrace.studies.advise.changes import KINDS, Change, changes_to
+from agenttrace.experiment.evaluator import Evaluator, Row, for_each
+from agenttrace.studies.advise.changes import RISKY_KINDS, Change, changes_to
 from agenttrace.studies.advise.result import Advice
+from agenttrace.studies.advise.search import (
+    SEARCHED_KINDS,
+    Changes,
+    Deployments,
+    best_changes,
+    quickly_best,
+    rivals_alone,
+)
 from agenttrace.studies.capacity.api import capacity_notes, described, frame
-from agenttrace.studies.capacity.search import Candidate, Limit, find_limits, with_more_seeds
+from agenttrace.studies.capacity.search import Limit, bracket, find_limits, with_more_seeds
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.workload.caveats import workload_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source
 
 _HOURS_PER_MONTH = 730
-# A further change joins the combination only if it multiplies its capacity by this much.
-_WORTH_ADDING = 1.05
-# These searches run one after another, and each change that joins makes the next load heavier.
-_MOST_TRIED_TOGETHER, _MOST_COMBINED = 6, 3
+# A capacity from short runs was measured to lie this near to that of the full search.
+_QUICK_ERROR = 0.04
+# The search for the capacity with FP8 KV starts at this many times the load without it.
+_USUAL_FP8_GAIN = 1.3
 
 
 def present_deployment(experiment: AdviseOptions) -> tuple[Design, Scenario]:
@@ -46,67 +56,92 @@ def present_deployment(experiment: AdviseOptions) -> tuple[Design, Scenario]:
 
 @with_keywords(AdviseOptions)
 def advise(source: Source | Workload, **options: Any) -> Advice:
-    """Try changes to the present deployment, and rank them by the capacity that each gains.
+    """Find the best deployment on the present GPUs, and what each change gains alone.
 
-    The options describe what you run now. Each change comes with its range, its cost, what it asks
-    of you, and the settings for your ``engine``. No models are needed.
+    The options describe what you run now. The best deployment comes with the commands for your
+    ``engine``, and each change with its cost and what it asks of you. No models are needed.
     """
     experiment = AdviseOptions.of(options)
     design, base = present_deployment(experiment)
-    engine, seeds = ENGINES[base.cluster.groups[0].plan.engine], experiment.seed
+    engine = ENGINES[base.cluster.groups[0].plan.engine]
     evaluator = Evaluator.open(source, experiment)
-    with_what_ifs = functools.cache(evaluator.with_what_ifs)
+    deployments = Deployments(evaluator, design, base, engine)
+    (rough,) = find_limits([deployments.changed(())], [])
+    input_tokens = evaluator.simulator.trace.input_tokens
+    changes = changes_to(rough.scenario, engine, experiment, input_tokens)
+    fields, refusals = rivals_alone(deployments, changes)
+    sessions = max(1, round(rough.rough.sessions))
+    tasks: list[Callable[[], Any]] = [
+        partial(_searched, deployments, changes, sessions),
+        *(partial(quickly_best, entrants, sessions) for entrants in fields),
+    ]
+    (chosen, found, with_fp8), *alone = for_each("Trying changes", operator.call, tasks, [])
+    alone.sort(key=lambda each: -each[1].rates[0])
 
-    def changed(changes: Sequence[Change]) -> Candidate:
-        """Raises InputError if the cluster or the logs do not allow them."""
-        parts: dict[str, Any] = {}
-        cluster, what_ifs = base.cluster, []
-        for change in sorted(changes, key=lambda change: KINDS.index(change.kind)):
-            settings = dict(change.options(cluster))
-            what_ifs += [settings.pop("what_if")] if "what_if" in settings else []
-            parts |= {part: settings.pop(part) for part in PARTS & settings.keys()}
-            cluster = cluster.but(**settings)
-        own = with_what_ifs(tuple(what_ifs)) if what_ifs else evaluator
-        return own, own.place(replace(design, **parts), replace(base, cluster=cluster))
+    present, *others = with_more_seeds([rough, found] if chosen else [rough], experiment.seed)
+    finalists = [((), present), *((chosen, limit) for limit in others)]
+    for single, limit in [each for each in alone if each[0][0].kind in SEARCHED_KINDS][:1]:
+        if single != chosen and all(_beats(limit, other) for _, other in finalists):
+            (in_full,) = with_more_seeds([replace(limit, sweeps=[])], experiment.seed)
+            finalists.append((single, in_full))
+    chosen, best = max(finalists, key=lambda finalist: fmean(finalist[1].rates))
 
-    (present,) = find_limits([changed([])], seeds)
-    candidates = {}
-    for change in changes_to(present.scenario, engine, evaluator.simulator.trace.input_tokens):
-        try:
-            candidates[change] = changed([change])
-        except InputError as reason:
-            evaluator.unsupported[change.name] = str(reason).rstrip(".")
-    limits = dict(zip(candidates, find_limits(list(candidates.values()), seeds), strict=True))
-    before = engine_settings(engine, present.scenario, present.scenario.cluster)
-    # A cluster that cannot keep a session open on each replica is no base for a ratio.
-    has_ratio = present.sessions >= base.cluster.replicas
-
-    def row(changes: Sequence[Change], limit: Limit) -> Row:
-        after = engine_settings(engine, limit.scenario, limit.scenario.cluster)
-        how = [f"{where}: {text}" for where, text in after.items() if before.get(where) != text]
-        rates = limit.rates
-        return {
-            "change": " + ".join(change.name for change in changes),
-            "kind": "+".join(change.kind for change in changes),
-            "gain": fmean(rates) / fmean(present.rates) if has_ratio else None,
-            "within_noise": min(rates) <= max(present.rates) and max(rates) >= min(present.rates),
-            **_priced(limit.row(), limit, experiment),
-            "asks": "; ".join(dict.fromkeys(change.asks for change in changes)),
-            "how": "\n".join([*how, *(change.advice for change in changes if change.advice)]),
-        }
-
-    ranked = sorted(limits, key=lambda change: -fmean(limits[change].rates))
-    gaining = [change for change in ranked if min(limits[change].rates) > max(present.rates)]
-    together = _combination(changed, gaining, limits, seeds)
+    row = partial(_row, present, engine, experiment)
     return Advice(
         _priced(described([present])[0], present, experiment),
-        frame([row([change], limits[change]) for change in ranked]),
-        together and row(*together),
-        evaluator.unsupported,
+        frame([row(*each) for each in alone]),
+        row(chosen, best, 0) | {"settings": _settings(engine, best)},
+        next((row(*each) for each in with_fp8 if _beats(each[1], best, _QUICK_ERROR)), None),
+        evaluator.unsupported | refusals,
         _workload_text(evaluator),
         workload_caveats(evaluator.workload),
         [*capacity_notes([present]), *_advice_notes(experiment)],
     )
+
+
+def _searched(
+    deployments: Deployments, changes: list[Change], sessions: int
+) -> tuple[Changes, Limit, list[tuple[Changes, Limit]]]:
+    """The best changes and their rough limit. Where FP8 KV is among the changes, the two together
+    come third."""
+    chosen = best_changes(deployments, changes, sessions)
+    candidate = deployments.changed(chosen)
+    found = Limit(*candidate, bracket(candidate), [])
+    with_fp8, _ = deployments.possible((*chosen, one) for one in changes if one.kind == "precision")
+    near = max(1, round(_USUAL_FP8_GAIN * found.rough.sessions))
+    return chosen, found, [quickly_best(with_fp8, near)] if with_fp8 else []
+
+
+def _beats(one: Limit, other: Limit, error: float = 0) -> bool:
+    return min(one.rates) > (1 + error) * max(other.rates)
+
+
+def _settings(engine: Engine, limit: Limit) -> dict[str, str]:
+    return engine_settings(engine, limit.scenario, limit.scenario.cluster)
+
+
+def _row(
+    present: Limit,
+    engine: Engine,
+    experiment: AdviseOptions,
+    changes: Changes,
+    limit: Limit,
+    error: float = _QUICK_ERROR,
+) -> Row:
+    before, after = _settings(engine, present), _settings(engine, limit)
+    how = [f"{where}: {text}" for where, text in after.items() if before.get(where) != text]
+    # A cluster that cannot keep a session open on each replica is no base for a ratio.
+    has_ratio = present.sessions >= present.scenario.cluster.replicas
+    return {
+        "change": " + ".join(change.name for change in changes) or "none",
+        "kind": "+".join(change.kind for change in changes),
+        "gain": fmean(limit.rates) / fmean(present.rates) if has_ratio else None,
+        "within_noise": not (_beats(limit, present, error) or _beats(present, limit, error)),
+        "risks_quality": any(change.kind in RISKY_KINDS for change in changes),
+        **_priced(limit.row(), limit, experiment),
+        "asks": "; ".join(dict.fromkeys(change.asks for change in changes)),
+        "how": "\n".join([*how, *(change.advice for change in changes if change.advice)]),
+    }
 
 
 def _priced(row: Row, limit: Limit, experiment: AdviseOptions) -> Row:
@@ -118,30 +153,6 @@ def _priced(row: Row, limit: Limit, experiment: AdviseOptions) -> Row:
     millions = row["requests_per_hour"] * _HOURS_PER_MONTH / 1e6
     per_million_usd = monthly_usd / millions if millions else None
     return row | {"monthly_usd": monthly_usd, "million_requests_usd": per_million_usd}
-
-
-def _combination(
-    changed: Callable[[Sequence[Change]], Candidate],
-    gaining: list[Change],
-    alone: dict[Change, Limit],
-    seeds: list[int],
-) -> tuple[list[Change], Limit] | None:
-    """On the same GPUs: the best change, and then each next best that still adds to it. Gains
-    overlap, since most changes relieve the same memory. One seed makes the choice."""
-    tried = [change for change in gaining[:_MOST_TRIED_TOGETHER] if change.kind != "size"]
-    if not tried:
-        return None
-    chosen, best = tried[:1], replace(alone[tried[0]], sweeps=alone[tried[0]].sweeps[:1])
-    for change in tried[1:]:
-        if len(chosen) == _MOST_COMBINED or change.kind in (one.kind for one in chosen):
-            continue
-        try:
-            (limit,) = find_limits([changed([*chosen, change])], seeds[:1])
-        except InputError:
-            continue
-        if limit.rates[0] > _WORTH_ADDING * best.rates[0]:
-            chosen, best = [*chosen, change], limit
-    return (chosen, with_more_seeds([best], seeds[1:])[0]) if len(chosen) > 1 else None
 
 
 def _workload_text(evaluator: Evaluator) -> str:
@@ -160,5 +171,6 @@ def _advice_notes(experiment: AdviseOptions) -> list[str]:
         f"Costs take a GPU at ${experiment.gpu_usd_per_hour:g} an hour and tier memory at "
         f"${experiment.memory_usd_per_gb_month:g} a GB a month. The cost of a million requests "
         "is for a cluster that is at capacity all month.",
-        "A change whose seeds overlap those of the present deployment is within the noise.",
+        "Only the present and the best deployment get the full search. The other rows come from "
+        f"short runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise.",
     ]

@@ -1,6 +1,6 @@
 """The result of ``advise``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,19 +13,22 @@ from agenttrace.base.wording import counted, duration
 from agenttrace.experiment.evaluator import Row
 from agenttrace.studies.capacity.result import carried, rate_range
 
-_BEST_CHANGES = 3
+# The answer names this many changes of each sort.
+_NAMED = 3
 _SAME_COST = 0.03
 
 
 @dataclass(frozen=True, repr=False)
 class Advice(Result):
     """``current`` is the present deployment, as a row of ``capacity``. ``table`` has such a row
-    for each change, best first, with its ``gain`` as a ratio and ``how`` to make it.
-    ``combination`` is the best set of changes on the same GPUs, if one beats them all.
+    for each change, best first, with its ``gain`` as a ratio and ``how`` to make it. ``best`` is
+    the best whole deployment on the same GPUs that risks no quality, with its engine's
+    ``settings``. ``combination`` is that with FP8 KV too, if it gains more.
     ``unsupported`` says why a change has no row."""
 
     current: dict[str, Any]
     table: pl.DataFrame
+    best: dict[str, Any]
     combination: dict[str, Any] | None
     unsupported: dict[str, str]
     _workload: str
@@ -37,17 +40,17 @@ class Advice(Result):
         return {
             "current": json_value(self.current),
             "changes": json_rows(self.table),
+            "best": json_value(self.best),
             "combination": json_value(self.combination),
             "unsupported": self.unsupported,
             "caveats": [*self._data_caveats, *self._said_caveats()],
         }
 
-    def _best(self) -> list[Row]:
-        """Of each kind of tier, router or layout, only the best: the others are its rivals."""
-        gains = self.table.filter(pl.col("seed_low") > self.current["seed_high"])
-        return (
-            gains.unique("kind", keep="first", maintain_order=True).head(_BEST_CHANGES).to_dicts()
-        )
+    def _gaining(self, risks_quality: bool) -> list[Row]:
+        """Of each kind of router or layout, only the best: the others are its rivals."""
+        is_higher = pl.col("requests_per_hour") > self.current["requests_per_hour"]
+        gains = self.table.filter(is_higher, within_noise=False, risks_quality=risks_quality)
+        return gains.unique("kind", maintain_order=True, keep="first").head(_NAMED).to_dicts()
 
     def _gain(self, row: Row) -> str:
         text = f"{row['requests_per_hour']:,.0f} requests an hour ({rate_range(row)})"
@@ -59,21 +62,25 @@ class Advice(Result):
         return f"{row['gain']:.1f} times as much, {text}, at {saving}"
 
     def _answer(self) -> Section:
-        now = self.current
+        now, best = self.current, self.best
         lines = [
             self._workload,
             f"A simulated cluster of {counted(now['replicas'], 'replica')} of {now['model']} on "
             f"{now['gpus']} x {now['gpu']} in all, behind a {now['router']} router and with the "
             f"first token due in {duration(now['slo_ttft_s'])}, {carried(now)}",
+            "No other deployment of these GPUs gains more than the noise."
+            if best["within_noise"]
+            else f"The best deployment of the same GPUs carries {self._gain(best)}. It has "
+            f"{best['change'].replace(' + ', '; ')}. It needs {best['asks']}.",
         ]
-        for place, row in enumerate(self._best(), 1):
-            lines.append(
-                f"{place}. With {row['change']}: {self._gain(row)}. It takes {row['asks']}."
-            )
-        if not self._best():
-            lines.append("No change that was tried gains more than the noise.")
-        if row_of_all := self.combination:
-            lines.append(f"Best together, {row_of_all['change']}: {self._gain(row_of_all)}.")
+        for opening, risks_quality in (
+            ("The changes that gain most alone", False),
+            ("Left out of it, since we cannot judge what they do to answers", True),
+        ):
+            if rows := self._gaining(risks_quality):
+                lines.append(f"{opening}: {'; '.join(map(_named_gain, rows))}.")
+        if self.combination:
+            lines.append(f"With FP8 KV too, the best carries {self._gain(self.combination)}.")
         if now["cost_model"] == "estimated":
             lines.append(
                 "Latencies are estimated, so trust the order of the changes more than their size."
@@ -84,39 +91,44 @@ class Advice(Result):
         return [self._answer()]
 
     def _sections(self) -> list[Section]:
-        rows = [{**self.current, "change": "as it is"}, *self.table.to_dicts()]
-        rows += [{**self.combination, "change": "the combination"}] if self.combination else []
-        shown = pl.DataFrame(
-            {
-                "change": row["change"],
-                "gain": row.get("gain"),
-                "requests_per_hour": float(row["requests_per_hour"]),
-                "range": rate_range(row) + (" (noise)" if row.get("within_noise") else ""),
-                **{
-                    name: row[name]
-                    for name in ("ttft_p99_s", "million_requests_usd", "monthly_usd")
-                },
-                "asks": ("" if "+" in row.get("kind", "+") else row["asks"])
-                .partition(",")[0]
-                .partition(":")[0],
-            }
-            for row in rows
-        )
-        chart = Chart(
-            "changes", "Capacity with each change", partial(_bars, rows), 1 + len(rows) / 4
-        )
-        formats = {"gain": ".2f", "million_requests_usd": ",.0f", "monthly_usd": ",.0f"}
-        notes = not_run_notes(self.unsupported)
+        now = self.current | {"change": "as it is", "gain": None, "asks": "", "within_noise": False}
+        best = self.best | {"change": "the best deployment", "asks": ""}
+        safe, risky = (self.table.filter(risks_quality=is_so).to_dicts() for is_so in (False, True))
+        if self.combination:
+            risky.insert(0, self.combination | {"change": "the best, with FP8 KV", "asks": ""})
+        rows = [now, best, *safe]
+        chart = Chart("changes", "Capacity with each change", partial(_bars, rows), len(rows) / 3)
         caveats = [note for note in self._caveats if note not in self._data_caveats]
-        settings = [
-            Section(f"How: {row['change']}", None, row["how"].splitlines(), "Settings")
-            for row in [*self._best(), *filter(None, [self.combination])]
-        ]
+        commands = [f"{where}: {text}" for where, text in self.best["settings"].items()]
         return [
             self._answer(),
-            Section("Every change", shown, notes, "Changes", [chart], caveats, formats),
-            *settings,
+            Section("Start the best deployment", None, commands),
+            replace(_tabled("Each change alone", rows), charts=[chart]),
+            _tabled("Changes that risk the quality of answers", risky),
+            Section("Notes", None, not_run_notes(self.unsupported), caveats=caveats),
         ]
+
+
+def _named_gain(row: Row) -> str:
+    if row["gain"] is None:
+        return f"{row['change']} ({row['requests_per_hour']:,.0f} requests an hour)"
+    return f"{row['change']} ({row['gain']:.2f} times)"
+
+
+def _tabled(title: str, rows: list[Row]) -> Section:
+    table = pl.DataFrame(
+        {
+            "change": row["change"],
+            "gain": row["gain"],
+            "requests_per_hour": float(row["requests_per_hour"]),
+            "range": rate_range(row) + (" (noise)" if row["within_noise"] else ""),
+            **{name: row[name] for name in ("ttft_p99_s", "million_requests_usd", "monthly_usd")},
+            "needs": row["asks"],
+        }
+        for row in rows
+    )
+    formats = {"gain": ".2f", "million_requests_usd": ",.0f", "monthly_usd": ",.0f"}
+    return Section(title, table if rows else None, formats=formats)
 
 
 def _bars(rows: list[Row], axes: Axes) -> None:
@@ -125,7 +137,8 @@ def _bars(rows: list[Row], axes: Axes) -> None:
         rate = row["requests_per_hour"]
         color = COLORS[0] if rate > now and not row["within_noise"] else PALE if place else GREY
         axes.barh(place, rate, 0.7, color=color)
-        axes.hlines(place, row["seed_low"], row["seed_high"], INK)
-    axes.set_yticks(range(len(rows)), [label(row["change"], 36) for row in rows])
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="requests an hour (line: the seeds)")
+        axes.text(rate, place, f" {rate:,.0f}", color=INK, va="center")
+    axes.set_yticks(range(len(rows)), [label(row["change"], 44) for row in rows])
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="requests an hour")
+    axes.margins(x=0.15)
     axes.grid(False, axis="y")

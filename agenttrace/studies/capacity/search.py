@@ -36,7 +36,8 @@ _SOUND_LOG_STRAIN = 0.2
 # A seed stops at this many sound runs if they agree to within the share, or else once their mean
 # is known as well as that of so many that agree.
 _SOUND_RUNS, _AGREEING_SHARE, _MOST_RUNS = 3, 0.015, 18
-_QUICK_RUNS = 3
+# A quick sweep stops at this many sound runs, or else after so many further ones.
+_QUICK_SOUND_RUNS, _QUICK_RUNS = 2, 4
 # With fewer sessions than this, a second run at one load would add nothing to the rounding.
 _LEAST_REPEATED_LOAD = 20
 # A lighter load sets the capacity if it carries this many times as much as the limit does.
@@ -56,7 +57,7 @@ def measure(candidate: Candidate, sessions: int, length: float = 1, to_the_end: 
     evaluator, sessions = candidate[0], min(sessions, candidate[0].pace.most_sessions)
     scenario = replace(candidate[1], load=Load(sessions, steady=True))
     simulator = evaluator.simulator_for(scenario, length)
-    run, slo = simulator.run(scenario, to_the_end), scenario.slo
+    run, slo = simulator.run(scenario, to_the_end, length < 1), scenario.slo
     service = run.service()
     service["hit_rate"] = service.pop("offered_hit_rate")
     strains = slo.strain(service)
@@ -178,7 +179,7 @@ def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
             telling = [run for run in runs if abs(_log_strain(run)) < _TELLING_LOG_STRAIN]
             power = _power([*ends, *telling])
             sweep = Sweep(runs, min(max(_crossing(runs, telling, power), 1), most))
-        if _is_settled(sweep, power):
+        if _is_settled(sweep, power) or (is_quick and len(sweep.sound) >= _QUICK_SOUND_RUNS):
             break
     return replace(sweep, is_cut_short=sweep.sessions == most)
 

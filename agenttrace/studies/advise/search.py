@@ -1,0 +1,121 @@
+"""The search for the best whole deployment on the present GPUs, and for each change alone."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from agenttrace.base.cores import on_all_cores
+from agenttrace.base.errors import InputError
+from agenttrace.engines.support import HINT, MARKS, Engine
+from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
+from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.studies.advise.changes import KINDS, Change
+from agenttrace.studies.advise.race import Races, winner
+from agenttrace.studies.capacity.search import Candidate, Limit, settle
+
+# In the order in which a round settles them. They keep the GPUs, the agent and the answers.
+SEARCHED_KINDS = (
+    *("routing", "speculation", "layout", "step", "cap", "queue", "pools", "tier mode", "tier"),
+)
+_ROUNDS = 2
+# A value with less than this share of its race's best capacity enters no later round.
+_PROMISING_SHARE = 0.9
+
+Changes = tuple[Change, ...]
+
+
+class Deployments:
+    """The present deployment, and what changes make of it."""
+
+    def __init__(
+        self, evaluator: Evaluator, design: Design, base: Scenario, engine: Engine
+    ) -> None:
+        self._design, self._engine = design, engine
+        # Rebuilt as a change rebuilds it, so that one which changes nothing gives its equal.
+        self._base = replace(base, cluster=base.cluster.but())
+        self._evaluator = evaluator
+        self._with_what_ifs = functools.cache(evaluator.with_what_ifs)
+        self._hardest = max(MARKS.index(HINT), MARKS.index(engine.mark_of(design, base.cluster)))
+
+    def changed(self, changes: Iterable[Change]) -> Candidate:
+        """Raises InputError if the cluster, the engine or the logs do not allow them."""
+        parts: dict[str, Any] = {}
+        cluster, what_ifs = self._base.cluster, []
+        for change in sorted(changes, key=lambda change: KINDS.index(change.kind)):
+            settings = dict(change.options(cluster))
+            what_ifs += [settings.pop("what_if")] if "what_if" in settings else []
+            parts |= {part: settings.pop(part) for part in PARTS & settings.keys()}
+            cluster = cluster.but(**settings) if settings else cluster
+        design = replace(self._design, **parts)
+        if MARKS.index(self._engine.mark_of(design, cluster)) > self._hardest:
+            raise InputError(f"{self._engine.name} cannot run it with this router")
+        own = self._with_what_ifs(tuple(what_ifs)) if what_ifs else self._evaluator
+        return own, own.place(design, replace(self._base, cluster=cluster))
+
+    def possible(self, choices: Iterable[Changes]) -> tuple[dict[Candidate, Changes], str]:
+        """Each distinct deployment with the first choice that gives it, and the last refusal."""
+        found: dict[Candidate, Changes] = {}
+        refusal = ""
+        for choice in choices:
+            try:
+                found.setdefault(self.changed(choice), choice)
+            except InputError as reason:
+                refusal = str(reason).rstrip(".")
+        return found, refusal
+
+
+def rivals_alone(
+    deployments: Deployments, changes: Sequence[Change]
+) -> tuple[list[dict[Candidate, Changes]], dict[str, str]]:
+    """For each kind and family, the deployments that its values make of the present one. Also why
+    some make none."""
+    present, fields, refusals = deployments.changed(()), [], {}
+    for key in dict.fromkeys((change.kind, change.family) for change in changes):
+        values = [change for change in changes if (change.kind, change.family) == key]
+        entrants, refusal = deployments.possible((change,) for change in values)
+        if others := {one: choice for one, choice in entrants.items() if one != present}:
+            fields.append(others)
+        elif not entrants:
+            refusals[values[-1].name.partition(",")[0]] = refusal
+    return fields, refusals
+
+
+def quickly_best(entrants: dict[Candidate, Changes], sessions: int) -> tuple[Changes, Limit]:
+    """The winner of a race that starts at this load, with its capacity from short runs."""
+    races = Races()
+    shares, sessions = races.run(list(entrants), sessions)
+    best = winner(shares)
+    rough = races.rough(best, sessions)
+    return entrants[best], Limit(*best, rough, [settle(best, rough, is_quick=True)])
+
+
+def best_changes(deployments: Deployments, changes: Sequence[Change], sessions: int) -> Changes:
+    """One kind at a time, its values race with the others held at their best so far. It starts
+    with the largest tier, since memory decides which layouts and routers can do well."""
+    left = {kind: [one for one in changes if one.kind == kind] for kind in SEARCHED_KINDS}
+    routers, races = tuple(left["routing"][:1]), Races()
+    starts, _ = deployments.possible([tuple(left["tier"][-1:]), ()])
+    start, best = next(iter(starts.items()))
+    sessions = max(1, round(races.rough(start, sessions).sessions))
+    won_by: dict[str, set[Change]] = {}
+    for kind in SEARCHED_KINDS * _ROUNDS:
+        if won_by.get(kind) == set(best):
+            break
+        entrants, _ = deployments.possible([*_rivals(best, kind, left[kind], routers), best])
+        shares, sessions = races.run(list(entrants), sessions, on_all_cores)
+        best = entrants[winner(shares)]
+        won_by[kind] = set(best)
+        beaten = {entrants[one][-1:] for one, share in shares.items() if share < _PROMISING_SHARE}
+        left[kind] = [one for one in left[kind] if (one,) not in beaten]
+    return tuple(sorted(best, key=lambda change: KINDS.index(change.kind)))
+
+
+def _rivals(best: Changes, kind: str, values: list[Change], router: Changes) -> Iterator[Changes]:
+    """The kind as it is at present, and then at each value, which comes last in its tuple. Split
+    pools get the ``router`` that can serve them."""
+    others = tuple(change for change in best if change.kind != kind)
+    yield others
+    if kind == "pools":
+        others = (*(change for change in others if change.kind != "routing"), *router)
+    yield from ((*others, value) for value in values)
