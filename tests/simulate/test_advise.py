@@ -57,7 +57,7 @@ def test_a_change_carries_what_capacity_says_of_it(advice, unseen_store, change,
     assert row["gain"] == row["requests_per_hour"] / now
 
 
-def test_the_best_deployment_is_whole_keeps_the_gpus_and_risks_no_quality(advice, unseen_store):
+def test_the_best_deployment_is_whole_keeps_the_gpus_and_risks_no_quality(advice):
     best, safe = advice.best, advice.table.filter(risks_quality=False, gpus=8)
     assert (best["gpus"], best["kv_dtype"], best["risks_quality"]) == (8, "bf16", False)
     assert best["requests_per_hour"] > 0.9 * safe["requests_per_hour"].max()
@@ -69,6 +69,14 @@ def test_the_best_deployment_is_whole_keeps_the_gpus_and_risks_no_quality(advice
     assert advice.to_json()["best"]["settings"] == best["settings"]
     risky = advice.table.filter("risks_quality")["change"]
     assert {"FP8 KV", "compaction at 80k tokens"} <= set(risky)
+
+
+def test_capacity_gives_the_best_deployments_figure_from_its_options(unseen_store):
+    present = PRESENT | {"capacity": None}
+    best = agenttrace.advise(unseen_store, **present).best
+    again = agenttrace.capacity(unseen_store, **present | best["options"]).table
+    assert best["options"]
+    assert again["requests_per_hour"].item() == best["requests_per_hour"]
 
 
 def test_the_search_finds_two_changes_that_gain_only_together():
@@ -111,7 +119,7 @@ def names_of_possible_changes(kind, **options):
 
 
 def test_only_layouts_that_would_start_are_tried():
-    """One H100 leaves 11 GB beside the weights, and a context of 262,144 tokens takes 26 GB. Two
+    """One H100 leaves 13 GB beside the weights, and a context of 262,144 tokens takes 26 GB. Two
     ranks of one GPU share the experts, and so have room."""
     found = set(names_of_possible_changes("layout", model="qwen3-coder-30b", gpu="h100"))
     assert "tensor parallelism 1" not in found

@@ -90,7 +90,8 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
     return Advice(
         _priced(described([present])[0], present, experiment),
         frame([row(*each) for each in alone]),
-        row(chosen, best, 0) | {"settings": _settings(engine, best)},
+        row(chosen, best, 0)
+        | {"settings": _settings(engine, best), "options": deployments.applied(chosen)[1]},
         next((row(*each) for each in with_fp8 if _beats(each[1], best, _QUICK_ERROR)), None),
         evaluator.unsupported | refusals,
         _workload_text(evaluator),

@@ -23,7 +23,8 @@ class Advice(Result):
     """``current`` is the present deployment, as a row of ``capacity``. ``table`` has such a row
     for each change, best first, with its ``gain`` as a ratio and ``how`` to make it. ``best`` is
     the best whole deployment on the same GPUs that risks no quality, with its engine's
-    ``settings``. ``combination`` is that with FP8 KV too, if it gains more.
+    ``settings`` and the ``options`` that differ from the present ones.
+    ``combination`` is that with FP8 KV too, if it gains more.
     ``unsupported`` says why a change has no row."""
 
     current: dict[str, Any]

@@ -8,6 +8,7 @@ from typing import Any
 from agenttrace.base.cores import on_all_cores
 from agenttrace.base.errors import InputError
 from agenttrace.engines.support import HINT, MARKS, Engine
+from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.advise.changes import KINDS, Change
@@ -38,19 +39,23 @@ class Deployments:
         self._with_what_ifs = functools.cache(evaluator.with_what_ifs)
         self._hardest = max(MARKS.index(HINT), MARKS.index(engine.mark_of(design, base.cluster)))
 
+    def applied(self, changes: Iterable[Change]) -> tuple[Cluster, dict[str, Any]]:
+        """The cluster that they make, and the options of ``capacity`` that say the same."""
+        cluster, options = self._base.cluster, dict[str, Any]()
+        for change in sorted(changes, key=lambda change: KINDS.index(change.kind)):
+            options |= (own := change.options(cluster))
+            cluster = cluster.but(**{name: own[name] for name in own.keys() - {*PARTS, "what_if"}})
+        return cluster, options
+
     def changed(self, changes: Iterable[Change]) -> Candidate:
         """Raises InputError if the cluster, the engine or the logs do not allow them."""
-        parts: dict[str, Any] = {}
-        cluster, what_ifs = self._base.cluster, []
-        for change in sorted(changes, key=lambda change: KINDS.index(change.kind)):
-            settings = dict(change.options(cluster))
-            what_ifs += [settings.pop("what_if")] if "what_if" in settings else []
-            parts |= {part: settings.pop(part) for part in PARTS & settings.keys()}
-            cluster = cluster.but(**settings) if settings else cluster
-        design = replace(self._design, **parts)
+        cluster, options = self.applied(changes)
+        design = replace(self._design, **{part: options[part] for part in PARTS & options.keys()})
         if MARKS.index(self._engine.mark_of(design, cluster)) > self._hardest:
             raise InputError(f"{self._engine.name} cannot run it with this router")
-        own = self._with_what_ifs(tuple(what_ifs)) if what_ifs else self._evaluator
+        own = (
+            self._with_what_ifs((options["what_if"],)) if "what_if" in options else self._evaluator
+        )
         return own, own.place(design, replace(self._base, cluster=cluster))
 
     def possible(self, choices: Iterable[Changes]) -> tuple[dict[Candidate, Changes], str]:

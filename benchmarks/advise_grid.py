@@ -1,0 +1,119 @@
+"""Sets the deployment that `advise` finds on TRAIN beside the best of a grid on TEST.
+
+    python benchmarks/advise_grid.py TRAIN TEST [--deployment NAMES] [--every N]
+
+Each point that the engine can run gets a short run on TEST, at the load that the advised deployment
+just carries there. The least strained get a capacity from short runs, and the best of those the
+full search. So the grid chooses on TEST itself, which `advise` never sees.
+"""
+
+# Smoke run: {data}/weka/train {data}/weka/test --deployment no-tier --every 100
+
+import argparse
+import contextlib
+import itertools
+from dataclasses import replace
+from statistics import fmean
+
+import agenttrace
+from agenttrace.engines.registry import ENGINES
+from agenttrace.engines.support import PATCH
+from agenttrace.experiment.description import scenarios_of
+from agenttrace.experiment.designs import combined_designs, parts_of
+from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.studies.capacity.search import bracket, find_limits, settle, short_run
+from agenttrace.studies.options import AdviseOptions
+
+_STEPS, _CAPS = [2048, 8192, 16384, 32768], [None, 512, 4096]
+# Each has its present options, and the grid's axes beside the layout and the pools.
+DEPLOYMENTS = {
+    "small": (
+        {"model": "qwen3-coder-30b", "gpu": "h100", "engine": "vllm", "replicas": 4},
+        {
+            "router": ["sticky", "cache-aware", "llm-d", "gateway"],
+            "step_tokens": _STEPS,
+            "long_prefill_tokens": _CAPS,
+        },
+    ),
+    "latent": (
+        {"model": "glm-5", "weight_dtype": "fp8", "gpu": "b200", "engine": "sglang", "replicas": 2},
+        {
+            "router": ["sticky", "cache-aware", "gateway"],
+            "step_tokens": [512, *_STEPS],
+            "host_mode": ["write-through", "exclusive"],
+            "speculative_tokens": [None, 3],
+        },
+    ),
+    "no-tier": (
+        {"model": "qwen3-coder-480b", "weight_dtype": "fp8", "gpu": "h200", "engine": "dynamo"}
+        | {"replicas": 2, "max_host_gib_per_gpu": 0},
+        {
+            "router": ["sticky", "ppd", "dynamo", "dynamo:prefill_weight=8"],
+            "step_tokens": _STEPS,
+            "long_prefill_tokens": _CAPS,
+            "queue": ["fcfs", "longest-prefix"],
+        },
+    ),
+}
+_LAYOUTS = [(t, d) for t in (1, 2, 4, 8) for d in (1, 2, 4, 8) if t * d <= 8]
+_MEASURED_QUICKLY, _MEASURED_IN_FULL, _SEEDS = 12, 3, [1, 2, 3]
+
+
+def placed(evaluator, options):
+    experiment = replace(evaluator.experiment, **options)
+    (design,), (base,) = combined_designs(parts_of(experiment)), scenarios_of(experiment)
+    return evaluator, evaluator.place(design, base)
+
+
+def grid(evaluator, axes):
+    """Every point has the largest tier that `advise` may use, since more memory never hurts."""
+    given = evaluator.experiment
+    gpus, engine = scenarios_of(given)[0].cluster.gpus, ENGINES[given.engine]
+    for (degree, ranks), share, *values in itertools.product(_LAYOUTS, (0, 0.5), *axes.values()):
+        replicas, gib = gpus // (degree * ranks), given.max_host_gib_per_gpu * degree * ranks
+        point = dict(zip(axes, values, strict=True))
+        point |= {"tensor_parallel": degree, "data_parallel": ranks, "replicas": replicas}
+        point |= {"prefill_replicas": int(share * replicas)}
+        point |= {"host_capacity": f"{gib}GiB"} if gib else {}
+        if point.get("speculative_tokens"):
+            point["speculative_acceptance"] = given.draft_acceptance
+        if (share and replicas == 1) or (point.get("long_prefill_tokens") or 0) >= point[
+            "step_tokens"
+        ]:
+            continue
+        with contextlib.suppress(agenttrace.InputError):
+            candidate = placed(evaluator, point)
+            cluster = candidate[1].cluster
+            if cluster.groups[0].holds_a_context and engine.mark_of(candidate[1], cluster) != PATCH:
+                yield candidate, point
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("train")
+    parser.add_argument("test")
+    parser.add_argument("--deployment", default=",".join(DEPLOYMENTS))
+    parser.add_argument("--every", type=int, default=1, help="take only each Nth point")
+    options = parser.parse_args()
+    for name in options.deployment.split(","):
+        present, axes = DEPLOYMENTS[name]
+        best = agenttrace.advise(options.train, **present).best
+        evaluator = Evaluator.open(options.test, AdviseOptions.of(present))
+        now, advised = find_limits([placed(evaluator, x) for x in ({}, best["options"])], _SEEDS)
+        points = dict(itertools.islice(grid(evaluator, axes), 0, None, options.every))
+        load = max(1, round(advised.sessions))
+        near = sorted(points, key=lambda one: short_run(one, load)["strain"])[:_MEASURED_QUICKLY]
+        near.sort(key=lambda one: -settle(one, bracket(one, load), True).requests_per_hour)
+        limits = find_limits(near[:_MEASURED_IN_FULL], _SEEDS)
+        top = max(limits, key=lambda limit: fmean(limit.rates))
+        print(
+            f"{name}: advise has {fmean(advised.rates) / (fmean(top.rates) or 1):.3f} of the best "
+            f"of {len(points)} points\n  {fmean(now.rates):,.0f} as it is\n"
+            f"  {fmean(advised.rates):,.0f} with {best['options']}\n"
+            f"  {fmean(top.rates):,.0f} with {points[top.evaluator, top.scenario]}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
