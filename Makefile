@@ -7,12 +7,13 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # An editable install follows Python edits at once; these need a new one.
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find agenttrace -name '*.[ch]')
-export LOGS
+export LOGS PEOPLE LOGGED_PEOPLE
 
 .PHONY: demo test lint benchmarks conformance floors dist
 
 demo: $(VENV)/.installed
-	@$(BIN)/agenttrace demo $${LOGS:+"$$LOGS"}
+	@$(BIN)/agenttrace demo $${LOGS:+"$$LOGS"} $${PEOPLE:+--people "$$PEOPLE"} \
+		$${LOGGED_PEOPLE:+--logged-people "$$LOGGED_PEOPLE"}
 
 # With two workers on two cores, OpenMP's and OpenBLAS's further threads would only spin.
 test: $(VENV)/.installed-dev

@@ -31,10 +31,13 @@ class Section:
     # The name by which the report links to it, and for some columns the name that a cell links to.
     anchor: str = ""
     links: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # Shown large above an opening's notes.
+    findings: "Sequence[Finding]" = ()
 
     @property
     def all_notes(self) -> list[str]:
-        return [*self.caveats, *self.notes]
+        figures = (f"{each.figure} {each.text}" for each in self.findings)
+        return [*figures, *self.caveats, *self.notes]
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,10 @@ def demo(
         list[Path] | None, typer.Argument(help="Log files or folders. Default: synthetic ones.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Default: agenttrace-out/demo.")] = None,
+    people: Annotated[int | None, typer.Option(help="Plan for this many. Default: 300.")] = None,
+    logged_people: Annotated[int | None, typer.Option(help="How many made the logs.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole chain, on your logs or on a synthetic workload."""
-    show(agenttrace.run(shipped_folder("pipelines") / "demo.toml", logs=logs, out=out), as_json)
+    given = {"logs": logs, "out": out, "people": people, "logged_people": logged_people}
+    show(agenttrace.run(shipped_folder("pipelines") / "demo.toml", **given), as_json)

@@ -179,7 +179,7 @@ tune = _command(
 plan = _command(
     "plan",
     PlanOptions,
-    "Find the fewest replicas or least memory that covers a load, and what to run on it.\n\n"
-    "It chooses among the routers and policies named, or else the engine's. --replicas is how "
+    "Find the GPUs that --people need, and their cost against the API bill.\n\n"
+    "For another load, it finds the fewest replicas or the least memory. It chooses among the routers and policies named, or else the engine's. --replicas is how "
     "many you run now.",
 )

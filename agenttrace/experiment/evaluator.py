@@ -19,7 +19,7 @@ from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.outcome import ClusterOutcome
 from agenttrace.experiment.cluster.scenario import CacheScenario, Design, Scenario
 from agenttrace.experiment.cluster.simulator import Simulator, UnsupportedPartError
-from agenttrace.experiment.cluster.steady import DrawSize, Pace
+from agenttrace.experiment.cluster.steady import Draw, DrawSize, Pace
 from agenttrace.experiment.cluster.systems import SYSTEMS
 from agenttrace.experiment.description import clusters_of, model_mapping
 from agenttrace.experiment.options import Experiment
@@ -104,12 +104,20 @@ class Evaluator:
         return self._simulator_of(None)
 
     def _simulator_of(self, size: DrawSize | None) -> Simulator:
-        draw = self.pace.draw(size) if size else None
+        if size is None:
+            return self.simulator_with(self.workload, self.experiment.max_gap_s)
+        draw = self.pace.draw(size)
+        return self.simulator_with(draw.workload, self.pace.max_gap_s, draw)
+
+    def simulator_with(
+        self, workload: Workload, max_gap_s: float | None = None, draw: Draw | None = None
+    ) -> Simulator:
+        """Of a workload that was made from ours."""
         return Simulator(
-            draw.workload if draw else self.workload,
+            workload,
             models=self._models,
             subagents=self.experiment.subagents,
-            max_gap_s=self.pace.max_gap_s if draw else self.experiment.max_gap_s,
+            max_gap_s=max_gap_s,
             as_model=model_mapping(self.experiment),
             annotations=self.experiment.annotations,
             recent=self._recent,

@@ -115,12 +115,15 @@ class _Conversation:
         self._prompt_tokens += round(self._around(tool.result_tokens))
 
 
-def write_synthetic_logs(folder: Path, sessions: int, seed: int) -> None:
+def write_synthetic_logs(folder: Path, sessions: int, seed: int, *, week: bool = False) -> None:
+    """The sessions come in one stream, or are spread over the office hours of a ``week``."""
     folder.mkdir(parents=True, exist_ok=True)
     draw = random.Random(seed)
     start_s = 0.0
     for number in range(sessions):
         start_s += draw.expovariate(1 / _SECONDS_BETWEEN_SESSIONS)
+        if week:
+            start_s = 86_400 * (5 * number // sessions) + 3600 * draw.gauss(4, 2.5)
         session_id = f"{SESSION_PREFIX}{seed}-{number:04}"
         conversation = _Conversation(draw, session_id, start_s)
         conversation.turn()

@@ -27,6 +27,8 @@ from agenttrace.pipeline.tables import Options, Table, checked_table, grid_point
 from agenttrace.store.options import SelectionOptions
 from agenttrace.studies.advise.api import present_deployment
 from agenttrace.studies.options import AdviseOptions, CompareOptions, ReplayOptions, SimulateOptions
+from agenttrace.studies.options import PlanOptions
+from agenttrace.studies.plan.offers import choices_of
 from agenttrace.studies.replay.api import chosen_for_replay
 from agenttrace.training.api import predictor_names
 from agenttrace.training.options import TrainingOptions
@@ -37,13 +39,17 @@ AUTO = "auto"
 _TEXT, _TEXTS = Option("TEXT", ""), Option("TEXTS", "", repeats=True)
 _WORKLOAD_KEYS = {"logs": _TEXTS, "test_logs": _TEXTS, "dataset": _TEXT, "what_if": _TEXTS}
 _WORKLOAD_TABLES = ("synthetic", "ingest", "select")
-_STEP_TABLES = ("advise", "analyze", "compare", "fit", "replay", "simulate", "mlflow")
+_STEP_TABLES = ("plan", "advise", "analyze", "compare", "fit", "replay", "simulate", "mlflow")
 # The pipeline sets these itself, or they name one file that every point of a grid would write.
 _NOT_IN_GRIDS = ("models", "what_if", "per_request", "evictions", "lru_curve", "cluster")
+_PLAN_KEYS = keys_of(PlanOptions, "models", "concurrency", "rate", "speedup") | {
+    name: AdviseOptions.declared()[name] for name in ("model", "gpu")
+}
 _MLFLOW_KEYS = {"tracking_uri": _TEXT, "register": _TEXT}
 _SYNTHETIC_KEYS = {
     "sessions": Parameter("sessions", 200, "how many to make", 1),
     "seed": Parameter("seed", 0, "of the draw"),
+    "people": Parameter("people", 0, "whose working week they are"),
 }
 # A workload's name is also its folder's.
 _WORKLOAD_NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -71,6 +77,7 @@ class Pipeline:
     out: Path | None
     workloads: list[WorkloadPlan]
     analyze: Options
+    plan: Options | None
     advise: Options | None
     compare: Options | None
     fit: Options | None
@@ -114,6 +121,7 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
         folder / Path(out).expanduser() if out else None,
         _workloads(document, path),
         options("analyze", keys_of(AnalysisOptions)) or {},
+        options("plan", _PLAN_KEYS),
         options("advise", keys_of(AdviseOptions, "models")),
         options("compare", keys_of(CompareOptions, "retention", "models")),
         options("fit", keys_of(TrainingOptions)),
@@ -121,13 +129,16 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
         _grids("simulate", document, folder),
         options("mlflow", _MLFLOW_KEYS),
     )
-    clusters = [*filter(None, [pipeline.advise]), *(one.options for one in pipeline.simulate)]
+    clusters = [*filter(None, [pipeline.plan, pipeline.advise]), *(one.options for one in pipeline.simulate)]
     if clusters and "model" not in pipeline.analyze:
         # So that the report sizes KV for one served model throughout.
         pipeline.analyze.update(_served_model(clusters[0]) | pipeline.analyze)
     with located("[analyze]"):
         named_analyses(pipeline.analyze.get("only"))
         Settings.from_options(pipeline.analyze)
+    if pipeline.plan is not None:
+        with located("[plan]"):
+            choices_of(PlanOptions.of(pipeline.plan))
     with located("[advise]"):
         present_deployment(AdviseOptions.of(pipeline.advise or {}))
     with located("[compare]"):

@@ -48,8 +48,9 @@ def log_paths(plan: WorkloadPlan, folder: Path) -> list[Path]:
     """Synthetic logs are written below ``folder``."""
     if plan.synthetic is None:
         return plan.logs
-    generated = folder / "synthetic-{sessions}-{seed}".format(**plan.synthetic)
-    write_synthetic_logs(generated, **plan.synthetic)
+    sessions, seed, people = (plan.synthetic[key] for key in ("sessions", "seed", "people"))
+    generated = folder / f"synthetic-{sessions}-{seed}{'-week' if people else ''}"
+    write_synthetic_logs(generated, sessions, seed, week=people > 0)
     return [generated]
 
 

@@ -16,6 +16,7 @@ from agenttrace.pipeline.study import Part
 from agenttrace.store.reading import Store
 from agenttrace.studies.advise.result import Advice
 from agenttrace.studies.compare.api import ORIGINAL, Comparison
+from agenttrace.studies.plan.purchase import Purchase
 from agenttrace.studies.replay.scoreboard import FORMATS, Scoreboard, best_online_policy
 from agenttrace.studies.simulate.simulation import Simulation, best_design
 from agenttrace.training.evaluation import Evaluation
@@ -80,6 +81,7 @@ class PipelineResult(Result):
                 }
                 for name, store in self.stores.items()
             },
+            "plans": {part.workload: plan.to_json() for part, plan in self._of(Purchase)},
             "advice": {part.workload: advice.to_json() for part, advice in self._of(Advice)},
             "replay": json_rows(self.replay),
             "simulate": json_rows(self.simulate),
@@ -139,8 +141,9 @@ class PipelineResult(Result):
             f"Next, for your own deployment: agenttrace advise {shlex.quote(spelt(store.path))} "
             "--model NAME --gpu NAME --replicas COUNT --slo-ttft-s SECONDS"
         )
+        last = next((one for one in reversed(sections) if one.opens_page and not others), None)
         return [
-            replace(one, notes=[*one.notes, step]) if one.opens_page and not others else one
+            replace(one, notes=[*one.notes, step]) if one is last else one
             for one in sections
         ]
 

@@ -46,6 +46,8 @@ def run(pipeline: PathLike, **given: Any) -> PipelineResult:
         A TOML file, or the name of one that comes with agenttrace.
     """
     options, plan = RunOptions.of(given), read_pipeline(find_pipeline(Path(pipeline)))
+    if heads := {key: n for key in ("people", "logged_people") if (n := getattr(options, key))}:
+        plan = replace(plan, plan=(plan.plan or {}) | heads)
     filters = given_filters({name: given.get(name) for name in SelectionOptions.declared()})
     workloads = [
         replace(each, select=each.select | filters)

@@ -11,6 +11,10 @@ from agenttrace.pipeline.sessions import Sessions, StoreState
 from agenttrace.studies.advise.api import advise
 from agenttrace.studies.advise.result import Advice
 from agenttrace.studies.compare.api import Comparison, compare
+from agenttrace.store.reading import Store
+from agenttrace.studies.options import PlanOptions
+from agenttrace.studies.plan.offers import plan_purchase
+from agenttrace.studies.plan.purchase import Purchase
 from agenttrace.studies.replay.api import replay
 from agenttrace.studies.replay.scoreboard import Scoreboard
 from agenttrace.studies.simulate.api import simulate
@@ -76,11 +80,19 @@ def survey(sessions: Sessions, what_ifs: list[str]) -> Survey:
     )
 
 
+def plan_for(store: StoreState, /, **options: Any) -> Purchase:
+    return plan_purchase(_with_enough_sessions(store), PlanOptions.of(options))
+
+
 def advise_on(store: StoreState, /, **options: Any) -> Advice:
     """On all the sessions, so with no models: those have seen most of them."""
+    return advise(_with_enough_sessions(store), **options)
+
+
+def _with_enough_sessions(store: StoreState) -> Store:
     if (sessions := store.open().sessions.height) < _LEAST_SESSIONS_TO_ADVISE:
         raise UnsupportedError(f"{counted(sessions, 'session')} cannot stand for a steady load")
-    return advise(store.open(), **options)
+    return store.open()
 
 
 def compare_what_ifs(sessions: Sessions, what_ifs: list[str], /, **options: Any) -> Comparison:

@@ -94,7 +94,24 @@ class AdviseOptions(CapacityOptions):
     )
 
 
-class PlanOptions(CapacityOptions, LoadOptions):
+class PlanOptions(PriceOptions, CapacityOptions, LoadOptions):
+    people: int | None = option(
+        "COUNT", "Size and price a fleet for this many people.", None, (1, 10**7)
+    )
+    traffic: float | None = option(
+        "NUMBER", "The same, for this many times the logs' own days.", None, (0.001, 1e6)
+    )
+    spare: int = option("COUNT", "Replicas beyond what those need.", 1, (0, 1024))
+    model: Any = option(
+        "NAMES", "Presets or config.json files. Several need people or traffic.", several=True
+    )
+    gpu: Any = option("NAMES", "Presets or TOML files. Several need people or traffic.", several=True)
+    gpu_usd_per_hour: Any = option(
+        "PRICES", "One price, or one for each gpu. Default: a usual rent for each."
+    )
+    memory_usd_per_gb_month: float = option(
+        **vars(AdviseOptions.declared()["memory_usd_per_gb_month"])
+    )
     hit_rate: float | None = option(
         "SHARE",
         "The share of input tokens that must hit. Alone, it sizes one cache.",

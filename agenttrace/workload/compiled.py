@@ -49,6 +49,11 @@ class Compiled:
         hit_tokens = int(self.hit_tokens(hit_blocks)[first_scored:].sum())
         return hit_tokens / max(int(self.input_tokens[first_scored:].sum()), 1)
 
+    @property
+    def hit_rate_ceiling(self) -> float:
+        """That of a cache that never evicts."""
+        return self.hit_rate(self.workload.prompts.previous_uses().deepest()[0])
+
     def live_blocks(self) -> Array:
         """After each request, how many blocks have been used and will be again."""
         uses = self.next_uses

@@ -17,6 +17,7 @@ from agenttrace.studies.options import PlanOptions
 from agenttrace.studies.plan.contest import answers_by_role
 from agenttrace.studies.plan.designs import candidates
 from agenttrace.studies.plan.observed import against_observed
+from agenttrace.studies.plan.offers import plan_purchase
 from agenttrace.studies.plan.questions import Question
 from agenttrace.studies.plan.result import RECOMMENDED, Plan
 from agenttrace.studies.plan.sizing import Demand, Sizing
@@ -33,8 +34,13 @@ def plan(source: Source | Workload, **options: Any) -> Plan:
     layout of so many ``gpus``. A ``hit_rate`` joins the SLO, or alone it sizes one cache. The
     routers and policies of the engine are tried, or those named. With an ``engine``, only what it
     runs unpatched is recommended, and its settings are given.
+
+    For ``people`` or ``traffic`` it sizes a fleet for a working day, and sets its monthly cost
+    beside the API bill.
     """
     given = PlanOptions.of(options)
+    if given.people or given.traffic:
+        return plan_purchase(source, given)
     load, *other_loads = loads_of(given)
     if other_loads:
         raise InputError("a plan is for one load: the peak")
@@ -75,7 +81,7 @@ def plan(source: Source | Workload, **options: Any) -> Plan:
         question.name,
         {name: least for name, least in target.items() if least},
         {demand.column: demand.amount},
-        compiled.hit_rate(compiled.workload.prompts.previous_uses().deepest()[0]),
+        compiled.hit_rate_ceiling,
         given.engine,
         frame(rows),
         frame([point.row for point in sizing.points.values()]),

@@ -14,6 +14,9 @@ from agenttrace.studies.plan.result import BASELINE, RECOMMENDED
 from agenttrace.studies.plan.sizing import NEAR_BEST, ONLINE, Point, Sizing
 
 _EASIEST_FIRST = (ONLINE, *MARKS)
+_NONE_UNPATCHED = "none of these designs runs unpatched. See `agenttrace list deployability`."
+# A design's strain in one run, its mark, and the design.
+_Run = tuple[float, str, Design]
 
 
 def answers_by_role(
@@ -37,9 +40,7 @@ def answers_by_role(
             kept[point.row["mark"]] = point
     deployable = [mark for mark in kept if mark not in (PATCH, ORACLE)]
     if not deployable:
-        raise UnsupportedError(
-            "none of these designs runs unpatched. See `agenttrace list deployability`."
-        )
+        raise UnsupportedError(_NONE_UNPATCHED)
     answers = {RECOMMENDED: kept.pop(deployable[-1]), **kept}
     router = "round-robin" if question.is_cluster else policies[0].router
     plain = replace(policies[0], router=router, policy="lru")
@@ -60,13 +61,46 @@ def _is_better(one: Point, other: Point) -> bool:
 def _finalists(
     sizing: Sizing, question: Question, routers: list[Design], policies: list[Design]
 ) -> list[Design]:
-    """The best at each mark, by one run each at the first design's limit: every router, and then
-    every policy with the best router. One that cannot run on that hardware is passed on untried."""
+    """The best at each mark. One that cannot run on the first design's hardware is passed on
+    untried."""
     if not routers[1:] and not policies[1:]:
         return routers
+    lead = question.answer(sizing, _first(routers))
+    runs, untried = _contest(sizing, lead, routers, policies)
+    by_mark = {mark: design for _, mark, design in sorted(runs, key=lambda run: -run[0])}
+    return [*by_mark.values(), *untried]
+
+
+def best_deployable(
+    sizing: Sizing, base: Scenario, routers: list[Design], policies: list[Design]
+) -> Design:
+    """On this hardware, the design that is least strained among those that run unpatched."""
+    lead = sizing.point(sizing.evaluator.place(_first(routers), base))
+    runs = [(0.0, lead.row["mark"], routers[0])]
+    if routers[1:] or policies[1:]:
+        runs, untried = _contest(sizing, lead, routers, policies)
+        # This says why each cannot run, or refuses one that was named.
+        sizing.evaluator.runnable([_first(routers), *untried], [base])
+    _, mark, design = _best(runs)
+    if mark in (PATCH, ORACLE):
+        raise UnsupportedError(_NONE_UNPATCHED)
+    return design
+
+
+def _first(routers: list[Design]) -> Design:
+    return next((one for one in routers if one.router == STOCK["router"]), routers[0])
+
+
+def _best(runs: list[_Run]) -> _Run:
+    return min(runs, key=lambda run: (run[1] in (PATCH, ORACLE), run[0]))
+
+
+def _contest(
+    sizing: Sizing, lead: Point, routers: list[Design], policies: list[Design]
+) -> tuple[list[_Run], list[Design]]:
+    """One run each at the lead's limit: every router, and then every policy with the best router.
+    Also returns the designs that cannot run there."""
     evaluator, untried = sizing.evaluator, []
-    first = next((one for one in routers if one.router == STOCK["router"]), routers[0])
-    lead = question.answer(sizing, first)
     base, sessions = lead.scenario, round(lead.row["concurrent_sessions"] or 1)
     if base.cluster.ranks == 1 and routers[1:]:
         # On one replica all routers are alike.
@@ -75,7 +109,7 @@ def _finalists(
     def strain(scenario: Scenario) -> float:
         return float(measure((evaluator, scenario), sessions)["strain"])
 
-    def tried(designs: list[Design]) -> list[tuple[float, str, Design]]:
+    def tried(designs: list[Design]) -> list[_Run]:
         placed = {}
         for design in designs:
             try:
@@ -87,7 +121,5 @@ def _finalists(
         return list(zip(strains, map(sizing.mark, scenarios), placed, strict=True))
 
     runs = tried(routers)
-    *_, best = min(runs, key=lambda run: (run[1] in (PATCH, ORACLE), run[0]))
-    runs += tried([replace(one, router=best.router) for one in policies[1:]])
-    by_mark = {mark: design for _, mark, design in sorted(runs, key=lambda run: -run[0])}
-    return [*by_mark.values(), *untried]
+    router = _best(runs)[2].router
+    return runs + tried([replace(one, router=router) for one in policies[1:]]), untried

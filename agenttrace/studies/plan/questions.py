@@ -33,7 +33,7 @@ class Question:
         name, hosts = _name(given), [None if str(s) == "0" else s for s in given.host_capacity]
         values = {key: getattr(given, key) for key in CapacityOptions.declared()}
         values["host_capacity"] = next(iter(hosts), None)
-        values["tensor_parallel"] = next(iter(given.tensor_parallel), None)
+        values |= {key: next(iter(values[key]), None) for key in ("tensor_parallel", "model", "gpu")}
         experiment = CapacityOptions.of(values)
         of_cluster = given.slo_share or given.rate or given.speedup or experiment.needs_cluster
         if name == "memory" and given.hit_rate and not of_cluster:
@@ -93,6 +93,8 @@ def _name(given: PlanOptions) -> str:
         raise InputError(
             "a plan takes one value for replicas, prefill_replicas, capacity and noise"
         )
+    if given.model[1:] or given.gpu[1:]:
+        raise InputError("several models or GPUs are compared only for people or traffic")
     if given.gpus is None:
         if given.tensor_parallel[1:] or given.host_capacity[1:]:
             raise InputError("several layouts are swept only for a number of gpus")

@@ -183,7 +183,8 @@ class Plan(Result):
         sections.append(
             Section("Plan", answers, [self._headline()], charts=[chart], caveats=caveats)
         )
-        if self.settings:
-            lines = [f"{where}: {setting}" for where, setting in self.settings.items()]
-            sections.append(Section(f"Settings for {self.engine}", None, lines))
-        return sections
+        return [*sections, *self._settings()]
+
+    def _settings(self) -> list[Section]:
+        lines = [f"{where}: {setting}" for where, setting in self.settings.items()]
+        return [Section(f"Settings for {self.engine}", None, lines)] if lines else []

@@ -1,0 +1,150 @@
+"""The fleet of one model on one kind of GPU that carries a team through a busy working day."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from agenttrace.base.errors import UnsupportedError
+from agenttrace.core import Array
+from agenttrace.engines.support import Engine
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.evaluator import Evaluator, Row
+from agenttrace.experiment.options import MAX_REPLICAS
+from agenttrace.studies.plan.contest import best_deployable
+from agenttrace.studies.plan.designs import candidates
+from agenttrace.studies.plan.questions import Question
+from agenttrace.studies.plan.sizing import Demand, Point, Sizing
+from agenttrace.studies.plan.team import Team
+from agenttrace.workload.days import Day, WorkingDays, hour_of_day
+
+# A router that leaves each replica less than this share of what one carries alone does not scale.
+_LEAST_EFFICIENCY = 0.25
+# Routers are compared on no more replicas than this, which is quick.
+_MOST_TRIAL_REPLICAS = 4
+# An hour with less than this share of the busiest one's requests cannot be short of replicas.
+_BUSY_SHARE = 0.25
+# A further replica must raise the worst busy hour's share within the SLO by this much.
+_LEAST_GAIN = 0.01
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """``counts`` of replicas carry ``rates`` of requests an hour, and both rise."""
+
+    # At the replicas that the busiest hour needs.
+    point: Point
+    runs: list[Row]
+    counts: Array
+    rates: Array
+    hours: pl.DataFrame
+    peak_requests: int
+    mean_peak_requests: float
+
+    def replicas_for(self, requests_per_hour: Array) -> Array:
+        """Spares aside. Past the largest fleet that was measured, each replica adds as much."""
+        within = np.interp(requests_per_hour, self.rates, self.counts)
+        return np.asarray(np.ceil(within * np.maximum(requests_per_hour / self.rates[-1], 1)))
+
+    def peak_for(self, times: Array) -> Array:
+        """A busy day's peak for so many times the people. What chance adds to the mean day's peak
+        grows only as the square root."""
+        usual = min(self.mean_peak_requests, self.peak_requests)
+        return np.asarray(usual * times + (self.peak_requests - usual) * np.sqrt(times))
+
+
+def size_fleet(
+    evaluator: Evaluator, question: Question, team: Team, spare: int, engine: Engine | None
+) -> Fleet:
+    days = WorkingDays(evaluator.workload, by_tenant=team.by_tenant)
+    day = days.busy_day(team.requests_per_day, question.base.seed)
+    peak = int(day.hourly_requests.max())
+    sizing = Sizing(evaluator, Demand("requests_per_hour", peak), engine)
+    routers, policies = candidates(question.experiment)
+    least = question.base.cluster.prefill_replicas + 1
+
+    def on(count: int) -> Scenario:
+        return replace(question.base, cluster=question.base.cluster.but(replicas=count))
+
+    alone = sizing.point(evaluator.place(routers[0], on(least)))
+    guess = math.ceil(least / (alone.headroom or 1))
+    trial = on(max(least, min(guess, _MOST_TRIAL_REPLICAS)))
+    design = best_deployable(sizing, trial, routers, policies)
+
+    def placed(count: int) -> Scenario:
+        return evaluator.place(design, on(count))
+
+    point = _fewest(sizing, placed, least, max(least, guess), alone.headroom / least)
+    shares = _hourly_shares(evaluator, day, placed)
+    is_busy = day.hourly_requests >= _BUSY_SHARE * peak
+    covering = needed = point.row["replicas"]
+    # The capacity is of the logs' whole mix, and an hour's sessions may be heavier than that.
+    while (
+        point.meets_target
+        and (worst := np.nanmin(shares(needed)[is_busy])) < question.base.slo.share
+        and np.nanmin(shares(needed + 1)[is_busy]) >= min(worst + _LEAST_GAIN, 1)
+    ):
+        needed += 1
+    point = sizing.point(placed(needed), whole=True)
+    measured = {least: alone.headroom} | {
+        one.row["replicas"]: one.headroom
+        for one in sizing.points.values()
+        if one.scenario.parts() == point.scenario.parts()
+    }
+    counts = np.array(sorted(measured))
+    headroom = np.maximum.accumulate([measured[count] for count in counts])
+    if needed > covering:
+        # What the day showed holds at every size: one replica fewer falls just short.
+        headroom *= (1 - 1e-6) / np.interp(needed - 1, counts, headroom)
+    fleet = needed + spare
+    hours = pl.DataFrame(
+        {
+            "hour": (np.arange(24) + days.start_hour) % 24,
+            "requests_per_hour": day.hourly_requests,
+            "slo_share": shares(fleet),
+            "slo_share_one_lost": shares(fleet - 1) if fleet > least else 0 * shares(fleet),
+        },
+        nan_to_null=True,
+    )
+    runs = [one.row for one in sizing.points.values()]
+    return Fleet(point, runs, counts, headroom * peak, hours, peak, day.mean_peak_requests)
+
+
+def _fewest(
+    sizing: Sizing, placed: Callable[[int], Scenario], least: int, count: int, each_alone: float
+) -> Point:
+    """Capacity grows about as the replicas do, so each size that is tried points to the next. If
+    none will do, this is the last one tried."""
+    missed, met = least - 1, MAX_REPLICAS + 1
+    while met > missed + 1:
+        count = int(np.clip(count, missed + 1, met - 1))
+        point = sizing.point(placed(count))
+        if point.meets_target:
+            met = count
+        elif point.limit and point.limit.is_cut_short:
+            raise UnsupportedError("this load is too heavy to simulate. Plan for a part of it.")
+        elif met > MAX_REPLICAS and point.headroom <= _LEAST_EFFICIENCY * each_alone * count:
+            return point
+        else:
+            missed = count
+        count = math.ceil(count / point.headroom) if point.headroom else count + 1
+    return sizing.point(placed(min(met, MAX_REPLICAS)))
+
+
+def _hourly_shares(
+    evaluator: Evaluator, day: Day, placed: Callable[[int], Scenario]
+) -> Callable[[int], Array]:
+    """For a number of replicas, the share of each hour's requests that meet the SLO, or NaN."""
+    simulator = evaluator.simulator_with(day.workload)
+
+    @functools.cache
+    def shares(count: int) -> Array:
+        run = simulator.run(placed(count))
+        hour = hour_of_day(day.first_s + run.outcome["arrival_s"])
+        met, sent = np.bincount(hour, run.meets_slo, 24), np.bincount(hour, minlength=24)
+        return np.where(sent > 0, met / np.maximum(sent, 1), np.nan)
+
+    return shares
