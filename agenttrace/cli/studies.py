@@ -180,6 +180,6 @@ plan = _command(
     "plan",
     PlanOptions,
     "Find the GPUs that --people need, and their cost against the API bill.\n\n"
-    "For another load, it finds the fewest replicas or the least memory. It chooses among the routers and policies named, or else the engine's. --replicas is how "
-    "many you run now.",
+    "For another load, it finds the fewest replicas or the least memory, and chooses among the "
+    "routers and policies named, or else the engine's. --replicas is how many you run now.",
 )

@@ -142,6 +142,10 @@ class Evaluator:
             simulator.prepare(scenario)
         return simulator
 
+    def forget_draws(self) -> None:
+        """Frees the memory of the steady loads so far. One that is needed again is drawn anew."""
+        self._drawn.cache_clear()
+
     def run(self, scenario: Scenario) -> ClusterOutcome:
         return self.simulator_for(scenario).run(scenario)
 

@@ -26,8 +26,13 @@ from agenttrace.ingestion.options import IngestOptions
 from agenttrace.pipeline.tables import Options, Table, checked_table, grid_points, keys_of
 from agenttrace.store.options import SelectionOptions
 from agenttrace.studies.advise.api import present_deployment
-from agenttrace.studies.options import AdviseOptions, CompareOptions, ReplayOptions, SimulateOptions
-from agenttrace.studies.options import PlanOptions
+from agenttrace.studies.options import (
+    AdviseOptions,
+    CompareOptions,
+    PlanOptions,
+    ReplayOptions,
+    SimulateOptions,
+)
 from agenttrace.studies.plan.offers import choices_of
 from agenttrace.studies.replay.api import chosen_for_replay
 from agenttrace.training.api import predictor_names
@@ -129,7 +134,10 @@ def _pipeline(path: Path, text: str, document: dict[str, Any]) -> Pipeline:
         _grids("simulate", document, folder),
         options("mlflow", _MLFLOW_KEYS),
     )
-    clusters = [*filter(None, [pipeline.plan, pipeline.advise]), *(one.options for one in pipeline.simulate)]
+    clusters = [
+        *filter(None, [pipeline.plan, pipeline.advise]),
+        *(one.options for one in pipeline.simulate),
+    ]
     if clusters and "model" not in pipeline.analyze:
         # So that the report sizes KV for one served model throughout.
         pipeline.analyze.update(_served_model(clusters[0]) | pipeline.analyze)

@@ -142,10 +142,7 @@ class PipelineResult(Result):
             "--model NAME --gpu NAME --replicas COUNT --slo-ttft-s SECONDS"
         )
         last = next((one for one in reversed(sections) if one.opens_page and not others), None)
-        return [
-            replace(one, notes=[*one.notes, step]) if one is last else one
-            for one in sections
-        ]
+        return [replace(one, notes=[*one.notes, step]) if one is last else one for one in sections]
 
     def _winners(self) -> list[Section]:
         policies = [

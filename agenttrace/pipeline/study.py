@@ -128,7 +128,9 @@ class Study:
         if (options := self._pipeline.plan) is not None:
             if people := (self._plan.synthetic or {}).get("people"):
                 options = {"logged_people": people} | options
-            step = self._step("Sizing a fleet", work.plan_for, self._sessions.store, options=options)
+            step = self._step(
+                "Sizing a fleet", work.plan_for, self._sessions.store, options=options
+            )
             self._planned.insert(0, _PlannedPart([step], "plan"))
         unsupported = self.survey.unsupported_what_ifs
         what_ifs = [text for text in self._plan.what_ifs if text not in unsupported]

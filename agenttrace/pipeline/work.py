@@ -8,10 +8,10 @@ from agenttrace.analysis.api import Analysis, analyze
 from agenttrace.base.errors import UnsupportedError, warn
 from agenttrace.base.wording import counted
 from agenttrace.pipeline.sessions import Sessions, StoreState
+from agenttrace.store.reading import Store
 from agenttrace.studies.advise.api import advise
 from agenttrace.studies.advise.result import Advice
 from agenttrace.studies.compare.api import Comparison, compare
-from agenttrace.store.reading import Store
 from agenttrace.studies.options import PlanOptions
 from agenttrace.studies.plan.offers import plan_purchase
 from agenttrace.studies.plan.purchase import Purchase

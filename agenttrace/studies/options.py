@@ -105,7 +105,9 @@ class PlanOptions(PriceOptions, CapacityOptions, LoadOptions):
     model: Any = option(
         "NAMES", "Presets or config.json files. Several need people or traffic.", several=True
     )
-    gpu: Any = option("NAMES", "Presets or TOML files. Several need people or traffic.", several=True)
+    gpu: Any = option(
+        "NAMES", "Presets or TOML files. Several need people or traffic.", several=True
+    )
     gpu_usd_per_hour: Any = option(
         "PRICES", "One price, or one for each gpu. Default: a usual rent for each."
     )

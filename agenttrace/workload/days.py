@@ -22,22 +22,22 @@ DAYS_PER_MONTH = 365 / 12
 _SHIFT_S = 1800
 # With less than this share of the median day's sessions, a team has the day off.
 _DAY_OFF_SHARE = 1 / 3
-# So many days are drawn, and the busy one is at this quantile of their busiest hours.
-_DRAWS, BUSY_QUANTILE = 101, 0.8
+_DRAWS = 101
 # Nine in ten of a normal distribution lie within so many standard errors.
 _LIKELY_ERRORS = 1.645
 
 
 @dataclass(frozen=True)
 class Day:
-    """Hours count from the start of the day. Summary calls are in ``workload`` alone."""
+    """Hours count from the start of the day, and summary calls are not among their requests."""
 
-    workload: Workload
-    # When its first request is sent.
-    first_s: float
+    stints: Array
+    # How much later than logged each of them starts.
+    shift_s: Array
     hourly_requests: Array
-    # The busiest hour of the mean of all the days that were drawn.
+    # Of all the days that were drawn: the busiest hour of their mean, and what one in ten exceeds.
     mean_peak_requests: float
+    high_peak_requests: int
 
 
 class WorkingDays:
@@ -101,30 +101,32 @@ class WorkingDays:
         variance = max(len(each) * np.var(each.to_numpy(), ddof=len(each) > 1) for each in groups)
         return _LIKELY_ERRORS * math.sqrt(variance) / (self.requests_per_day * self.count)
 
-    def busy_day(self, mean_requests: float, seed: int) -> Day:
-        """A busy one among days that have so many requests on average."""
+    def typical_day(self, mean_requests: float, seed: int) -> Day:
+        """Among days that have so many requests on average, the median by its busiest hour."""
         hours = np.array([self._hourly(*self._draw(mean_requests, seed, n)) for n in range(_DRAWS)])
-        number = np.argsort(hours.max(axis=1), kind="stable")[round(BUSY_QUANTILE * (_DRAWS - 1))]
-        if not hours[number].any():
+        peaks = hours.max(axis=1)
+        number = int(np.argsort(peaks, kind="stable")[_DRAWS // 2])
+        if not peaks[number]:
             raise UnsupportedError("so few people would send no request on most days")
-        stints, shift_s = self._draw(mean_requests, seed, int(number))
-        requests = (
-            self._stints[stints]
-            .select("row", copy=pl.int_range(pl.len()).over("session_index"), shift_s=shift_s)
-            .explode("row")
-        )
-        time_s = pl.Series(self._clock_s[requests["row"]]) + pl.col("shift_s")
-        requests = requests.with_columns(time_s=time_s).sort("time_s", "row", "copy")
+        picks, high = self._draw(mean_requests, seed, number), round(np.quantile(peaks, 0.9))
+        return Day(*picks, hours[number], float(hours.mean(axis=0).max()), high)
+
+    def workload_of(self, day: Day) -> tuple[Workload, float]:
+        """Also gives the time of its first request, since a workload's clock starts there."""
+        number = pl.int_range(pl.len()).over("session_index")
+        requests = self._stints[day.stints].select("row", copy=number, shift_s=day.shift_s)
+        requests = requests.explode("row")
+        shifted_s = pl.Series(self._clock_s[requests["row"]]) + pl.col("shift_s")
+        requests = requests.with_columns(time_s=shifted_s).sort("time_s", "row", "copy")
         rows, copy, time_s = (requests[name].to_numpy() for name in ("row", "copy", "time_s"))
-        day = drawn(self._workload, rows, copy, copy)
+        copies = drawn(self._workload, rows, copy, copy)
         time_us = np.round((time_s - time_s[0]) * 1e6).astype(np.int64)
-        timed = day.requests.with_columns(time_us=time_us)
-        workload = replace(day, requests=timed, predicted_as=(self._workload, rows))
-        return Day(workload, float(time_s[0]), hours[number], float(hours.mean(axis=0).max()))
+        timed = copies.requests.with_columns(time_us=time_us)
+        return replace(copies, requests=timed, predicted_as=(self._workload, rows)), time_s[0]
 
     def _draw(self, mean_requests: float, seed: int, number: int) -> tuple[Array, Array]:
         """Whole logged days at random, thinned by the part of a day that is too much. Returns the
-        stints, and how much later than logged each starts."""
+        stints and their shifts."""
         random = np.random.default_rng([seed, number])
         wanted = round(mean_requests / np.mean(self._days["requests"].to_numpy()), 9)
         places = random.integers(self._days.height, size=math.ceil(wanted))

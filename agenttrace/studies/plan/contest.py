@@ -65,7 +65,7 @@ def _finalists(
     untried."""
     if not routers[1:] and not policies[1:]:
         return routers
-    lead = question.answer(sizing, _first(routers))
+    lead = question.answer(sizing, usual_router(routers))
     runs, untried = _contest(sizing, lead, routers, policies)
     by_mark = {mark: design for _, mark, design in sorted(runs, key=lambda run: -run[0])}
     return [*by_mark.values(), *untried]
@@ -75,20 +75,22 @@ def best_deployable(
     sizing: Sizing, base: Scenario, routers: list[Design], policies: list[Design]
 ) -> Design:
     """On this hardware, the design that is least strained among those that run unpatched."""
-    lead = sizing.point(sizing.evaluator.place(_first(routers), base))
-    runs = [(0.0, lead.row["mark"], routers[0])]
+    first = sizing.evaluator.place(usual_router(routers), base)
+    runs = [(0.0, sizing.mark(first), routers[0])]
     if routers[1:] or policies[1:]:
-        runs, untried = _contest(sizing, lead, routers, policies)
+        runs, untried = _contest(sizing, sizing.point(first), routers, policies)
         # This says why each cannot run, or refuses one that was named.
-        sizing.evaluator.runnable([_first(routers), *untried], [base])
+        sizing.evaluator.runnable([usual_router(routers), *untried], [base])
     _, mark, design = _best(runs)
     if mark in (PATCH, ORACLE):
         raise UnsupportedError(_NONE_UNPATCHED)
     return design
 
 
-def _first(routers: list[Design]) -> Design:
-    return next((one for one in routers if one.router == STOCK["router"]), routers[0])
+def usual_router(routers: list[Design]) -> Design:
+    """One that keeps each session on its replica, or else the first."""
+    by_name = {one.router: one for one in routers}
+    return by_name.get(STOCK["router"]) or by_name.get("consistent-hash") or routers[0]
 
 
 def _best(runs: list[_Run]) -> _Run:

@@ -1,4 +1,4 @@
-"""The fleet of one model on one kind of GPU that carries a team through a busy working day."""
+"""The fleet of one model on one kind of GPU that carries a team through a working day."""
 
 import functools
 import math
@@ -14,12 +14,13 @@ from agenttrace.engines.support import Engine
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.options import MAX_REPLICAS
-from agenttrace.studies.plan.contest import best_deployable
+from agenttrace.studies.plan.contest import best_deployable, usual_router
 from agenttrace.studies.plan.designs import candidates
 from agenttrace.studies.plan.questions import Question
 from agenttrace.studies.plan.sizing import Demand, Point, Sizing
 from agenttrace.studies.plan.team import Team
 from agenttrace.workload.days import Day, WorkingDays, hour_of_day
+from agenttrace.workload.snapshot import Workload
 
 # A router that leaves each replica less than this share of what one carries alone does not scale.
 _LEAST_EFFICIENCY = 0.25
@@ -41,8 +42,7 @@ class Fleet:
     counts: Array
     rates: Array
     hours: pl.DataFrame
-    peak_requests: int
-    mean_peak_requests: float
+    day: Day
 
     def replicas_for(self, requests_per_hour: Array) -> Array:
         """Spares aside. Past the largest fleet that was measured, each replica adds as much."""
@@ -50,24 +50,29 @@ class Fleet:
         return np.asarray(np.ceil(within * np.maximum(requests_per_hour / self.rates[-1], 1)))
 
     def peak_for(self, times: Array) -> Array:
-        """A busy day's peak for so many times the people. What chance adds to the mean day's peak
-        grows only as the square root."""
-        usual = min(self.mean_peak_requests, self.peak_requests)
-        return np.asarray(usual * times + (self.peak_requests - usual) * np.sqrt(times))
+        """A typical day's peak for so many times the people. What chance adds to the mean day's
+        peak grows only as the square root."""
+        peak = self.day.hourly_requests.max()
+        usual = min(self.day.mean_peak_requests, peak)
+        return np.asarray(usual * times + (peak - usual) * np.sqrt(times))
 
 
 def size_fleet(
     evaluator: Evaluator, question: Question, team: Team, spare: int, engine: Engine | None
 ) -> Fleet:
+    base: Scenario = question.base
     days = WorkingDays(evaluator.workload, by_tenant=team.by_tenant)
-    day = days.busy_day(team.requests_per_day, question.base.seed)
+    day = days.typical_day(team.requests_per_day, base.seed)
     peak = int(day.hourly_requests.max())
     sizing = Sizing(evaluator, Demand("requests_per_hour", peak), engine)
     routers, policies = candidates(question.experiment)
-    least = question.base.cluster.prefill_replicas + 1
+    if not (question.experiment.router or question.experiment.config):
+        # Those that win a steady run by a little can crowd one replica as a day's load shifts.
+        routers = [usual_router(routers)]
+    least = base.cluster.prefill_replicas + 1
 
     def on(count: int) -> Scenario:
-        return replace(question.base, cluster=question.base.cluster.but(replicas=count))
+        return replace(base, cluster=base.cluster.but(replicas=count))
 
     alone = sizing.point(evaluator.place(routers[0], on(least)))
     guess = math.ceil(least / (alone.headroom or 1))
@@ -78,13 +83,15 @@ def size_fleet(
         return evaluator.place(design, on(count))
 
     point = _fewest(sizing, placed, least, max(least, guess), alone.headroom / least)
-    shares = _hourly_shares(evaluator, day, placed)
+    sizing.point(point.scenario, whole=True)
+    evaluator.forget_draws()
+    shares = _hourly_shares(evaluator, *days.workload_of(day), placed)
     is_busy = day.hourly_requests >= _BUSY_SHARE * peak
     covering = needed = point.row["replicas"]
     # The capacity is of the logs' whole mix, and an hour's sessions may be heavier than that.
     while (
         point.meets_target
-        and (worst := np.nanmin(shares(needed)[is_busy])) < question.base.slo.share
+        and (worst := np.nanmin(shares(needed)[is_busy])) < base.slo.share
         and np.nanmin(shares(needed + 1)[is_busy]) >= min(worst + _LEAST_GAIN, 1)
     ):
         needed += 1
@@ -110,7 +117,7 @@ def size_fleet(
         nan_to_null=True,
     )
     runs = [one.row for one in sizing.points.values()]
-    return Fleet(point, runs, counts, headroom * peak, hours, peak, day.mean_peak_requests)
+    return Fleet(point, runs, counts, headroom * peak, hours, day)
 
 
 def _fewest(
@@ -121,6 +128,7 @@ def _fewest(
     missed, met = least - 1, MAX_REPLICAS + 1
     while met > missed + 1:
         count = int(np.clip(count, missed + 1, met - 1))
+        sizing.evaluator.forget_draws()
         point = sizing.point(placed(count))
         if point.meets_target:
             met = count
@@ -135,15 +143,15 @@ def _fewest(
 
 
 def _hourly_shares(
-    evaluator: Evaluator, day: Day, placed: Callable[[int], Scenario]
+    evaluator: Evaluator, day: Workload, first_s: float, placed: Callable[[int], Scenario]
 ) -> Callable[[int], Array]:
     """For a number of replicas, the share of each hour's requests that meet the SLO, or NaN."""
-    simulator = evaluator.simulator_with(day.workload)
+    simulator = evaluator.simulator_with(day)
 
     @functools.cache
     def shares(count: int) -> Array:
         run = simulator.run(placed(count))
-        hour = hour_of_day(day.first_s + run.outcome["arrival_s"])
+        hour = hour_of_day(first_s + run.outcome["arrival_s"])
         met, sent = np.bincount(hour, run.meets_slo, 24), np.bincount(hour, minlength=24)
         return np.where(sent > 0, met / np.maximum(sent, 1), np.nan)
 

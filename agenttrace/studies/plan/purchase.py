@@ -5,16 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from agenttrace.base.charts import COLORS, GREY, INK, Axes, Chart, label, legend_above
+from agenttrace.base.charts import COLORS, GREY, INK, Axes, Chart, legend_above
 from agenttrace.base.results import Finding, Section, json_rows
 from agenttrace.base.sections import not_run_notes
 from agenttrace.base.wording import counted, duration, short_count
 from agenttrace.studies.capacity.result import carried
 from agenttrace.studies.plan.result import Plan
 from agenttrace.studies.plan.team import Team, people_text
-from agenttrace.workload.days import BUSY_QUANTILE
-
-_DOLLARS = ",.0f"
 
 
 def dollars(usd: float) -> str:
@@ -25,7 +22,7 @@ def dollars(usd: float) -> str:
 @dataclass(frozen=True, repr=False)
 class Purchase(Plan):
     """``table`` has a row for each model on each GPU, the cheapest first. For that one, ``hours``
-    has a busy working day, and ``costs`` the monthly costs at ``times`` this load."""
+    has a typical working day, and ``costs`` the monthly costs at ``times`` this load."""
 
     hours: pl.DataFrame
     # None where no fleet meets the target.
@@ -54,7 +51,9 @@ class Purchase(Plan):
             "requests_per_day": team.requests_per_day,
             "working_days_per_month": team.days_per_month,
             "api_monthly_usd": self.api_monthly_usd,
-            **dict(zip(("api_monthly_usd_low", "api_monthly_usd_high"), self._api_range(), strict=True)),
+            **dict(
+                zip(("api_monthly_usd_low", "api_monthly_usd_high"), self._api_range(), strict=True)
+            ),
             "break_even_people": self.break_even_people,
             "hours": json_rows(self.hours),
         }
@@ -74,17 +73,21 @@ class Purchase(Plan):
             lines = [f"No fleet meets the target: {row['model']} on {row['gpu']} {why}"]
             return Section(title, None, [*warnings, *lines, self._verdict()], opens_page=True)
         spares = f", {row['spare_replicas']} of them spare" if row["spare_replicas"] else ""
-        fleet = f"{counted(row['replicas'], 'replica')} of {row['model']}{spares}"
+        fleet = f"{counted(row['replicas'], 'replica')} of the model {row['model']}{spares}"
         likely = _between(row["monthly_usd_low"], row["monthly_usd_high"])
         figures = [
-            Finding(counted(row["gpus"], "GPU"), f"of type {row['gpu'].upper()}, as {fleet}."),
+            Finding(counted(row["gpus"], "GPU"), f"of type {row['gpu'].upper()}, for {fleet}."),
             Finding(dollars(row["monthly_usd"]), f"a month to rent them{likely}."),
         ]
         if (api_usd := self.api_monthly_usd) is not None:
             text = f"a month for the same work through the API{_between(*self._api_range())}."
             figures.append(Finding(dollars(api_usd), text))
         if people := self.break_even_people:
-            figures.append(Finding(people_text(people), "or more, and the GPUs cost less."))
+            figures.append(
+                Finding(
+                    people_text(people), "is the break-even: from there on, the GPUs cost less."
+                )
+            )
         lines = [
             *warnings,
             self._verdict(),
@@ -93,21 +96,30 @@ class Purchase(Plan):
             "do worse than what you use now, or need more steps.",
         ]
         charts = [
-            Chart("day", "A busy working day", self._day),
+            Chart("day", "A typical working day", self._day),
             Chart("cost", "Monthly cost against headcount", self._cost),
         ]
         return Section(title, None, lines, charts=charts, opens_page=True, findings=figures)
 
     def _verdict(self) -> str:
-        row, api_usd, (api_low, api_high) = self.recommended, self.api_monthly_usd, self._api_range()
+        row, api_usd, (api_low, api_high) = (
+            self.recommended,
+            self.api_monthly_usd,
+            self._api_range(),
+        )
         if api_usd is None:
             return "The API bill is unknown, since the logged models have no list price."
         if (own_usd := row["monthly_usd"]) is None:
             return f"The API bill is {dollars(api_usd)} a month."
-        cheaper = "Your own GPUs are" if own_usd <= api_usd else "The API is"
+        cheaper = "Running your own GPUs is" if own_usd <= api_usd else "The API is"
         is_clear = row["monthly_usd_high"] < api_low or row["monthly_usd_low"] > api_high
-        sure = "That holds across both ranges" if is_clear else "The ranges overlap, so it could go either way"
-        return f"{cheaper} cheaper by {dollars(abs(api_usd - own_usd))} a month, before the cost of staff. {sure}."
+        sure = (
+            "It is cheaper across both ranges"
+            if is_clear
+            else "The ranges overlap, so it could go either way"
+        )
+        saving = dollars(abs(api_usd - own_usd))
+        return f"{cheaper} cheaper by {saving} a month, before the cost of staff. {sure}."
 
     def _sureness(self) -> str:
         speeds = {
@@ -117,8 +129,8 @@ class Purchase(Plan):
         }
         return (
             f"This is a simulation, with speeds {speeds[self.recommended['cost_model']]}. The "
-            "ranges cover their known error, and how much the logged days differ. They do not "
-            "cover prices, or a change in how people work."
+            "ranges cover the known error of such speeds, and how much the logged days differ. "
+            "They do not cover prices, or a change in how people work."
         )
 
     def _service(self) -> Section:
@@ -128,16 +140,17 @@ class Purchase(Plan):
             f"A request is on time if its reply starts within {duration(row['slo_ttft_s'])} and "
             f"then comes at {1 / row['slo_tpot_s']:.3g} tokens a second or more. The target is "
             f"{100 * self.target['slo_share']:g}% on time.",
-            f"The busiest hour has {busiest['requests_per_hour']:,} requests. "
+            f"A typical day's busiest hour has {busiest['requests_per_hour']:,} requests: "
             f"{_percent(busiest['slo_share'])} are on time, and "
-            f"{_percent(busiest['slo_share_one_lost'])} with one replica lost. About one working "
-            f"day in {1 / (1 - BUSY_QUANTILE):.0f} is busier.",
+            f"{_percent(busiest['slo_share_one_lost'])} with one replica lost. On one day in ten "
+            f"it has over {row['peak_requests_per_hour_high']:,}, and the whole fleet can keep up "
+            f"about {self._fleet_rate():,.0f}.",
         ]
         missed = hours.filter(pl.col("slo_share") < self.target["slo_share"]).height
         if missed and row["meets_target"]:
             notes.append(
-                f"The target is missed in {counted(missed, 'hour')}, by requests that are slow on "
-                "any number of replicas."
+                f"The target is missed in {counted(missed, 'hour')}, by requests that are slow "
+                "for another reason than load, such as a long prompt that is not cached."
             )
         if saving_usd := row["night_saving_monthly_usd"]:
             notes.append(
@@ -145,8 +158,18 @@ class Purchase(Plan):
                 f"{dollars(saving_usd)} a month. That takes GPUs that can be handed back at night "
                 "and on days off, and had again in the morning."
             )
-        shown = hours.with_columns(pl.col("hour").cast(pl.String).str.zfill(2) + ":00")
-        return Section("Service, hour by hour", shown, notes)
+        names = {"slo_share": "on time", "slo_share_one_lost": "with one replica lost"}
+        shown = hours.with_columns(pl.col("hour").cast(pl.String).str.zfill(2) + ":00").rename(
+            lambda name: names.get(name, name.replace("_", " "))
+        )
+        formats = dict.fromkeys(names.values(), ".1%")
+        return Section("Service, hour by hour", shown, notes, formats=formats)
+
+    def _fleet_rate(self) -> float:
+        """Requests an hour, with each spare adding as much as the others do."""
+        row = self.recommended
+        needed = row["replicas"] - row["spare_replicas"]
+        return float(row["requests_per_hour"] * row["replicas"] / needed)
 
     def _basis(self) -> Section:
         row = self.recommended
@@ -158,38 +181,52 @@ class Purchase(Plan):
         )
         return Section("What this rests on", caveats=[*self._team.notes, rent])
 
+    def _choices(self) -> Section:
+        rows = [
+            {
+                "model": f"{row['model']} ({row['weight_dtype']}, KV in {row['kv_dtype']})",
+                "GPU": f"{row['gpu'].upper()} at ${row['gpu_usd_per_hour']:.2f}",
+                "how many": row["gpus"] if row["meets_target"] else None,
+                "a month": dollars(row["monthly_usd"])
+                + _between(row["monthly_usd_low"], row["monthly_usd_high"])
+                if row["meets_target"]
+                else "cannot meet the target",
+                "people to break even": row["break_even_people"],
+            }
+            for row in self.table.iter_rows(named=True)
+        ]
+        note = "The cheapest comes first, whatever the quality of its model's answers."
+        return Section("The choices", pl.DataFrame(rows), [note])
+
     def _sections(self) -> list[Section]:
-        sections = [self._opening(), self._basis(), self._service()]
-        if self.table.height > 1:
-            costs = pl.col("^monthly_usd.*$")
-            shown = self.table.select(
-                *("model", "weight_dtype", "kv_dtype", "gpu", "gpu_usd_per_hour"),
-                pl.when("meets_target").then(pl.col("replicas", "gpus")),
-                costs,
-                "break_even_people",
-            )
-            note = "The cheapest is recommended, however well its model answers."
-            note += " One with no cost cannot meet the target." if shown["gpus"].has_nulls() else ""
-            formats = dict.fromkeys(self.table.select(costs).columns, _DOLLARS)
-            sections.insert(1, Section("The choices", shown, [note], formats=formats))
-        row = self.recommended
         design = (
-            f"The router is {row['router']}, and eviction is {row['policy']}. "
-            "`agenttrace advise` searches for settings that carry more, such as a KV tier."
+            f"Capacity was measured without the spares, behind the {self.recommended['router']} "
+            "router. `agenttrace advise` searches for settings that carry more, such as a KV tier."
         )
         caveats = [*self._caveats, *not_run_notes(self.unsupported)]
-        return [*sections, Section("For engineers", None, [design], caveats=caveats), *self._settings()]
+        return [
+            self._opening(),
+            *([self._choices()] if self.table.height > 1 else []),
+            self._basis(),
+            self._service(),
+            Section("For engineers", None, [design], caveats=caveats),
+            *self._settings(),
+        ]
 
     def _day(self, axes: Axes) -> None:
         row, hours = self.recommended, self.hours
         axes.bar(range(24), hours["requests_per_hour"], 0.8, color=COLORS[0], label="requests")
-        needed, rate = row["replicas"] - row["spare_replicas"], row["requests_per_hour"]
-        axes.axhline(rate, color=INK, lw=1.2, ls="--", label=f"what {counted(needed, 'replica')} can serve")
+        axes.axhline(self._fleet_rate(), color=INK, lw=1.2, label="the fleet's limit")
+        if row["spare_replicas"]:
+            axes.axhline(row["requests_per_hour"], color=INK, lw=1.2, ls="--", label="less spares")
         axes.set_xticks(range(0, 24, 4), [f"{hour:02}:00" for hour in hours["hour"][::4]])
-        axes.set(xlabel="time of day, UTC" if self._team.is_utc else "time since the logs began", ylabel="requests an hour")
+        axes.set(
+            xlabel="time of day, UTC" if self._team.is_utc else "time since the logs began",
+            ylabel="requests an hour",
+        )
         axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.grid(False, axis="x")
-        legend_above(axes, 2)
+        legend_above(axes)
 
     def _cost(self, axes: Axes) -> None:
         assert self.costs is not None

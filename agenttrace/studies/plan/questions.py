@@ -33,7 +33,9 @@ class Question:
         name, hosts = _name(given), [None if str(s) == "0" else s for s in given.host_capacity]
         values = {key: getattr(given, key) for key in CapacityOptions.declared()}
         values["host_capacity"] = next(iter(hosts), None)
-        values |= {key: next(iter(values[key]), None) for key in ("tensor_parallel", "model", "gpu")}
+        values |= {
+            key: next(iter(values[key]), None) for key in ("tensor_parallel", "model", "gpu")
+        }
         experiment = CapacityOptions.of(values)
         of_cluster = given.slo_share or given.rate or given.speedup or experiment.needs_cluster
         if name == "memory" and given.hit_rate and not of_cluster:

@@ -113,11 +113,14 @@ def _logged_bill(logged: Workload, price: list[str]) -> tuple[float | None, list
     models = bill(logged.store, price).group_by("model", maintain_order=True)
     totals = models.agg(usd=pl.col("usd").sum(), priced=pl.col("usd").count(), calls=pl.len())
     unpriced = totals.filter(priced=0)
-    share = unpriced["calls"].sum() / totals["calls"].sum()
+    share = int(unpriced["calls"].sum()) / int(totals["calls"].sum())
     names = ", ".join(unpriced["model"].fill_null("those that name no model"))
-    lack = f"{share:.1%} of calls have no list price: {names}. Give theirs with --price."
+    lack = f"{share:.1%} of calls have no list price ({names}). Give theirs with --price."
     if share > _MOST_UNPRICED_SHARE:
         return None, [f"The API bill is unknown, since {lack}"]
     prices = "list prices, but for those given" if price else "list prices, with no discount"
     notes = [f"The API bill is for the models in the logs, at their providers' {prices}."]
-    return float(totals["usd"].sum()), [*notes, f"It is a little low: {lack}"] if share else notes
+    return float(totals["usd"].sum()), [
+        *notes,
+        f"It is a little low, since {lack}",
+    ] if share else notes
