@@ -200,6 +200,14 @@ def test_the_demo_says_what_tiny_logs_cannot_support(capsys, tmp_path):
     assert str(tmp_path / "report.html") in out
 
 
+def test_a_plan_opens_the_report_and_is_reused(tmp_path):
+    text = "[synthetic]\nsessions = 10\npeople = 2\n[plan]\npeople = 9\nseed = 0\nmax_gap_s = 5"
+    first, again = (run_text(tmp_path, text, people=6) for _ in range(2))
+    assert repr(first).startswith("Own GPUs or the API, for 6 people")
+    assert "The logs cover 2 people on 5 working days" in first.report.read_text()
+    assert (again.steps_run, again.to_json()["plans"]) == (0, first.to_json()["plans"])
+
+
 @pytest.mark.usefixtures("no_report")
 def test_the_demo_goes_as_far_as_logs_without_prefixes_allow(capsys, tmp_path):
     log = tmp_path / "calls.csv"

@@ -127,8 +127,11 @@ class Purchase(Plan):
             "calibrated": "fitted to your own server",
             "given": "as you gave them",
         }
+        team = self._team
+        each = f"{team.requests_per_day / (team.people or 1):,.0f} requests a day"
         return (
-            f"This is a simulation, with speeds {speeds[self.recommended['cost_model']]}. The "
+            f"This is a simulation of {each}{' for each person' if team.people else ''}, as in the "
+            f"logs, with speeds {speeds[self.recommended['cost_model']]}. The "
             "ranges cover the known error of such speeds, and how much the logged days differ. "
             "They do not cover prices, or a change in how people work."
         )

@@ -15,6 +15,8 @@ from agenttrace.workload.snapshot import Workload
 
 # Where more of the calls have no price, the bill is unknown.
 _MOST_UNPRICED_SHARE = 0.1
+# Tenants that make more in a day, on average, are teams or services.
+_MOST_REQUESTS_OF_A_PERSON = 3000
 _FEW_DAYS, _SHORTEST_DAY_S = 5, 8 * HOUR_S
 
 
@@ -47,16 +49,15 @@ def people_text(count: int) -> str:
 
 def team_of(logged: Workload, given: PlanOptions) -> Team:
     by_tenant = not (given.logged_people or given.traffic)
-    days, has_tenants = WorkingDays(logged, by_tenant=by_tenant), _has_tenants(logged)
-    if by_tenant and not has_tenants:
+    days = WorkingDays(logged, by_tenant=by_tenant)
+    person_days = None if given.logged_people else _person_days(logged)
+    # The people behind one of the logs' days.
+    heads = given.logged_people or (person_days and person_days / days.count)
+    if by_tenant and not heads:
         raise UnsupportedError(
-            "the logs do not say whose each session is. Give --logged-people, the number of people "
-            "who made them, or ingest a folder for each person with --tenant-from-path"
+            "the logs do not tell one person from another. Give --logged-people, the number who "
+            "made them, or ingest a folder for each person with --tenant-from-path"
         )
-    # The people behind one of the log's days.
-    heads: float | None = given.logged_people or (1 if by_tenant else None)
-    if heads is None and has_tenants:
-        heads = WorkingDays(logged, by_tenant=True).count / days.count
     times = given.traffic or (given.people or 0) / (heads or 1)
     if times * days.requests_per_day > steady.MAX_REQUESTS:
         raise UnsupportedError(
@@ -78,8 +79,12 @@ def team_of(logged: Workload, given: PlanOptions) -> Team:
     )
 
 
-def _has_tenants(logged: Workload) -> bool:
-    return not logged.requests["tenant"].has_nulls()
+def _person_days(logged: Workload) -> float | None:
+    """The working days of all tenants, if they can be people. LiteLLM's tenants are teams."""
+    if logged.requests["tenant"].has_nulls() or "litellm" in logged.sessions["format"]:
+        return None
+    days = WorkingDays(logged, by_tenant=True)
+    return days.count if days.requests_per_day <= _MOST_REQUESTS_OF_A_PERSON else None
 
 
 def _person_notes(
