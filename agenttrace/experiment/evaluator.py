@@ -144,7 +144,7 @@ class Evaluator:
 
     def forget_draws(self) -> None:
         """Frees the memory of the steady loads so far. One that is needed again is drawn anew."""
-        self._drawn.cache_clear()
+        self._draws.clear()
 
     def run(self, scenario: Scenario) -> ClusterOutcome:
         return self.simulator_for(scenario).run(scenario)

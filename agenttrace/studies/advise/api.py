@@ -30,12 +30,12 @@ from agenttrace.studies.advise.search import (
 )
 from agenttrace.studies.capacity.api import capacity_notes, described, frame
 from agenttrace.studies.capacity.search import Limit, bracket, find_limits, with_more_seeds
+from agenttrace.studies.costs import HOURS_PER_MONTH, monthly_usd
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.workload.caveats import workload_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source
 
-_HOURS_PER_MONTH = 730
 # A capacity from short runs was measured to lie this near to that of the full search.
 _QUICK_ERROR = 0.04
 # The search for the capacity with FP8 KV starts at this many times the load without it.
@@ -146,19 +146,15 @@ def _row(
 
 
 def _priced(row: Row, limit: Limit, experiment: AdviseOptions) -> Row:
-    cluster = limit.scenario.cluster
-    monthly_usd = (
-        cluster.gpus * experiment.gpu_usd_per_hour * _HOURS_PER_MONTH
-        + cluster.memory_tier_bytes / 1e9 * experiment.memory_usd_per_gb_month
-    )
-    millions = row["requests_per_hour"] * _HOURS_PER_MONTH / 1e6
-    per_million_usd = monthly_usd / millions if millions else None
-    return row | {"monthly_usd": monthly_usd, "million_requests_usd": per_million_usd}
+    prices = experiment.gpu_usd_per_hour, experiment.memory_usd_per_gb_month
+    usd = monthly_usd(limit.scenario.cluster, *prices)
+    millions = row["requests_per_hour"] * HOURS_PER_MONTH / 1e6
+    return row | {"monthly_usd": usd, "million_requests_usd": usd / millions if millions else None}
 
 
 def _workload_text(evaluator: Evaluator) -> str:
     compiled, trace = evaluator.simulator.compiled, evaluator.simulator.trace
-    reusable = compiled.hit_rate(compiled.workload.prompts.previous_uses().deepest()[0])
+    reusable = compiled.hit_rate_ceiling
     return (
         f"The logs hold {counted(evaluator.logged.requests.height, 'request')} in "
         f"{counted(trace.sessions.height, 'session')}. The mean prompt has "

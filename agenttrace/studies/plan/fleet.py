@@ -128,7 +128,6 @@ def _fewest(
     missed, met = least - 1, MAX_REPLICAS + 1
     while met > missed + 1:
         count = int(np.clip(count, missed + 1, met - 1))
-        sizing.evaluator.forget_draws()
         point = sizing.point(placed(count))
         if point.meets_target:
             met = count
