@@ -36,7 +36,8 @@ def training_table(
 
     The columns are ids, ``split`` (``train`` or ``held_out``), ``label``, ``censored``, and then
     the features: the request's ``tenant``, its ``start_time`` and its ``time`` on the log's clock,
-    and every input that is known at the moment of the prediction.
+    and every input that is known at the moment of the prediction. A number that is never known has
+    the type Null.
 
     Parameters
     ----------
@@ -67,7 +68,12 @@ def training_table(
             _predictions(trainer, predictor_in(bundle, predictor), held_out)
         )
     table = pl.concat(tables, how="diagonal")
-    return table if holdout == 1 else table.drop_nulls("label")
+    table = table if holdout == 1 else table.drop_nulls("label")
+    # scikit-learn's trees fail on a numeric feature that is never known.
+    numbers = table.select(
+        pl.selectors.float() - pl.selectors.by_name("label", "loss", require_all=False)
+    )
+    return table.with_columns(pl.lit(None).alias(each.name) for each in numbers if not each.count())
 
 
 def _trainer(predictor: str) -> Trainer:

@@ -31,7 +31,7 @@ from agenttrace.workload.history import LOGGED_REPLY_S, RequestHistory, Sample
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 from agenttrace_predictors.inputs import WITH_REPLY
-from agenttrace_predictors.return_curves import curves_of, median_gap_s
+from agenttrace_predictors.return_curves import BELIEVES, curves_of, median_gap_s
 
 # Finest where agents come back, and still fine enough at half an hour to rank idle people.
 AGE_EDGES_S = np.array(
@@ -109,6 +109,7 @@ def _train(workload: Workload, seed: int) -> Trained:
             curves_of(np.cumprod(1 - pooled)[None], AGE_EDGES_S)["retention"][0, 0]
         ),
         "method": "after-reply",
+        BELIEVES: True,
     }
     return Trained(after_reply, settings, methods, caveats)
 

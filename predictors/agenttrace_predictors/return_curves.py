@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+# In the settings of a predictor whose graphs apply a client's declarations themselves.
+BELIEVES = "believes_declarations"
 # A client can be wrong, so the prediction keeps this share of the curve.
 DOUBT = 0.02
 # How far a return strays from its declared time, as the scale of a logistic in ln(seconds).
@@ -52,7 +54,6 @@ def as_declared(
     """The curves of requests whose client said that the session ``ends``, or else that it will
     wait ``wait_s`` after the reply. ``reply_s`` is how long that took, or NaN.
 
-    This is for a user's own predictions and older bundles. A graph that takes ``declared_end``
-    does the same itself."""
+    This is for a user's own predictions and older bundles. Newer graphs do the same themselves."""
     gap_s = np.where(ends, np.inf, wait_s + np.nan_to_num(reply_s, nan=USUAL_REPLY_S))
     return curves_of((1 - DOUBT) * survival_around(gap_s, edges_s) + DOUBT * survival, edges_s)

@@ -24,7 +24,7 @@ from agenttrace_predictors.inputs import (
     TEXT_FIELDS,
 )
 from agenttrace_predictors.paths import without_home
-from agenttrace_predictors.return_curves import as_declared
+from agenttrace_predictors.return_curves import BELIEVES, as_declared
 from agenttrace_predictors.unknown_words import KnownWords
 
 # One request's or tool call's fields. It holds no other record, so that history does not chain.
@@ -336,7 +336,7 @@ class TrackedRequest:
         answer = _answer(self._tracker._bundle, name, method, self._record, self._recent)
         ends, wait_s = self._record["declared_end"], self._record["declared_wait_s"]
         is_declared = name == "return-time" and (ends or wait_s is not None)
-        if not is_declared or "declared_end" in self._tracker._bundle[name].input_names:
+        if not is_declared or BELIEVES in self._tracker._bundle[name].settings:
             return answer
         reply_s = None if method == "before-reply" else self._record.get("reply_s")
         curves = as_declared(

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -39,6 +40,7 @@ def test_the_table_by_hand():
         ("r1", 7, True, 1, 3),
         ("r2", 0, True, 0, None),
     ]
+    assert table["past_gaps_s_32"].dtype == pl.Null
 
 
 @pytest.mark.parametrize("name", TRAINERS)
@@ -163,10 +165,13 @@ def test_bad_predictions_are_refused(predictions, message):
         agenttrace.evaluate(agenttrace.own_predictions(own), store)
 
 
-def test_studies_believe_a_declared_intent(fitted):
+@pytest.mark.parametrize("is_own", [False, True])
+def test_studies_believe_a_declared_intent(fitted, is_own):
+    own = DummyRegressor(strategy="constant", constant=30).fit([[0]], [30])
+    models = agenttrace.own_predictions(own) if is_own else open_models(fitted.models)
     declared = {"declared_end": [None, True, None], "declared_wait_s": [None, None, 1000.0]}
     workload = workload_of("abc", **declared)
-    context = PolicyContext(compile_workload(workload), open_models(fitted.models))
+    context = PolicyContext(compile_workload(workload), models)
     edges_s, (silent, ended, waiting) = context.still_away()
     assert silent[-1] < 0.5
     assert ended[-1] > 0.97

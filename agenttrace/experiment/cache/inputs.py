@@ -15,7 +15,7 @@ from agenttrace.hardware.cost import Cost
 from agenttrace.workload.compiled import Compiled, recorded_durations_s
 from agenttrace.workload.history import LOGGED_REPLY_S, TYPICAL_REPLY_S, RequestHistory
 from agenttrace_predictors import Bundle, BundleError, Predictor
-from agenttrace_predictors.return_curves import as_declared
+from agenttrace_predictors.return_curves import BELIEVES, as_declared
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class PolicyContext:
         predictor, requests = self.predictor("return-time", method), self.compiled.workload.requests
         ends, wait_s = requests["declared_end"].fill_null(False), requests["declared_wait_s"]
         rows = np.flatnonzero(ends | wait_s.is_not_null())
-        if not len(rows) or "declared_end" in predictor.input_names:
+        if not len(rows) or BELIEVES in predictor.settings:
             return self.predict(predictor, [output])[output]
         answers = self.predict(predictor, list(dict.fromkeys([output, "survival"])))
         told_s = self.reply_s if "reply_s" in predictor.input_names else LOGGED_REPLY_S
