@@ -96,11 +96,12 @@ def _train(workload: Workload, seed: int) -> Trained:
     rows = at_most(np.flatnonzero(is_usable), _MAX_REQUESTS, seed)
     is_timed = pl.Series(np.random.default_rng(seed).random(len(is_usable)) >= _UNTIMED_SHARE)
     inputs = Sample(RequestHistory(workload, pl.when(is_timed).then(LOGGED_REPLY_S)), rows)
-    after_reply, has_skill = _fit(Graph(), inputs, outcomes, None, seed)
+    methods, caveats = {}, []
     # Hints are sent with the request, before its reply exists.
-    before_reply, _ = _fit(Graph(without=WITH_REPLY), inputs, outcomes, has_skill, seed)
-    methods = {"after-reply": after_reply, "before-reply": before_reply}
-    caveats = () if has_skill else (fell_back("one curve for all requests"),)
+    for method, unknown in {"after-reply": (), "before-reply": WITH_REPLY}.items():
+        methods[method], has_skill = _fit(Graph(without=unknown), inputs, outcomes, seed)
+        if not has_skill:
+            caveats.append(fell_back(f"one curve for all requests ({method})"))
     pooled = outcomes.pooled_hazard()
     settings = {
         "age_edges_s": AGE_EDGES_S.tolist(),
@@ -111,14 +112,11 @@ def _train(workload: Workload, seed: int) -> Trained:
         "method": "after-reply",
         BELIEVES: True,
     }
-    return Trained(after_reply, settings, methods, caveats)
+    return Trained(methods["after-reply"], settings, methods, tuple(caveats))
 
 
-def _fit(
-    graph: Graph, inputs: Sample, outcomes: Outcomes, has_skill: bool | None, seed: int
-) -> tuple[bytes, bool]:
-    """The model, and whether it is the network; else it gives the pooled curve. Unless
-    ``has_skill`` says which, a trial decides."""
+def _fit(graph: Graph, inputs: Sample, outcomes: Outcomes, seed: int) -> tuple[bytes, bool]:
+    """The model, and whether it is the network; else it gives the pooled curve."""
     prior, outcomes = outcomes.prior_logits(), outcomes.take(inputs.rows)
     found = add_features(graph, inputs, AGE_EDGES_S)
     flags = add_flags(graph, found.categories, graph.evaluate(found.categories, inputs))
@@ -126,10 +124,7 @@ def _fit(
     matrix = graph.op("Concat", flags, ramps, axis=1)
     features = graph.evaluate(matrix, inputs)
     per_bin = graph.evaluate(found.per_bin, inputs).reshape(len(features), _BINS, -1)
-    if has_skill is None:
-        is_validation = validation_rows(inputs, seed)
-        has_skill = _beats_one_curve(features, per_bin, outcomes, is_validation, seed)
-    if not has_skill:
+    if not _beats_one_curve(features, per_bin, outcomes, validation_rows(inputs, seed), seed):
         return _export(graph, graph.for_each_row(prior, graph.input("turn"))), False
     network = HazardNetwork.fit(features, per_bin, outcomes, prior, seed)
     logits = network.add_logits(graph, matrix, found.per_bin)
