@@ -33,6 +33,8 @@ class Section:
     links: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # Shown large above an opening's notes.
     findings: "Sequence[Finding]" = ()
+    # Its notes are to be pasted into a shell, so a page sets them in a fixed-width face.
+    has_commands: bool = False
 
     @property
     def all_notes(self) -> list[str]:

@@ -61,7 +61,7 @@ def router_fields(places: list[Place]) -> dict[str, str]:
 def placement_note(places: list[Place]) -> str:
     last = places[-1].machine + places[-1].group.machines - 1
     machines = "the machine $HOST1" if last == 1 else f"the machines $HOST1 to $HOST{last}"
-    text = f"the replicas fill {machines}, in the order above"
+    text = f"the replicas fill {machines} in the order above, each with HOST set to its machine"
     if not any(one.first_gpu for one in places):
         return text
     shares = dict.fromkeys(

@@ -12,8 +12,9 @@ from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.hardware.deployment import Deployment
 
 _CAP_IS_VLLMS = "the cap on them is vLLM's, and this command does not set it"
-_LISTEN = f"--host 0.0.0.0 --port {PORT}"
-_NIXL_CHANNEL = "VLLM_NIXL_SIDE_CHANNEL_HOST=$(hostname) VLLM_NIXL_SIDE_CHANNEL_PORT=5600"
+_HOST = "${HOST:-127.0.0.1}"
+_LISTEN = f"--host {_HOST} --port {PORT}"
+_NIXL_CHANNEL = f"VLLM_NIXL_SIDE_CHANNEL_HOST={_HOST} VLLM_NIXL_SIDE_CHANNEL_PORT=5600"
 
 
 @dataclass(frozen=True)

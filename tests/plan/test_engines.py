@@ -208,7 +208,7 @@ def test_the_router_names_each_replica_where_it_is_placed():
     assert "CUDA_VISIBLE_DEVICES=4,5,6,7 and 100 added to each port" in split["placement"]
     wide = settings_of("vllm", "random", tensor_parallel=16)
     assert " ".join(f"http://$HOST{n}:8000" for n in (1, 3, 5, 7)) in wide["router"]
-    assert "$HOST1 to $HOST8," in wide["placement"]
+    assert "$HOST1 to $HOST8 " in wide["placement"]
 
 
 def test_a_model_drafts_with_its_own_layers_if_it_has_them():

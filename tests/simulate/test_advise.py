@@ -123,7 +123,7 @@ def test_only_layouts_that_would_start_are_tried():
     ranks of one GPU share the experts, and so have room."""
     found = set(names_of_possible_changes("layout", model="qwen3-coder-30b", gpu="h100"))
     assert "tensor parallelism 1" not in found
-    assert {"tensor parallelism 4", "data-parallel attention, 2 ranks of 1 GPU"} < found
+    assert {"tensor parallelism 4", "data-parallel attention (2 ranks of 1 GPU)"} < found
     dense = names_of_possible_changes("layout", model="llama-3-8b", gpu="h100", replicas=6)
     assert list(dense) == ["tensor parallelism 2"]
 
@@ -146,7 +146,10 @@ def test_changes_are_ranked_and_those_within_the_noise_are_called_so(advice):
     assert not row_of(advice, "FP8 KV")["within_noise"]
     for row in table.filter("within_noise").iter_rows(named=True):
         assert row["seed_low"] <= 1.04 * now["seed_high"]
-        assert f"{row['change']} (" not in repr(advice)
+        assert (
+            f"{row['change']}, "
+            not in repr(advice).partition("Start the")[0].partition("alone:")[2]
+        )
     assert "(noise)" in repr(advice)
     assert advice.combination["requests_per_hour"] > advice.best["requests_per_hour"]
     assert (advice.combination["gpus"], advice.combination["kv_dtype"]) == (8, "fp8")

@@ -84,7 +84,8 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
         if single != chosen and all(_beats(limit, other) for _, other in finalists):
             (in_full,) = with_more_seeds([replace(limit, sweeps=[])], experiment.seed)
             finalists.append((single, in_full))
-    chosen, best = max(finalists, key=lambda finalist: fmean(finalist[1].rates))
+    gaining = (each for each in finalists if _beats(each[1], present))
+    chosen, best = max(gaining, key=lambda each: fmean(each[1].rates), default=finalists[0])
 
     row = partial(_row, present, engine, experiment)
     return Advice(

@@ -19,7 +19,7 @@ from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.hardware.gpus import GIB
 from agenttrace.studies.options import AdviseOptions
 
-FLAG, PROXY, HARDWARE, AGENT = "a flag", "a proxy", "hardware", "a change to the agent"
+FLAG, PROXY, AGENT = "a flag", "a proxy", "a change to the agent"
 # The order in which a deployment's changes are made, so that a tier is sized for the new layout
 # and a router for the new tier. Two changes of one kind are alternatives.
 KINDS = (
@@ -32,7 +32,8 @@ _TIER_SHARES = (0.25, 0.5, 1)
 _SHARED_GIB_PER_GPU = 128
 _PREFILL_SHARES = (0, 0.25, 0.5, 0.75)
 _MOST_TENSOR_PARALLEL = 8
-# {held} is the tokens that one rank can find cached. The first two can also route to split pools.
+# {held} is the tokens that one rank can find cached. The first that an engine offers must be
+# able to route to split pools.
 _ROUTERS = (
     "cache-aware:tree_tokens={held}",
     "ppd",
@@ -79,7 +80,7 @@ def changes_to(
         *_of_scheduling(present, engine),
         *_of_speculation(cluster, experiment.draft_acceptance),
         *_with_risk(cluster, input_tokens),
-        Change(f"{more} replicas", "size", HARDWARE, _fixed(replicas=more)),
+        Change(f"{more} replicas", "size", "more GPUs", _fixed(replicas=more)),
     ]
 
 
@@ -131,10 +132,10 @@ def _of_layout(cluster: Cluster, engine: Engine) -> Iterator[Change]:
         if is_offered and gpus <= most_gpus and degree <= most_degree and not cluster.gpus % gpus:
             name = f"tensor parallelism {degree}"
             family = "data-parallel attention" if ranks > 1 else ""
-            name = f"{family}, {ranks} ranks of {counted(degree, 'GPU')}" if family else name
+            name = f"{family} ({ranks} ranks of {counted(degree, 'GPU')})" if family else name
             yield Change(name, "layout", FLAG, partial(_laid_out, degree, ranks), family=family)
     for share in _PREFILL_SHARES:
-        name = f"split pools, {share:.0%} for prefill" if share else "one pool"
+        name = f"split pools ({share:.0%} for prefill)" if share else "one pool"
         asks = "a fast network" if share else FLAG
         yield Change(name, "pools", asks, partial(_pooled, share))
 
@@ -210,7 +211,7 @@ def _of_speculation(cluster: Cluster, assumed_acceptance: float) -> Iterator[Cha
     if acceptance and all(group.model.shape.draft_layers for group in cluster.groups):
         for tokens in _DRAFT_TOKENS:
             yield Change(
-                f"speculation, {counted(tokens, 'draft')} a step",
+                f"speculation ({counted(tokens, 'draft')} a step)",
                 "speculation",
                 f"{acceptance:.0%} of draft tokens to be kept",
                 _fixed(speculative_acceptance=acceptance, speculative_tokens=tokens),

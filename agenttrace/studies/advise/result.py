@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from agenttrace.base.charts import COLORS, GREY, INK, PALE, Axes, Chart, label
+from agenttrace.base.charts import COLORS, GREY, INK, PALE, Axes, Chart
 from agenttrace.base.results import Result, Section, json_rows, json_value
 from agenttrace.base.sections import not_run_notes
 from agenttrace.base.wording import counted, duration
@@ -16,6 +16,7 @@ from agenttrace.studies.capacity.result import carried, rate_range
 # The answer names this many changes of each sort.
 _NAMED = 3
 _SAME_COST = 0.03
+_WIDTH_IN = 11
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,18 +66,20 @@ class Advice(Result):
     def _answer(self) -> Section:
         now, best = self.current, self.best
         lines = [
-            self._workload,
-            f"A simulated cluster of {counted(now['replicas'], 'replica')} of {now['model']} on "
-            f"{now['gpus']} x {now['gpu']} in all, behind a {now['router']} router and with the "
-            f"first token due in {duration(now['slo_ttft_s'])}, {carried(now)}",
-            "No other deployment of these GPUs gains more than the noise."
-            if best["within_noise"]
-            else f"The best deployment of the same GPUs carries {self._gain(best)}. It has "
-            f"{best['change'].replace(' + ', '; ')}. It needs {best['asks']}.",
+            f"The best deployment of these {counted(now['gpus'], 'GPU')} "
+            + (
+                "is the present one: no other gains more than the noise."
+                if best["within_noise"]
+                else f"carries {self._gain(best)}. It has {_joined(best['change'].split(' + '))}. "
+                f"It needs {_joined(best['asks'].split('; '))}."
+            ),
+            f"The present one, simulated as {counted(now['replicas'], 'replica')} of "
+            f"{now['model']} on {now['gpu']} behind a {now['router']} router, with the first token "
+            f"due in {duration(now['slo_ttft_s'])}, {carried(now)}",
         ]
         for opening, risks_quality in (
             ("The changes that gain most alone", False),
-            ("Left out of it, since we cannot judge what they do to answers", True),
+            ("Left out of the best, since we cannot judge what they do to answers", True),
         ):
             if rows := self._gaining(risks_quality):
                 lines.append(f"{opening}: {'; '.join(map(_named_gain, rows))}.")
@@ -86,7 +89,9 @@ class Advice(Result):
             lines.append(
                 "Latencies are estimated, so trust the order of the changes more than their size."
             )
-        return Section("The answer", None, [*self._data_caveats, *lines], opens_page=True)
+        return Section(
+            "The answer", None, [*lines, self._workload, *self._data_caveats], opens_page=True
+        )
 
     def _summary(self) -> list[Section]:
         return [self._answer()]
@@ -98,32 +103,36 @@ class Advice(Result):
         if self.combination:
             risky.insert(0, self.combination | {"change": "the best, with FP8 KV", "asks": ""})
         rows = [now, best, *safe]
-        chart = Chart("changes", "Capacity with each change", partial(_bars, rows), len(rows) / 3)
+        draw = partial(_bars, rows)
+        chart = Chart("changes", "Capacity with each change", draw, 1 + len(rows) / 5, _WIDTH_IN)
         caveats = [note for note in self._caveats if note not in self._data_caveats]
         commands = [f"{where}: {text}" for where, text in self.best["settings"].items()]
         return [
             self._answer(),
-            Section("Start the best deployment", None, commands),
+            Section("Start the best deployment", None, commands, has_commands=True),
             replace(_tabled("Each change alone", rows), charts=[chart]),
             _tabled("Changes that risk the quality of answers", risky),
             Section("Notes", None, not_run_notes(self.unsupported), caveats=caveats),
         ]
 
 
+def _joined(words: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
 def _named_gain(row: Row) -> str:
     if row["gain"] is None:
-        return f"{row['change']} ({row['requests_per_hour']:,.0f} requests an hour)"
-    return f"{row['change']} ({row['gain']:.2f} times)"
+        return f"{row['change']}, {row['requests_per_hour']:,.0f} requests an hour"
+    return f"{row['change']}, {row['gain']:.2f} times"
 
 
 def _tabled(title: str, rows: list[Row]) -> Section:
     table = pl.DataFrame(
         {
-            "change": row["change"],
+            "change": row["change"] + (" (noise)" if row["within_noise"] else ""),
             "gain": row["gain"],
             "requests_per_hour": float(row["requests_per_hour"]),
-            "range": rate_range(row) + (" (noise)" if row["within_noise"] else ""),
-            **{name: row[name] for name in ("ttft_p99_s", "million_requests_usd", "monthly_usd")},
+            **{name: row[name] for name in ("million_requests_usd", "monthly_usd")},
             "needs": row["asks"],
         }
         for row in rows
@@ -138,8 +147,7 @@ def _bars(rows: list[Row], axes: Axes) -> None:
         rate = row["requests_per_hour"]
         color = COLORS[0] if rate > now and not row["within_noise"] else PALE if place else GREY
         axes.barh(place, rate, 0.7, color=color)
-        axes.text(rate, place, f" {rate:,.0f}", color=INK, va="center")
-    axes.set_yticks(range(len(rows)), [label(row["change"], 44) for row in rows])
+    axes.axvline(now, color=INK, linewidth=1)
+    axes.set_yticks(range(len(rows)), [row["change"] for row in rows])
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="requests an hour")
-    axes.margins(x=0.15)
     axes.grid(False, axis="y")

@@ -1,13 +1,14 @@
 """The search for the best whole deployment on the present GPUs, and for each change alone."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from agenttrace.base.cores import on_all_cores
 from agenttrace.base.errors import InputError
-from agenttrace.engines.support import HINT, MARKS, Engine
+from agenttrace.engines.support import ORACLE, PATCH, Engine
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
 from agenttrace.experiment.evaluator import Evaluator
@@ -37,7 +38,7 @@ class Deployments:
         self._base = replace(base, cluster=base.cluster.but())
         self._evaluator = evaluator
         self._with_what_ifs = functools.cache(evaluator.with_what_ifs)
-        self._hardest = max(MARKS.index(HINT), MARKS.index(engine.mark_of(design, base.cluster)))
+        self._may_patch = engine.mark_of(design, base.cluster) in (PATCH, ORACLE)
 
     def applied(self, changes: Iterable[Change]) -> tuple[Cluster, dict[str, Any]]:
         """The cluster that they make, and the options of ``capacity`` that say the same."""
@@ -51,8 +52,8 @@ class Deployments:
         """Raises InputError if the cluster, the engine or the logs do not allow them."""
         cluster, options = self.applied(changes)
         design = replace(self._design, **{part: options[part] for part in PARTS & options.keys()})
-        if MARKS.index(self._engine.mark_of(design, cluster)) > self._hardest:
-            raise InputError(f"{self._engine.name} cannot run it with this router")
+        if self._engine.mark_of(design, cluster) == PATCH and not self._may_patch:
+            raise InputError(f"{self._engine.name} cannot run it with the rest of the deployment")
         own = (
             self._with_what_ifs((options["what_if"],)) if "what_if" in options else self._evaluator
         )
@@ -82,7 +83,7 @@ def rivals_alone(
         if others := {one: choice for one, choice in entrants.items() if one != present}:
             fields.append(others)
         elif not entrants:
-            refusals[values[-1].name.partition(",")[0]] = refusal
+            refusals[values[-1].name.partition(" (")[0]] = refusal
     return fields, refusals
 
 
@@ -107,7 +108,8 @@ def best_changes(deployments: Deployments, changes: Sequence[Change], sessions: 
     for kind in SEARCHED_KINDS * _ROUNDS:
         if won_by.get(kind) == set(best):
             break
-        entrants, _ = deployments.possible([*_rivals(best, kind, left[kind], routers), best])
+        rivals = _rivals(deployments, best, kind, left[kind], routers)
+        entrants, _ = deployments.possible([*rivals, best])
         shares, sessions = races.run(list(entrants), sessions, on_all_cores)
         best = entrants[winner(shares)]
         won_by[kind] = set(best)
@@ -116,11 +118,14 @@ def best_changes(deployments: Deployments, changes: Sequence[Change], sessions: 
     return tuple(sorted(best, key=lambda change: KINDS.index(change.kind)))
 
 
-def _rivals(best: Changes, kind: str, values: list[Change], router: Changes) -> Iterator[Changes]:
-    """The kind as it is at present, and then at each value, which comes last in its tuple. Split
-    pools get the ``router`` that can serve them."""
+def _rivals(
+    deployments: Deployments, best: Changes, kind: str, values: list[Change], router: Changes
+) -> Iterator[Changes]:
+    """The kind as it is at present, and then at each value, which comes last in its tuple. A value
+    that cannot run with the others' pools, queue or router gets the present ones and ``router``."""
     others = tuple(change for change in best if change.kind != kind)
     yield others
-    if kind == "pools":
-        others = (*(change for change in others if change.kind != "routing"), *router)
-    yield from ((*others, value) for value in values)
+    plain = tuple(change for change in others if change.kind not in ("pools", "queue", "routing"))
+    for value in values:
+        choices = (*others, value), (*plain, *(router if kind != "routing" else ()), value)
+        yield from itertools.islice((one for one in choices if deployments.possible([one])[0]), 1)
