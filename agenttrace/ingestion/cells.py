@@ -22,6 +22,10 @@ class AmbiguousCell(ValueError):
         self.row = row
 
 
+def without_null_words(text: pl.Series) -> pl.Series:
+    return text.set(text.str.to_lowercase().is_in(NULL_WORDS).fill_null(False), None)
+
+
 def flags(text: pl.Series) -> pl.Series:
     meanings = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
     return text.str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.Boolean)

@@ -10,6 +10,7 @@ MAX_TOKENS = 1_000_000_000
 MAX_SECONDS = 1e11
 
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)]
+TokenIds = list[Annotated[int, msgspec.Meta(ge=0, lt=2**32)]]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)]
 Milliseconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS * 1000)]
 

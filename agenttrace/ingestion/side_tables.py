@@ -9,7 +9,6 @@ import polars as pl
 
 from agenttrace.base.errors import InputError
 from agenttrace.ingestion import cells
-from agenttrace.ingestion.cells import NULL_WORDS
 from agenttrace.ingestion.containers import Entry, entries_of
 from agenttrace.ingestion.log_file import LogFile, place
 from agenttrace.ingestion.options import ReadOptions
@@ -73,8 +72,7 @@ class SideTable:
 
     def numbers(self, name: str) -> pl.Series:
         """Finite and not negative, or null."""
-        text = self.text(name)
-        text = text.set(text.str.to_lowercase().is_in(NULL_WORDS).fill_null(False), None)
+        text = cells.without_null_words(self.text(name))
         reader = cells.NumberColumn(name in columns.COUNT_FIELDS, self._has_semicolons)
         try:
             numbers = reader.read(text)

@@ -11,7 +11,7 @@ from agenttrace.base.progress import announce
 from agenttrace.base.waiting import awaited
 from agenttrace.ingestion.containers import PACKING_SUFFIXES
 from agenttrace.ingestion.tasks import InputFile, ReadTask, Tally, run_task
-from agenttrace.store.parts import PartNames
+from agenttrace.store.parts import PartNames, packed
 
 # A worker takes about as long to start as this much takes to read.
 _BYTES_WORTH_A_WORKER = 100 << 20
@@ -36,15 +36,7 @@ def _default_workers(work_bytes: int) -> int:
 
 
 def _split(whole: ReadTask, task_bytes: float) -> list[ReadTask]:
-    batches: list[list[InputFile]] = []
-    room = 0.0
-    for file in whole.files:
-        if _work_bytes(file) > room:
-            batches.append([])
-            room = task_bytes
-        batches[-1].append(file)
-        room -= _work_bytes(file)
-    return [replace(whole, files=batch) for batch in batches]
+    return [replace(whole, files=files) for files in packed(whole.files, _work_bytes, task_bytes)]
 
 
 def run_reading(

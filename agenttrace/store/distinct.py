@@ -141,6 +141,16 @@ def repeated(keys: Array) -> Array:
     return found
 
 
+def _places(keys: Array, among: Array) -> Array:
+    """Where each key is, or -1. With both sides sorted, this takes half the time of a join."""
+    own_order, order = np.argsort(keys), np.append(np.argsort(among), -1)
+    ascending = np.append(among[order[:-1]], np.uint64(0))
+    at = np.searchsorted(ascending[:-1], keys[own_order])
+    places = np.empty(len(keys), np.int32)
+    places[own_order] = np.where(ascending[at] == keys[own_order], order[at], -1)
+    return places
+
+
 def _in_log_order(source_id: Array, sources: pl.DataFrame) -> Array:
     """A path's latest reading comes first. Hidden folders keep the order they were read in."""
     hidden = pl.col("path").str.extract(f"^({MARK}|redacted-)[^/]*", 0)
@@ -197,19 +207,16 @@ def distinct_tool_calls(facts: FactTable, requests: pl.DataFrame) -> pl.DataFram
 
     A record with a result is best, and then the one from the request's own file.
     """
-    calls = (
-        facts.select(
-            *("start_us", "censored_s", "source_id"),
-            key=pl.col("request_id").hash(),
-            call=pl.col("call_id").hash(),
-            has_result=pl.col("elapsed_s").is_not_null(),
-        )
-        .with_row_index("row")
-        .join(requests.with_row_index("request_index"), on="key", maintain_order="left")
-        .with_columns(issued=pl.col("row"))
-    )
+    calls = facts.select(
+        *("start_us", "censored_s", "source_id"),
+        key=pl.col("request_id").hash(),
+        call=pl.col("call_id").hash(),
+        has_result=pl.col("elapsed_s").is_not_null(),
+    ).with_row_index("row")
+    owners = _places(calls["key"].to_numpy(), requests["key"].to_numpy())
+    calls = calls.with_columns(request_index=owners, issued="row").filter(owners >= 0)
     if repeated((calls["key"] ^ calls["call"]).to_numpy()).any():
-        is_own = pl.col("source_id") == pl.col("source_id_right")
+        is_own = pl.col("source_id") == requests["source_id"].gather(calls["request_index"])
         calls = (
             calls.with_columns(pl.col("issued").min().over("key", "call"))
             .sort(

@@ -19,17 +19,24 @@ class Forest:
 
 
 def build_forest(
-    *, scope: Array, base: Array, kept_blocks: Array, run_count: Array, runs: Array
+    *,
+    scope: Array,
+    base: Array,
+    kept_blocks: Array,
+    run_count: Array,
+    runs: Array,
+    last_runs_are_new: bool = False,
 ) -> tuple[Forest, Array, Array]:
     """Return the forest, and each prompt's segment and length.
 
     Prompt i is the first ``kept_blocks[i]`` blocks of the earlier prompt ``base[i]``, then the next
     ``run_count[i]`` pairs of ``runs``, each a first id and a count of consecutive ids. Prompts of
-    different scopes share nothing.
+    different scopes share nothing. It is faster where no other prompt lists the ids of a last run.
     """
     small = {"scope": scope, "base": base, "kept_blocks": kept_blocks, "run_count": run_count}
     arguments = {name: int32s(values) for name, values in small.items()}
-    built = run_routine("build_forest", {**arguments, "runs": int64s(runs).ravel()})
+    given = {"runs": int64s(runs).ravel(), "last_runs_are_new": int(last_runs_are_new)}
+    built = run_routine("build_forest", {**arguments, **given})
     forest = Forest(built["segment_parent"], built["segment_start"])
     return forest, built["segment"], built["blocks"]
 

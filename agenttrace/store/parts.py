@@ -5,10 +5,10 @@ A source's rows stay adjacent and in the order they were read, which ``prefix_ba
 
 import io
 import uuid
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -33,6 +33,7 @@ _PARTS_KEPT, _PARTS_KEPT_UNDER_A_CAP = 10, 3
 
 # For each table of facts, the names of its parts in order.
 PartNames = dict[str, list[str]]
+Item = TypeVar("Item")
 # The latest part of each kind, by its file's name, until the commit takes it in place of the file.
 _LAST_WRITTEN: dict[type[Fact], tuple[str, pl.DataFrame]] = {}
 
@@ -139,6 +140,24 @@ def count_rows(path: Path) -> int:
     return rows
 
 
+def fullness(path: Path) -> float:
+    """A part's size as a share of the largest that is written."""
+    return max(count_rows(path) / ROWS_PER_PART, path.stat().st_size / BYTES_PER_PART)
+
+
+def packed(items: Iterable[Item], size: Callable[[Item], float], limit: float) -> list[list[Item]]:
+    """Neighbours in groups within the limit. An item that is over it is a group by itself."""
+    groups: list[list[Item]] = []
+    room = -1.0
+    for item in items:
+        if (own := size(item)) > room:
+            groups.append([])
+            room = limit
+        groups[-1].append(item)
+        room -= own
+    return groups
+
+
 def scan_part(kind: type[Fact], path: Path) -> pl.LazyFrame:
     return completed(kind, _scan(path))
 
@@ -157,11 +176,8 @@ class FactTable:
             return [(facts.lazy(), facts.height)]
         parts = [_scan(path) for path in self._paths]
         most_kept = _PARTS_KEPT_UNDER_A_CAP if memory_cap_bytes() else _PARTS_KEPT
-        if len(parts) > most_kept:
-            heights = list(map(count_rows, self._paths))
-            size_bytes = sum(path.stat().st_size for path in self._paths)
-            if max(sum(heights) / ROWS_PER_PART, size_bytes / BYTES_PER_PART) > most_kept:
-                return [(completed(self._kind, p), h) for p, h in zip(parts, heights, strict=True)]
+        if len(parts) > most_kept and sum(map(fullness, self._paths)) > most_kept:
+            return [(scan_part(self._kind, path), count_rows(path)) for path in self._paths]
         # A column that no part has is added last, as a constant, which takes no memory.
         present = {"source_id", *(name for part in parts for name in part.collect_schema())}
         parts = [completed(self._kind, part, present) for part in parts]

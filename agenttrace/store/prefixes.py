@@ -19,12 +19,12 @@ def dense_index(table: pl.DataFrame, *columns: str) -> pl.Series:
 
 def dense_keys(keys: Array) -> Array:
     """Numbers distinct 64-bit keys from 0, in order of first appearance, without a hash table."""
-    order = np.argsort(keys, kind="stable").astype(np.uint32)
+    order = np.argsort(keys).astype(np.uint32)
     ascending = keys[order]
     opens_group = np.ones(len(keys), bool)
     opens_group[1:] = ascending[1:] != ascending[:-1]
     del ascending
-    first_rows = order[opens_group]
+    first_rows = np.minimum.reduceat(order, np.flatnonzero(opens_group))
     is_first = np.zeros(len(keys), bool)
     is_first[first_rows] = True
     number_of_group = np.cumsum(is_first, dtype=np.int32)[first_rows] - 1
@@ -101,7 +101,14 @@ def inferred_prefixes(requests: pl.DataFrame) -> tuple[Forest, Array, Array]:
     runs[own[system > 0] - 1, 1] = system[system > 0]
     runs[own, 0] = np.arange(1, requests.height + 1, dtype=np.int64) << 32
     runs[own, 1] = blocks - kept - system
-    return build_forest(scope=scope, base=base, kept_blocks=kept, run_count=run_count, runs=runs)
+    return build_forest(
+        scope=scope,
+        base=base,
+        kept_blocks=kept,
+        run_count=run_count,
+        runs=runs,
+        last_runs_are_new=True,
+    )
 
 
 def _previous_alike(keys: Array) -> Array:

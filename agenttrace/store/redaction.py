@@ -178,9 +178,10 @@ class Numbering:
 
     def apply(self, table: pl.DataFrame, *columns: str) -> pl.DataFrame:
         for name in columns:
-            if not (has_digest := table[name].str.contains(MARK, literal=True)).any():
+            texts = table[name].drop_nulls()
+            if not (has_digest := texts.str.contains(MARK, literal=True)).any():
                 continue
-            found = table[name].filter(has_digest).str.extract_all(DIGEST).explode().drop_nulls()
+            found = texts.filter(has_digest).str.extract_all(DIGEST).explode().drop_nulls()
             digests, known = found.unique(maintain_order=True).to_list(), self._numbers
             if numbers := [known.setdefault(d, f"{MARK}{len(known) + 1}") for d in digests]:
                 table = table.with_columns(pl.col(name).str.replace_many(digests, numbers))

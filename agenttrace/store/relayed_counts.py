@@ -17,14 +17,14 @@ _LEAST_SHARE_READ = 0.9
 _MIN_SIGNS = 3
 _READ = pl.col("cached_tokens").fill_null(0)
 _UNCACHED = pl.col("input_tokens") - _READ - pl.col("cache_write_tokens").fill_null(0)
-_THREAD = pl.struct("session_id", "model").hash()
+_THREAD = pl.col("session_id").hash() ^ pl.col("model").hash(1)
 
 
 def with_cache_counted_once(requests: FactTable) -> tuple[FactTable, list[pl.DataFrame]]:
     """The requests with such prompts at their true size, and the problems that say so."""
     has_read = (_READ > 0) & pl.col("session_id").is_not_null()
-    fitting = requests.filter(has_read, thread=_THREAD, fits=_UNCACHED >= _READ)
-    by_thread = fitting.group_by("thread").agg(pl.col("fits").all(), pl.len())
+    fitting = requests.select(has_read=has_read, thread=_THREAD, fits=_UNCACHED >= _READ)
+    by_thread = fitting.filter("has_read").group_by("thread").agg(pl.col("fits").all(), pl.len())
     suspects = by_thread.filter("fits", pl.col("len") > 1)["thread"]
     if suspects.is_empty():
         return requests, []

@@ -46,8 +46,8 @@ def write_table(chunks: Iterable[pl.DataFrame], path: Path, earlier: Path | None
     with writing_to(path), path.open("wb") as file, _pieces_of(earlier) as known:
         file.write(MARK)
         for rows in chain.from_iterable(chunk.iter_slices(ROWS_PER_GROUP) for chunk in chunks):
-            columns = dict(zip(_fingerprints(rows), rows, strict=True))
-            new = {key: column for key, column in columns.items() if key not in known}
+            columns = dict(zip(_fingerprints(rows), rows.columns, strict=True))
+            new = {key: rows[name] for key, name in columns.items() if key not in known}
             pieces = known | _new_pieces(new) if new else known
             groups.append(_append_group(file, [pieces[key] for key in columns], rows.height))
             listed += columns
@@ -58,17 +58,10 @@ def write_table(chunks: Iterable[pl.DataFrame], path: Path, earlier: Path | None
 
 def _fingerprints(rows: pl.DataFrame) -> Iterator[str]:
     """Each value's hash is weighted by its place, so that order counts."""
-    for column in rows:
-        is_null = column.null_count() == rows.height
-        values = None if is_null else int(np.dot(column.hash().to_numpy(), _weights(rows.height)))
-        facts = (
-            pl.__version__,
-            column.name,
-            column.dtype,
-            rows.height,
-            column.null_count(),
-            values,
-        )
+    weights = _weights(rows.height)
+    for column, nulls in zip(rows.schema.items(), rows.null_count().row(0), strict=True):
+        values = nulls < rows.height and int(np.dot(rows[column[0]].hash().to_numpy(), weights))
+        facts = (pl.__version__, column, rows.height, nulls, values)
         yield hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
 
 

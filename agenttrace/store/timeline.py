@@ -4,7 +4,6 @@ Only numbers are held here, a few for each request. Names stay in the facts unti
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -15,8 +14,6 @@ from agenttrace.store.forest import Forest, Prompts, Uses
 from agenttrace.store.parts import FactTable
 from agenttrace.store.prefixes import dense_keys, inferred_prefixes, logged_prefixes
 from agenttrace.store.sessions import session_openers
-
-_SIDES: tuple[Literal["forward", "backward"], ...] = ("forward", "backward")
 
 
 @dataclass(frozen=True)
@@ -70,9 +67,9 @@ def _in_time_order(facts: FactTable, rows: Array) -> pl.DataFrame:
 def _with_untimed_in_place(times: pl.DataFrame, facts: FactTable, rows: Array) -> pl.DataFrame:
     """A call that lacks a time, in a log that has them, goes next to its neighbour in the log."""
     neighbours = (
-        pl.col("time_us").fill_null(strategy=side).over(among)
+        filled.over(among)
         for among in (["source_id", "session"], ["source_id"])
-        for side in _SIDES
+        for filled in (pl.col("time_us").forward_fill(), pl.col("time_us").backward_fill())
     )
     places = facts.take(rows, "source_id", session=pl.col("session_id").hash())
     return times.hstack(places).select("log_order", time_us=pl.coalesce(neighbours))

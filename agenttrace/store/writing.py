@@ -162,17 +162,7 @@ class Transaction:
     def _merge_small_parts(self, kind: type[Fact]) -> None:
         if len(self._names(kind)) < _PARTS_BEFORE_MERGING:
             return
-        groups: list[list[str]] = []
-        room = 0.0
-        for name in self._names(kind):
-            rows = parts.count_rows(self._path(name))
-            size_bytes = self._path(name).stat().st_size
-            fill = max(rows / parts.ROWS_PER_PART, size_bytes / parts.BYTES_PER_PART)
-            if fill >= room:
-                groups.append([])
-                room = 1.0
-            groups[-1].append(name)
-            room -= fill
+        groups = parts.packed(self._names(kind), lambda name: parts.fullness(self._path(name)), 1)
 
         def merged(group: list[str]) -> str:
             facts = pl.concat(parts.scan_part(kind, self._path(name)) for name in group)

@@ -2,7 +2,8 @@
  *
  * A segment is the blocks that one prompt was the first to have. A prompt is then two numbers: the
  * segment of its last block, and its length. Blocks are equal when their ids and all ids before
- * them are, so ids need not be chained hashes. */
+ * them are, so ids need not be chained hashes. With "last_runs_are_new", no other prompt lists the
+ * ids of a prompt's last run, which then need no search. */
 #include "binding/call.h"
 
 /* Consecutive ids within a segment. Other stretches may branch off at any depth. */
@@ -47,8 +48,11 @@ void routine_build_forest(Call *call) {
     int32_t *last_stretch = call_alloc(call, prompts, sizeof(int32_t));
     int32_t segments = 0, next_run = 0;
 
-    int64_t slots = 2;
-    while (slots < 2 * (int64_t)run_count) slots *= 2;
+    bool last_runs_are_new = call_integer(call, "last_runs_are_new", 0, 1);
+    int64_t slots = 2, searched_runs = run_count;
+    for (int32_t prompt = 0; last_runs_are_new && prompt < prompts; prompt++)
+        searched_runs -= runs_of[prompt] > 0;
+    while (slots < 2 * searched_runs) slots *= 2;
     Trie trie = {call_alloc(call, run_count, sizeof(Stretch)), 0,
                  call_alloc(call, slots, sizeof(int32_t)), (uint64_t)slots - 1};
 
@@ -76,7 +80,8 @@ void routine_build_forest(Call *call) {
                     id += (uint64_t)step;
                     continue;
                 }
-                int32_t *slot = find_slot(&trie, at, depth, id);
+                bool is_new = last_runs_are_new && i == runs_of[prompt] - 1;
+                int32_t unlisted = 0, *slot = is_new ? &unlisted : find_slot(&trie, at, depth, id);
                 if (!*slot) {
                     if (own_segment < 0) {
                         own_segment = segments++;

@@ -2,11 +2,11 @@
 
 import datetime
 import re
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
-from agenttrace.ingestion.fields import Tokens, epoch_us
+from agenttrace.ingestion.fields import TokenIds, Tokens, epoch_us
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.conversation import Conversation
@@ -26,7 +26,7 @@ class _Metrics(msgspec.Struct, gc=False):
     prompt_tokens: Tokens | None = None
     completion_tokens: Tokens | None = None
     cached_tokens: Tokens | None = None
-    prompt_token_ids: list[Annotated[int, msgspec.Meta(ge=0, lt=2**32)]] | None = None
+    prompt_token_ids: TokenIds | None = None
     extra: _CacheWrites | None = None
 
 

@@ -2,12 +2,12 @@
 
 import re
 from itertools import islice
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from agenttrace.ingestion.dates import Moment, checked_end_us, optional_us
-from agenttrace.ingestion.fields import Seconds
+from agenttrace.ingestion.fields import Seconds, TokenIds
 from agenttrace.ingestion.identity import CallIds, SessionIds, looks_unique, unique_id
 from agenttrace.ingestion.log_file import LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
@@ -26,11 +26,12 @@ from agenttrace.store.facts import Request
 from agenttrace_predictors.cached_prompt import cache_salt
 
 _Name = str | int | None
-_TokenIds = list[Annotated[int, msgspec.Meta(ge=0, lt=2**32)]]
 _PROMPT_KEY = re.compile(
     rb'"(?:messages|prompt_token_ids)"\s*:\s*\[|"(?:prompt|input)"\s*:\s*["\[]'
 )
 _RECORDS_TO_JUDGE_BY = 5
+# A comment or a title may come before the first record.
+_JSON_START, _TITLE_BYTES = re.compile(rb"^\s*[{\[]", re.MULTILINE), 1000
 _ALIASES = {
     "start_time": ("timestamp", "time", "created"),
     "session_id": ("sessionId", "conversation_id"),
@@ -55,7 +56,7 @@ class _Row(msgspec.Struct, gc=False):
     declared_end: bool | None = None
     declared_wait_s: Seconds | None = None
     prompt: Any = None
-    prompt_token_ids: _TokenIds | None = None
+    prompt_token_ids: TokenIds | None = None
     response: Any = None
 
 
@@ -124,10 +125,10 @@ def _call(log: LogFile, record: dict[str, Any], names: _Names) -> ModelCall | No
     call = ModelCall(request, salt=cache_salt(fields))
     prompt = request_messages(fields | {"input": row.prompt}) or row.prompt
     token_ids = row.prompt_token_ids or msgspec.convert(
-        response.get("prompt_token_ids") or [], _TokenIds
+        response.get("prompt_token_ids") or [], TokenIds
     )
     if isinstance(row.prompt, list) and prompt is row.prompt:
-        token_ids = token_ids or msgspec.convert(prompt, _TokenIds)
+        token_ids = token_ids or msgspec.convert(prompt, TokenIds)
     elif isinstance(prompt, str | list):
         call.set_prompt(prompt, log.options)
     elif not token_ids:
@@ -175,7 +176,7 @@ def _is_call(record: Any) -> bool:
 
 
 def _recognizes(log: LogFile) -> bool:
-    if not (log.head.lstrip()[:1] in (b"{", b"[") and _PROMPT_KEY.search(log.head)):
+    if not (_JSON_START.search(log.head, 0, _TITLE_BYTES) and _PROMPT_KEY.search(log.head)):
         return False
     return any(
         _is_call(value) for _, value in islice(log.preview().json_values(), _RECORDS_TO_JUDGE_BY)

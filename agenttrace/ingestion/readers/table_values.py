@@ -119,8 +119,7 @@ class TypedColumns:
         return next((f for f in present if self._value_text(f).is_not_null().any()), None)
 
     def _value_text(self, field: str) -> pl.Series:
-        text = self._text[field]
-        return text.set(text.str.to_lowercase().is_in(cells.NULL_WORDS).fill_null(False), None)
+        return cells.without_null_words(self._text[field])
 
     def _reject(self, field: str, is_bad: pl.Series, fault: str) -> None:
         rows = is_bad.arg_true()

@@ -263,3 +263,10 @@ def test_a_tool_result_finds_its_call_though_the_history_was_edited(tmp_path):
     store = open_lines(tmp_path, records)
     assert rows(store.tool_calls, "elapsed_s", "status") == [(5, "ok")]
     assert rows(store.requests, "context_index", "reusable_tokens") == [(0, 0), (0, 0)]
+
+
+def test_a_title_before_a_prompt_log_costs_only_its_own_line(tmp_path):
+    call = '{"timestamp": 1, "session_id": "s", "prompt": "sixteen letters."}'
+    (tmp_path / "calls.jsonl").write_text(f"// exported today\n{call}\n")
+    with pytest.warns(agenttrace.AgenttraceWarning, match=r"1 damaged.*calls.jsonl:1"):
+        assert agenttrace.open(tmp_path).requests["input_tokens"].to_list() == [4]
