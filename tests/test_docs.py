@@ -16,8 +16,7 @@ from agenttrace.studies.options import TuneOptions
 from support.command import run_command
 
 ROOT = Path(__file__).parents[1]
-# The architecture page shows pieces of the source, which are no programs.
-PAGES = [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {ROOT / "docs/architecture.md"})]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Examples that need a network, a server, another program or a terminal. Other tests cover them.
 NOT_RUN = re.compile(
     r"https?://|s3://|tcp://|models:/|--register|--install-completion|fetch \w|weka/"
