@@ -8,6 +8,7 @@ from agenttrace.core import Array
 
 _AXIS_LABELS = {
     "return-time": ("predicted chance of a return in a bin", "returned"),
+    "reuse": ("predicted chance of a return in a bin", "returned"),
     "tool-latency": ("predicted quantile", "calls done by then"),
     "tool-intent": ("predicted chance of a tool call", "called a tool"),
     "output-length": ("predicted quantile", "replies no longer"),

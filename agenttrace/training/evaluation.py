@@ -27,8 +27,8 @@ _RESAMPLES = 200
 # Resampling fewer sessions than this would give an interval that means little.
 MIN_SESSIONS = 5
 _LEGEND = (
-    "From low to high is a 95% interval. Losses and ece are better when lower; accuracy, auc and "
-    "skill when higher."
+    "From low to high is a 95% interval. Losses and ece are better when lower; accuracy, auc, "
+    "skill and belady_share when higher."
 )
 _COLUMNS = {
     "predictor": pl.String,

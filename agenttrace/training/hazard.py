@@ -110,11 +110,13 @@ class HazardTrees:
         return graph.op("Reshape", add_booster(graph, rows, self.booster), ints(-1, bins))
 
 
-def _as_declared(graph: Graph, reached: str, mass: str, edges_s: Array) -> tuple[str, str]:
+def _as_declared(
+    graph: Graph, reached: str, mass: str, edges_s: Array, from_finish: bool
+) -> tuple[str, str]:
     """Moves the chances of reaching each edge, and of a return in each bin, to what the client has
     declared, if anything."""
     op, bins = graph.op, len(edges_s)
-    reply_s = graph.or_else(graph.input("reply_s"), USUAL_REPLY_S)
+    reply_s = 0 if from_finish else graph.or_else(graph.input("reply_s"), USUAL_REPLY_S)
     gap_s = op("Add", graph.input("declared_wait_s"), reply_s)
     gap_s = op("Where", op("Greater", graph.input("declared_end"), 0), _NEVER_S, gap_s)
     is_silent = op("IsNaN", gap_s := graph.new_axis(gap_s, 1))
@@ -126,14 +128,17 @@ def _as_declared(graph: Graph, reached: str, mass: str, edges_s: Array) -> tuple
     return op("Add", op("Mul", doubt, reached), declared), op("Add", op("Mul", doubt, mass), falls)
 
 
-def add_curves(graph: Graph, logits: str, edges_s: Array) -> dict[str, str]:
-    """The outputs of ``return-time``, as agenttrace_predictors.return_curves defines them."""
+def add_curves(
+    graph: Graph, logits: str, edges_s: Array, *, from_finish: bool = False
+) -> dict[str, str]:
+    """The outputs of ``return-time``, as agenttrace_predictors.return_curves defines them. Ages
+    count from the request, or with ``from_finish`` from the end of its reply."""
     op, bins = graph.op, len(edges_s)
     # The floor keeps late bins from underflow, which would leave their index 0 / 0.
     log_reached = op("MatMul", op("Softplus", logits), -np.tri(bins + 1, bins, -1).T)
     reached = op("Exp", op("Max", log_reached, -60))
     mass = op("Mul", graph.slice(reached, 0, bins), op("Sigmoid", logits))
-    reached, mass = _as_declared(graph, reached, mass, edges_s)
+    reached, mass = _as_declared(graph, reached, mass, edges_s, from_finish)
     # A column for each bin to start waiting in and each to give up after, marking those between.
     first, last = np.divmod(np.arange(bins * bins), bins)
     place = np.arange(bins)[:, None]

@@ -6,7 +6,7 @@ from agenttrace.core import Array
 
 QUANTILE_LEVELS = np.arange(1, 20) / 20
 MEDIAN = len(QUANTILE_LEVELS) // 2
-HIGHER_IS_BETTER = ("accuracy", "auc", "skill")
+HIGHER_IS_BETTER = ("accuracy", "auc", "skill", "belady_share")
 _CALIBRATION_BINS = 10
 _SMALLEST_PROBABILITY = 1e-6
 

@@ -45,7 +45,7 @@ _MAX_REQUESTS = 100_000
 _UNTIMED_SHARE = 0.25
 
 
-def _gaps_s(workload: Workload, history: RequestHistory) -> tuple[Array, Array]:
+def gaps_s(workload: Workload, history: RequestHistory) -> tuple[Array, Array]:
     """The time to each request's return, infinite if none was seen, and how long it was watched.
 
     On a common clock, a context is watched until the trace ends. A session with its own clock is
@@ -62,12 +62,12 @@ def _gaps_s(workload: Workload, history: RequestHistory) -> tuple[Array, Array]:
 
 
 def return_outcomes(workload: Workload, history: RequestHistory, edges_s: Array) -> Outcomes:
-    return Outcomes.from_times(*_gaps_s(workload, history), edges_s)
+    return Outcomes.from_times(*gaps_s(workload, history), edges_s)
 
 
 def _labels(workload: Workload) -> pl.DataFrame:
-    gaps_s, watched_s = _gaps_s(workload, RequestHistory(workload))
-    return label_frame(np.minimum(gaps_s, watched_s), watched_s < gaps_s)
+    away_s, watched_s = gaps_s(workload, RequestHistory(workload))
+    return label_frame(np.minimum(away_s, watched_s), watched_s < away_s)
 
 
 def _median_s(answers: Mapping[str, Array], settings: Mapping[str, Any]) -> Array:

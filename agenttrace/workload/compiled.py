@@ -38,6 +38,11 @@ class Compiled:
         """Each request's hit under one of the core's policies."""
         return self.run({**inputs, "policy": policy}, capacity_blocks)["hit_blocks"]
 
+    @property
+    def foresight(self) -> Arguments:
+        """What an oracle is given."""
+        return {f"next_{name}": values for name, values in vars(self.next_uses).items()}
+
     def blocks_in(self, capacity_tokens: int) -> int:
         return self.workload.capacity_blocks(capacity_tokens, self.block_size)
 

@@ -9,19 +9,30 @@ struct Claim {
 
 static ClaimedRun *state_of(Run *run) { return (ClaimedRun *)run->state; }
 
+static int32_t thread_of(const Claims *self, int32_t request) {
+    return self->thread ? self->thread[request] : request;
+}
+
+static void count_through(const Claims *self, const Claim *claim, int32_t change) {
+    for (Run *run = claim->run; !self->thread && !run_is_root(run); run = run->parent) {
+        state_of(run)->claims_through += change;
+        state_of(run)->their_requests ^= claim->request;
+    }
+}
+
 void claims_init(Claims *self, Cache *cache) {
     Call *call = cache->call;
     int32_t requests = cache->prompts->count, threads = 0;
     self->leaves = run_heap_create(call, offsetof(ClaimedRun, slot));
     self->cache = cache;
-    self->thread = call_i32(call, "thread", requests, 0, requests - 1);
+    if (call_has(call, "thread")) self->thread = call_i32(call, "thread", requests, 0, requests - 1);
     if (call_has(call, "full_blocks"))
         self->full_blocks = call_i32(call, "full_blocks", requests, 0, INT32_MAX);
     self->bins = call_length(call, "age_edges_us");
     if (!self->bins) call_fail(call, "age_edges_us is empty");
     self->age_edges_us = call_i64(call, "age_edges_us", self->bins, 1, MAX_TIME_US);
     self->retention = call_f32(call, "retention", (int64_t)requests * self->bins);
-    for (int32_t i = 0; i < requests; i++) threads = MAX(threads, self->thread[i] + 1);
+    for (int32_t i = 0; i < requests; i++) threads = MAX(threads, thread_of(self, i) + 1);
     self->of_thread = call_alloc(call, threads, sizeof(Claim));
     self->in_bin = call_alloc(call, self->bins, sizeof(Link));
     for (int32_t bin = 0; bin < self->bins; bin++) list_init(&self->in_bin[bin]);
@@ -54,6 +65,7 @@ static void set_value(Claims *self, Claim *claim, int64_t value) {
 static void withdraw(Claims *self, Claim *claim) {
     if (!claim->run) return;
     set_value(self, claim, 0);
+    count_through(self, claim, -1);
     list_remove(&claim->on_run);
     list_remove(&claim->in_bin);
     claim->run = NULL;
@@ -87,18 +99,26 @@ Victim claims_choose_victim(void *self, int64_t needed_blocks) {
 
 void claims_on_request(void *claims, int32_t request) {
     Claims *self = claims;
-    withdraw(self, &self->of_thread[self->thread[request]]);
+    if (self->thread) {
+        withdraw(self, &self->of_thread[self->thread[request]]);
+        return;
+    }
+    int32_t blocks;
+    Run *run = cache_find(self->cache, request, &blocks);
+    if (!run_is_root(run) && state_of(run)->claims_through == 1)
+        withdraw(self, &self->of_thread[state_of(run)->their_requests]);
 }
 
 void claims_on_finish(void *claims, int32_t request, Run *tip) {
     Claims *self = claims;
-    Claim *claim = &self->of_thread[self->thread[request]];
+    Claim *claim = &self->of_thread[thread_of(self, request)];
     withdraw(self, claim); /* a thread's requests can overlap when they take time */
     if (self->full_blocks) tip = cache_run_ending_at(self->cache, tip, self->full_blocks[request]);
     if (run_is_root(tip)) return;
     *claim = (Claim){.run = tip, .since_us = self->cache->now_us, .request = request};
     list_append(&state_of(tip)->claims, &claim->on_run);
     list_append(&self->in_bin[0], &claim->in_bin);
+    count_through(self, claim, +1);
     set_value(self, claim, curve_value(self, claim));
 }
 
@@ -141,18 +161,3 @@ void claims_on_evict(void *self, Run *run, int32_t blocks) {
         add_value(claim->run, claim->value);
     }
 }
-
-const Policy claims_policy = {
-    .run_state_bytes = sizeof(ClaimedRun),
-    .needs_replies = true,
-    .create = claims_create,
-    .choose_victim = claims_choose_victim,
-    .on_request = claims_on_request,
-    .on_finish = claims_on_finish,
-    .on_insert = claims_on_insert,
-    .on_split = claims_on_split,
-    .merge = claims_merge,
-    .on_evictable = claims_on_evictable,
-    .on_unevictable = run_heap_on_unevictable,
-    .on_evict = claims_on_evict,
-};

@@ -5,6 +5,9 @@
  * claims on it: blocks that their thread has moved past are worth nothing. A claim is kept on its
  * deepest run, which is enough because only leaves are ranked.
  *
+ * An engine is not told a request's thread. So where "thread" is not given, a request ends the one
+ * claim that shares more of its prompt than any other does, whether it extends or rewrites it.
+ *
  * Reads "thread" (a request's thread), "age_edges_us" (where each age bin ends) and "retention"
  * (requests x bins, not negative). After the last edge a claim is worth nothing. If
  * "full_blocks" is given, a claim leaves out a partial last block, which a longer prompt replaces.
@@ -27,7 +30,7 @@ typedef struct {
     int32_t bins;
     const int64_t *age_edges_us;
     const float *retention;
-    Claim *of_thread;
+    Claim *of_thread; /* by request where threads are not known */
     Link *in_bin; /* oldest first, so only the heads can be due to move on */
 } Claims;
 
@@ -35,6 +38,7 @@ typedef struct {
     Link claims;
     int64_t value; /* fixed point, so that a sum does not depend on the order of its terms */
     int32_t slot;
+    int32_t claims_through, their_requests; /* of those on or below it: the count, and the XOR */
 } ClaimedRun;
 
 void claims_init(Claims *claims, Cache *cache);
@@ -47,8 +51,5 @@ void claims_on_split(void *self, Run *upper, Run *lower);
 bool claims_merge(void *self, Run *upper, Run *lower);
 void claims_on_evictable(void *self, Run *run);
 void claims_on_evict(void *self, Run *run, int32_t blocks);
-
-/* Evicts the leaf of least value, and does nothing else. */
-extern const Policy claims_policy;
 
 #endif

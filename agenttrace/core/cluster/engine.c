@@ -76,8 +76,7 @@ static bool grow(Cluster *cluster, Replica *replica) {
     return has_preempted;
 }
 
-/* Returns the tokens that it takes from the budget. */
-static int32_t schedule_chunk(Cluster *cluster, Job *job, int32_t budget) {
+int32_t job_schedule_chunk(Cluster *cluster, Job *job, int32_t budget) {
     const Replica *replica = job->replica;
     if (replica->running_count + replica->loading_count + replica->waiting_count > 1)
         budget = MIN(budget, replica->long_prefill_tokens);
@@ -211,25 +210,23 @@ static double next_recheck_s(const Cluster *cluster, const Replica *replica) {
     return MAX(soonest_s, cluster->now_s + RECHECK_S);
 }
 
-static void admit_waiting(Cluster *cluster, Replica *replica, int32_t budget) {
-    while (budget > 0 && replica->waiting_count && cluster->now_s >= replica->blocked_until_s) {
-        Job *job = waiting_head(cluster, replica);
-        if (!make_room(cluster, replica, job)) {
-            replica->blocked_until_s = next_recheck_s(cluster, replica);
-            return;
-        }
-        waiting_remove_head(cluster, job);
-        int32_t reply_blocks = lease_open(cluster, job);
-        double ready_s = job->source.replica ? begin_transfer(cluster, job)
-                                             : begin_prefill(cluster, job, reply_blocks);
-        if (job->source.replica || ready_s > cluster->now_s) {
-            replica->loading_count++;
-            cluster_schedule(cluster, EVENT_KV_READY, ready_s, job);
-        } else {
-            start_running(cluster, replica, job);
-            budget -= schedule_chunk(cluster, job, budget);
-        }
+bool job_admit(Cluster *cluster, Job *job) {
+    Replica *replica = job->replica;
+    if (!make_room(cluster, replica, job)) {
+        replica->blocked_until_s = next_recheck_s(cluster, replica);
+        return false;
     }
+    waiting_remove_head(cluster, job);
+    int32_t reply_blocks = lease_open(cluster, job);
+    double ready_s = job->source.replica ? begin_transfer(cluster, job)
+                                         : begin_prefill(cluster, job, reply_blocks);
+    if (job->source.replica || ready_s > cluster->now_s) {
+        replica->loading_count++;
+        cluster_schedule(cluster, EVENT_KV_READY, ready_s, job);
+        return false;
+    }
+    start_running(cluster, replica, job);
+    return true;
 }
 
 static double stride_end_s(const Stride *stride, double steps) {
@@ -275,6 +272,7 @@ static Batch batch_of(const Cluster *cluster, const Replica *replica, int64_t *s
     for (int32_t place = 0; place < replica->running_count; place++) {
         const Job *job = replica->running[place];
         if (job->is_prefilling) {
+            if (!job->chunk_tokens) continue;
             batch.prefill_tokens += job->chunk_tokens;
             batch.prefill_s += chunk_s(&replica->cost, job->computed_tokens,
                                        job->computed_tokens + job->chunk_tokens);
@@ -313,14 +311,13 @@ static Batch slowest_batch(const Cluster *cluster, const Replica *lead, int64_t 
     return slowest;
 }
 
-static void begin_stride(Cluster *cluster, Replica *replica) {
+static void begin_stride(Cluster *cluster, Replica *replica, int64_t steps) {
     const Cost *cost = &replica->cost;
-    int64_t steps = INT32_MAX;
     Batch batch = slowest_batch(cluster, replica, &steps);
     double first_s = batch_s(cost, batch), start_s = cluster->now_s, recheck_s = INFINITY;
     for (const Replica *rank = replica; rank < replica + replica->ranks; rank++) {
         start_s = MAX(start_s, rank->awake_s);
-        if (rank->waiting_count) recheck_s = MIN(recheck_s, rank->blocked_until_s);
+        if (rank->waiting_count && rank->blocked_until_s > cluster->now_s) recheck_s = MIN(recheck_s, rank->blocked_until_s);
     }
     Growth growth = step_growth(cost, batch);
     bool in_lockstep = cluster->decoders_in_lockstep && replica->role == ROLE_DECODE;
@@ -337,25 +334,37 @@ static void begin_stride(Cluster *cluster, Replica *replica) {
     schedule_stride_end(cluster, replica);
 }
 
-static void plan_rank(Cluster *cluster, Replica *replica) {
-    bool has_preempted = grow(cluster, replica);
+/* Returns the most steps for which the plan holds. */
+static int32_t plan_rank(Cluster *cluster, Replica *replica) {
+    /* Nothing is admitted in a step that preempts, unless there would then be no step. */
+    bool may_admit = !grow(cluster, replica) || !replica->running_count;
     int32_t budget = replica->step_tokens;
     for (int32_t place = 0; place < replica->running_count; place++)
         budget -= !replica->running[place]->is_prefilling;
+    const ActiveRule *queue = &cluster->rules[QUEUE];
+    if (queue->rule->plan_prefills) {
+        int32_t steps = queue->rule->plan_prefills(cluster, queue->self, replica, budget, may_admit);
+        return may_admit ? steps : 1;
+    }
     for (int32_t place = 0; place < replica->running_count; place++)
         if (replica->running[place]->is_prefilling)
-            budget -= schedule_chunk(cluster, replica->running[place], budget);
-    /* Nothing is admitted in a step that preempts, unless there would then be no step. */
-    if (!has_preempted || !replica->running_count) admit_waiting(cluster, replica, budget);
+            budget -= job_schedule_chunk(cluster, replica->running[place], budget);
+    while (may_admit && budget > 0 && replica->waiting_count &&
+           cluster->now_s >= replica->blocked_until_s) {
+        Job *head = waiting_head(cluster, replica);
+        if (job_admit(cluster, head)) budget -= job_schedule_chunk(cluster, head, budget);
+    }
+    return replica->waiting_count && cluster->now_s >= replica->blocked_until_s ? 1 : INT32_MAX;
 }
 
 void replica_plan(Cluster *cluster, Replica *lead) {
-    int32_t running = 0;
+    int32_t running = 0, steps = INT32_MAX;
     for (Replica *rank = lead; rank < lead + lead->ranks; rank++) {
-        plan_rank(cluster, rank);
+        int32_t own_steps = plan_rank(cluster, rank);
+        steps = MIN(steps, own_steps);
         running += rank->running_count;
     }
-    if (running) begin_stride(cluster, lead);
+    if (running) begin_stride(cluster, lead, steps);
 }
 
 void replica_cut_stride(Cluster *cluster, Replica *replica) {

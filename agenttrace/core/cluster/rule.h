@@ -63,6 +63,10 @@ struct Rule {
 
     /* For a queue: the most tokens of a prefill in the next step. Some running job must get one. */
     int32_t (*chunk_limit)(Cluster *cluster, Self *self, const Job *job);
+    /* Or it admits jobs and shares out the budget itself, through cluster/engine.h, and returns the
+     * most steps for which that plan holds. */
+    int32_t (*plan_prefills)(Cluster *cluster, Self *self, Replica *replica, int32_t budget,
+                             bool may_admit);
 
     /* Asked after routing. Who answers HOLD must call job_dispatch in the end. */
     Verdict (*admit)(Cluster *cluster, Self *self, Job *job);

@@ -122,7 +122,7 @@ def no_inputs(context: PolicyContext) -> Arguments:
 
 
 def next_uses(context: PolicyContext) -> Arguments:
-    return {f"next_{name}": values for name, values in vars(context.compiled.next_uses).items()}
+    return context.compiled.foresight
 
 
 def block_costs(context: PolicyContext) -> Arguments:

@@ -4,7 +4,12 @@ from typing import Any
 
 from agenttrace.base.errors import InputError
 from agenttrace.base.options import Parameter, Spec, listed_specs, parse_spec, parse_specs
-from agenttrace.experiment.cache import learned_inputs, logged_inputs, predicted_inputs
+from agenttrace.experiment.cache import (
+    learned_inputs,
+    logged_inputs,
+    predicted_inputs,
+    reuse_inputs,
+)
 from agenttrace.experiment.cache.curve_policy import CurvePolicy, curve_policy_entry
 from agenttrace.experiment.cache.inputs import block_costs, next_uses, next_uses_and_costs
 from agenttrace.experiment.cache.noise import corrupted_share
@@ -12,6 +17,7 @@ from agenttrace.experiment.cache.policy import Policy as Policy
 from agenttrace.experiment.cache.policy import policy_arguments as policy_arguments
 from agenttrace.experiment.cache.python_policy import EvictionPolicy, python_policy_entry
 from agenttrace_predictors.hints import RETENTION_THRESHOLD
+from agenttrace_predictors.plugin.settings import Settings
 
 PolicyChoice = str | EvictionPolicy | type[EvictionPolicy] | CurvePolicy
 
@@ -19,6 +25,11 @@ _DAY_S = 86_400
 _RETIRE = Parameter(
     "retire_s", 300.0, "a leaf unused for this long goes first; 0: never", 0, _DAY_S
 )
+
+
+def _cost_power(power: float) -> Parameter:
+    return Parameter("cost_power", power, "0 seeks the most hits, 1 the least prefill time", 0, 1)
+
 
 _CLASSIC = (
     Policy("lru", "evicts the oldest last use"),
@@ -161,12 +172,16 @@ _FOR_AGENTS = (
         predictors=("return-time",),
     ),
     Policy(
+        "reuse",
+        "the vLLM plug-in's: evicts stale KV first, then by predicted reuse and cost, or by age",
+        reuse_inputs.reuse_claims,
+        parameters=(_cost_power(Settings.cost_power),),
+    ),
+    Policy(
         "learned",
         "evicts by predicted return times and prefill cost, guarded by LRU and ARC",
         learned_inputs.retention_curves,
-        parameters=(
-            Parameter("cost_power", 0.2, "0 seeks the most hits, 1 the least prefill time", 0, 1),
-        ),
+        parameters=(_cost_power(0.2),),
         predictors=("return-time",),
     ),
     Policy(

@@ -9,6 +9,7 @@ from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.noise import with_noise
+from agenttrace.experiment.cache.reuse_inputs import reuse_rates
 from agenttrace_predictors import Predictor
 
 
@@ -42,6 +43,10 @@ class Predictions(PolicyContext):
         levels = np.array(self.predictor("output-length").settings["quantile_levels"])
         quantiles = self._output_lengths[name][:, np.argmin(np.abs(levels - level))]
         return np.maximum(quantiles, 1).astype(np.float64)
+
+    @cached_property
+    def reuse_rates(self) -> Array:
+        return reuse_rates(self)
 
     @cached_property
     def return_curves(self) -> Arguments:

@@ -1,16 +1,17 @@
 """What routers, queues, admission and prefetch rules are, and the inputs that they can ask for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from agenttrace.base.errors import UnsupportedError
-from agenttrace.base.options import Parameter
+from agenttrace.base.options import Parameter, Value
 from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.experiment.cluster.trace import CONFIDENCE_PREFIX, Trace
+from agenttrace_predictors.plugin.retention import pin_lengths_s
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class RuleContext:
     cluster: Cluster
     # For each session, from its start to its deadline; infinite where it has none.
     allowed_s: Array
+    # Those of the rule being prepared.
+    parameters: Mapping[str, Value] = field(default_factory=dict)
 
 
 # Gives arrays for the core, or raises UnsupportedError saying what is missing.
@@ -78,6 +81,14 @@ def expected_returns(context: RuleContext) -> Arguments:
     """Without a predictor, the rule goes by idle age alone."""
     models = context.predictions.models
     return return_curves(context) if models is not None and "return-time" in models else {}
+
+
+def pin_lengths(context: RuleContext) -> Arguments:
+    """Beside a tier, pins gain nothing."""
+    if context.cluster.plan.tiers:
+        return {}
+    rates = context.predictions.reuse_rates
+    return {"pin_s": pin_lengths_s(rates, float(context.parameters["pin_rate"]))}
 
 
 def deadlines(context: RuleContext) -> Arguments:

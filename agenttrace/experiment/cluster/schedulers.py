@@ -8,11 +8,13 @@ from agenttrace.experiment.cluster.rules import (
     expected_output,
     lower_tier,
     output_p90,
+    pin_lengths,
     predicted_output,
     registry,
     remaining_output,
     return_curves,
 )
+from agenttrace_predictors.plugin.settings import Settings
 
 _WINDOW = Parameter("window", 128, "how many of the oldest requests are compared", 1, 1e6)
 _WHOLE_WORKFLOW = (predicted_output, remaining_output)
@@ -96,6 +98,33 @@ QUEUES = registry(
         "urgency",
         "HexGen-Flow's: the call furthest over its share of the deadline",
         needs=(deadlines, *_WHOLE_WORKFLOW),
+    ),
+    Rule(
+        "slack",
+        "the vLLM plug-in's: prefills spend the time by which streams lead their TPOT target",
+        tuple(
+            Parameter(name, getattr(Settings, name), meaning, low, high)
+            for name, meaning, low, high in (
+                ("burst", "the least lead that prefills spend, in TTFT targets", 0, 10),
+                (
+                    "backlog",
+                    "prefill owed, in TTFT targets, that may make a stream late",
+                    0.01,
+                    1000,
+                ),
+                (
+                    "late",
+                    "added to the work of one that will miss its TTFT, in such targets",
+                    0,
+                    100,
+                ),
+                ("max_wait", "wait after which a request goes first, in TTFT targets", 0, 1000),
+                ("pin_wait", "wait after which a request may break pins, in TTFT targets", 0, 1000),
+                ("aging", "seconds of prefill that a second's wait offsets", 0, 100),
+                ("pin_rate", "returns a second above which a context is pinned", 0, 10),
+            )
+        ),
+        (pin_lengths,),
     ),
     Rule(
         "pin",

@@ -178,7 +178,7 @@ class Simulator:
             arguments |= {f"{kind}_{name}": value for name, value in spec.values.items()}
             try:
                 for need in spec.entry.needs:
-                    arguments |= need(context)
+                    arguments |= need(replace(context, parameters=spec.values))
             except UnsupportedError as reason:
                 raise UnsupportedPartError(kind, spec.label, reason) from None
         if not isinstance(scenario.router, str):

@@ -76,6 +76,9 @@ SYSTEMS = {
             queue="pin",
             admission="late-binding:hit_threshold=0.61:aging=0.008",
         ),
+        System(
+            "plugin", "ours: the vLLM plug-in, behind a stock router", "sticky", "reuse", "slack"
+        ),
         System("gateway", "ours: agenttrace-gateway in front of stock engines", "gateway"),
         System(
             "learned",
