@@ -1,0 +1,247 @@
+"""What the plug-in decides, apart from how vLLM is told."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agenttrace_predictors.plugin import metrics, pacing, retention
+from agenttrace_predictors.plugin.contexts import Claims, Context, distinct_depth
+from agenttrace_predictors.plugin.costs import Step, StepCosts
+from agenttrace_predictors.plugin.history import Turn, declared
+from agenttrace_predictors.plugin.models import Models
+
+# vLLM's Request, of which only public attributes are read.
+Request = Any
+# A request that vLLM did not take when it was offered is offered again after this long.
+_RETRY_S = 0.25
+
+
+@dataclass(frozen=True)
+class Replica:
+    """``states_tokens`` is how far back from a prompt's end a hybrid model's windows and states
+    are needed, and 0 for any other model."""
+
+    hash_tokens: int
+    states_tokens: int
+    step_tokens: int
+    decode_tokens: int
+    max_running: int
+    tool_call_ids: frozenset[int]
+    gpu: Claims[Any]
+    host: Claims[Any] | None
+    free_tokens: Callable[[], int]
+
+
+@dataclass(eq=False)
+class Call:
+    request: Request
+    context: Context
+    arrival_s: float
+    cached_tokens: int
+    # Most of its prompt was on the GPU when it came.
+    is_warm: bool
+    first_token_s: float = math.inf
+    retry_s: float = 0.0
+
+
+class Policy:
+    def __init__(self, replica: Replica, models: Models) -> None:
+        self.replica, self.models, self.costs = replica, models, StepCosts()
+        self.memories = [each for each in (replica.gpu, replica.host) if each is not None]
+        self.calls: dict[str, Call] = {}
+        # Those with a prompt to compute. The rest are streams.
+        self.prefilling: dict[str, Call] = {}
+        # No prefill can start before this stream has this many tokens, unless something happens.
+        self.quiet_until: tuple[Request, int] | None = None
+        self._blocked_until_s = 0.0
+        # The steps that were scheduled and have not ended: when, their sizes, and whose first token.
+        self._steps: deque[tuple[float, Step, list[Call]]] = deque()
+        self._step_ended_s = 0.0
+
+    def arrive(self, request: Request, now_s: float) -> None:
+        context, size = Context(request.block_hashes[:]), self.replica.hash_tokens
+        here, shared, before = zip(*(each.arrive(context) for each in self.memories), strict=True)
+        context.states_from = max(shared)
+        if earlier := [each for each in before if each]:
+            latest = max(earlier, key=lambda each: each.idle_since_s)
+            context.history = latest.history
+            context.states_from = min(context.states_from, latest.states_from)
+        is_warm = 2 * here[0] * size > request.num_prompt_tokens
+        call = Call(request, context, now_s, max(here) * size, is_warm)
+        self.calls[request.request_id] = self.prefilling[request.request_id] = call
+        self.wake()
+
+    def wake(self) -> None:
+        self.quiet_until, self._blocked_until_s = None, 0.0
+
+    def finish(self, request: Request, now_s: float) -> None:
+        self.prefilling.pop(request.request_id, None)
+        call, replica = self.calls.pop(request.request_id), self.replica
+        context, states_from = call.context, call.context.states_from
+        depths = [each.depths.get(context, 0) for each in self.memories]
+        for each in self.memories:
+            each.remove(context)
+        self._predict(call, now_s)
+        context.hashes = request.block_hashes[:]
+        needed_from = (request.num_prompt_tokens - replica.states_tokens) // replica.hash_tokens
+        context.states_from = max(states_from, needed_from if replica.states_tokens else 0)
+        has_computed = request.num_computed_tokens or request.num_preemptions
+        for each, depth in zip(self.memories, depths, strict=True):
+            if context.hashes:
+                each.add(context, len(context.hashes) if has_computed else depth)
+            each.let_go(context.hashes[states_from : context.states_from], states_from, states_only=True)
+        self._count(call, now_s)
+        self.wake()
+
+    def _predict(self, call: Call, now_s: float) -> None:
+        request, context, settings = call.request, call.context, self.models.settings
+        marks = self.replica.tool_call_ids
+        turn = Turn(
+            call.arrival_s,
+            now_s - call.arrival_s,
+            request.num_prompt_tokens,
+            request.num_output_tokens,
+            not marks.isdisjoint(request.output_token_ids) if marks else None,
+        )
+        has_ended, wait_s = declared(request.session_id)
+        rates, slope = retention.unpredicted_rates(np.array([has_ended])), 0.0
+        if reuse := self.models.reuse:
+            inputs: Any = context.history.inputs(turn)
+            answer = reuse.predict(**inputs, declared_end=has_ended, declared_wait_s=wait_s)
+            rates, slope = answer["retention"][None], self.costs.attention_s / self.costs.token_s
+        worth = retention.worth_of(rates, np.array([turn.input_tokens]), slope, settings.cost_power)
+        context.history, context.idle_since_s = context.history.after(turn), now_s
+        context.worth = worth[0].tolist()
+        if self.replica.host is None:
+            context.pinned_until_s = now_s + retention.pin_lengths_s(rates, settings.pin_rate).item()
+
+    def _count(self, call: Call, now_s: float) -> None:
+        settings, later_tokens = self.models.settings, call.request.num_output_tokens - 1
+        if later_tokens >= 0:
+            is_late = call.first_token_s - call.arrival_s > settings.slo_ttft_s
+            is_slow = later_tokens and now_s - call.first_token_s > later_tokens * settings.slo_tpot_s
+            metrics.REQUESTS.labels("ttft" if is_late else "tpot" if is_slow else "none").inc()
+        metrics.BUNDLE_LOADS.set(self.models.loads)
+        metrics.TOKEN_SECONDS.set(self.costs.token_s)
+
+    def plan(self, unready: Callable[[Request], bool], now_s: float) -> dict[str, int]:
+        """The tokens that each prefill may take in the next step. One that is left out gets none."""
+        if self.quiet_until and _generated(self.quiet_until[0]) < self.quiet_until[1]:
+            return {}
+        settings, now_s = self.models.settings, self._next_start_s(now_s)
+        ready = [c for c in self.prefilling.values() if c.retry_s <= now_s and not unready(c.request)]
+        prefills = [self._prefill(call, now_s) for call in ready]
+        leads_s = {
+            call: settings.slo_tpot_s * (_generated(call.request) - 1) - (now_s - call.first_token_s)
+            for key, call in self.calls.items()
+            if key not in self.prefilling
+        }
+        slack_s = pacing.slack_s(leads_s.values(), sum(each.work_s for each in prefills), settings)
+        admitted = [call for call in self.calls.values() if call.request.num_computed_tokens]
+
+        def admit(prefill: pacing.Prefill) -> bool:
+            call = self.calls[prefill.key]
+            if now_s < self._blocked_until_s or len(admitted) >= self.replica.max_running:
+                return False
+            if admitted and not self._fits(call, prefill, admitted, now_s):
+                self._blocked_until_s = now_s + _RETRY_S
+                return False
+            admitted.append(call)
+            return True
+
+        budget = self.replica.step_tokens - self.replica.decode_tokens * len(leads_s)
+        planned = pacing.chunks(prefills, slack_s, budget, admit, settings)
+        short_s, self.quiet_until = settings.burst * settings.slo_ttft_s - slack_s, None
+        if short_s > 0 and not planned and len(ready) == len(self.prefilling):
+            # A token adds less than the TPOT target to a stream's lead.
+            slowest = next(call.request for call, lead_s in leads_s.items() if lead_s == slack_s)
+            self.quiet_until = slowest, _generated(slowest) + int(1 + short_s / settings.slo_tpot_s)
+        return planned
+
+    def _prefill(self, call: Call, now_s: float) -> pacing.Prefill:
+        request = call.request
+        end, is_resumed = request.num_tokens, request.num_output_tokens > 0
+        start = min(request.num_computed_tokens or call.cached_tokens, end - 1)
+        work_s, waited_s = self.costs.work_s(start, end), now_s - call.arrival_s
+        is_admitted = request.num_computed_tokens > 0
+        return pacing.Prefill(request.request_id, end - start, work_s, waited_s, is_admitted, is_resumed)
+
+    def _fits(self, call: Call, prefill: pacing.Prefill, admitted: list[Call], now_s: float) -> bool:
+        """vLLM sets nothing aside for the prefills that it has admitted, and knows of no pins. A pin
+        only keeps requests out, so vLLM's metrics count a pinned block as free, like any idle one."""
+        replica, settings = self.replica, self.models.settings
+        running = [each for each in admitted if each.request.num_computed_tokens]
+        owed = sum(max(0, c.request.num_tokens - c.request.num_computed_tokens) for c in running)
+        kept = {each.context for each in (*admitted, call)}
+        if replica.host is None and not prefill.is_urgent(settings):
+            kept.update(each.context for each in self.prefilling.values() if each.is_warm)
+            if not call.is_warm and prefill.waited_s < settings.pin_wait * settings.slo_ttft_s:
+                kept.update(each for each in replica.gpu.depths if each.pinned_until_s > now_s)
+        held = {each.context for each in running}
+        room = (replica.free_tokens() - owed) // replica.hash_tokens
+        if sum(len(each.hashes) for each in kept - held) < room:
+            return True
+        return distinct_depth(kept) - distinct_depth(held) < room
+
+    def refused(self, key: str, blocks_others: bool, now_s: float) -> None:
+        if blocks_others:
+            self._blocked_until_s = now_s + _RETRY_S
+        else:
+            self.calls[key].retry_s = now_s + _RETRY_S
+
+    def _next_start_s(self, now_s: float) -> float:
+        """vLLM may schedule a step while the one before it runs."""
+        end_s = self._step_ended_s
+        for scheduled_s, step, _ in self._steps:
+            end_s = max(end_s, scheduled_s) + self.costs.predicted_s(step)
+        return max(now_s, end_s)
+
+    def scheduled(self, tokens: dict[str, int], preempted: Iterable[str], now_s: float) -> None:
+        """Requests already count these ``tokens`` as computed."""
+        self._preempted(preempted)
+        chunks = [(call, tokens[key]) for key, call in self.prefilling.items() if key in tokens]
+        depths = sum(count * (call.request.num_computed_tokens - count / 2) for call, count in chunks)
+        step = 1, len(tokens) - len(chunks), sum(count for _, count in chunks), depths
+        started: list[Call] = []
+        self._steps.append((now_s, step, started))
+        for call, _ in chunks:
+            request = call.request
+            for each in self.memories:
+                each.deepen(call.context, request.num_computed_tokens // self.replica.hash_tokens)
+            if request.num_computed_tokens >= request.num_tokens:
+                del self.prefilling[request.request_id]
+                if call.first_token_s == math.inf:
+                    call.first_token_s = self._next_start_s(now_s)
+                    started.append(call)
+
+    def step_ended(self, now_s: float) -> None:
+        scheduled_s, step, started = self._steps.popleft()
+        took_s, self._step_ended_s = now_s - max(scheduled_s, self._step_ended_s), now_s
+        if step[2] and took_s > 0:
+            self.costs.observe(step, took_s)
+        for call in started:
+            call.first_token_s = now_s
+
+    def reset(self, preempted: Iterable[str], gpu: bool, host: bool) -> None:
+        """vLLM was asked to empty its caches, and did empty these."""
+        self._preempted(preempted)
+        for claims, is_empty in zip(self.memories, (gpu, host), strict=False):
+            if is_empty:
+                claims.clear()
+                for call in self.calls.values():
+                    claims.add(call.context, 0)
+
+    def _preempted(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if call := self.calls.get(key):
+                self.prefilling[key], call.cached_tokens = call, 0
+                self.wake()
+
+
+def _generated(request: Request) -> int:
+    """With the tokens of a step that is under way."""
+    return int(request.num_output_tokens + request.num_output_placeholders)
