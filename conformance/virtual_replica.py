@@ -7,7 +7,7 @@ then it calls ``begin_step`` on every replica.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from vllm.sampling_params import SamplingParams
@@ -17,6 +17,8 @@ from vllm.v1.request import Request
 from agenttrace.hardware.cost import Cost
 from host_copies import HostCopies
 from vllm_scheduler import Layers, create_scheduler
+
+TOOL_CALL_TOKEN = 7
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Call:
     tokens_per_id: int
     input_tokens: int
     output_tokens: int
+    calls_tool: bool = True
 
     arrival_s: float = math.nan
     first_token_s: float = math.nan
@@ -47,7 +50,7 @@ class Call:
 
 
 class VirtualReplica:
-    """Steps take the time of ``cost``'s step, token, attention and KV-read terms."""
+    """Steps take the time that ``cost`` gives them. ``plugin`` has the plug-in's options."""
 
     def __init__(
         self,
@@ -60,17 +63,27 @@ class VirtualReplica:
         step_tokens: int = 8192,
         max_running: int = 256,
         long_prefill_tokens: int = 0,
+        plugin: dict | None = None,
     ) -> None:
         self.scheduler = create_scheduler(
-            capacity_tokens, host_tokens, layers, step_tokens, max_running, long_prefill_tokens
+            capacity_tokens, host_tokens, layers, step_tokens, max_running, long_prefill_tokens, plugin
         )
+        self._now_s, self._plugin = 0.0, getattr(self.scheduler, "plugin", None)
+        if plugin is not None:
+            self.scheduler.clock = lambda: self._now_s
+            marks = frozenset([TOOL_CALL_TOKEN])
+            self._plugin.replica = replace(self._plugin.replica, tool_call_ids=marks)
         self.step_end_s = math.inf
         self._cost, self._block_size = cost, layers.block_size
         self._copies = HostCopies(layers.block_size / host_tokens_per_s)
         self._calls: dict[str, Call] = {}
 
+    @property
+    def oldest_arrival_s(self) -> float:
+        return min((call.arrival_s for call in self._calls.values()), default=math.inf)
+
     def submit(self, call: Call, now_s: float) -> None:
-        size = self._block_size
+        size, self._now_s = self._block_size, now_s
 
         def new_hashes(request: Request) -> list[bytes]:
             first_end = (len(request.block_hashes) + 1) * size
@@ -89,24 +102,29 @@ class VirtualReplica:
         """Does nothing while a step is under way, or if there is no work."""
         if self.step_end_s < math.inf or not self.scheduler.get_num_unfinished_requests():
             return
+        self._now_s = now_s
         self._batch = batch = self.scheduler.schedule()
         for new in batch.scheduled_new_reqs:
             if self._calls[new.req_id].hit_tokens is None:
                 self._calls[new.req_id].hit_tokens = new.num_computed_tokens
-        cost = self._cost
-        self._start_s, self._first_s, self._growth_s = now_s, cost.step_s, 0.0
+        cost, contexts, prefill_tokens, prefill_s = self._cost, [], 0, 0.0
         steps = [1] if batch.preempted_req_ids else []
         for key, tokens in batch.num_scheduled_tokens.items():
             request = self.scheduler.requests[key]
             end = request.num_computed_tokens
-            self._first_s += cost.token_s * tokens
             if tokens == 1 and end == request.num_tokens and request.num_output_tokens:
-                self._first_s += cost.kv_read_s * end
-                self._growth_s += cost.kv_read_s
+                contexts.append(end)
                 steps.append(self._steps_alike(request))
             else:
-                self._first_s += cost.attention_s * tokens * (end - tokens / 2)
+                prefill_tokens += tokens
+                prefill_s += cost.prefill_work_s(end - tokens, end)
+                prefill_s += cost.prefix_token_s * (end - tokens)
                 steps.append(1)
+        if self._plugin and self._plugin.prefilling:
+            stream, tokens = self._plugin.quiet_until or (None, 1)
+            steps.append(max(1, tokens - (stream.num_output_tokens if stream else 0)))
+        self._start_s, self._growth_s = now_s, cost.kv_read_s * len(contexts)
+        self._first_s = float(cost.step_time_s(len(contexts), sum(contexts), prefill_tokens, prefill_s))
         self._take(min(steps, default=1))
         if batch.kv_connector_metadata:
             self._copies.start(batch.kv_connector_metadata, now_s)
@@ -115,12 +133,14 @@ class VirtualReplica:
 
     def end_step(self) -> list[Call]:
         """Returns the calls that finished."""
-        now_s, self.step_end_s = self.step_end_s, math.inf
+        now_s = self._now_s = self.step_end_s
+        self.step_end_s = math.inf
         requests = [self.scheduler.requests[key] for key in self._batch.num_scheduled_tokens]
         sampled = []
         for request in requests:
             has_caught_up = request.num_computed_tokens == request.num_tokens
-            sampled.append([0] * self._steps * has_caught_up)
+            token = TOOL_CALL_TOKEN * self._calls[request.request_id].calls_tool
+            sampled.append([token] * self._steps * has_caught_up)
             request.num_computed_tokens += self._steps - 1
             if has_caught_up and not request.num_output_tokens:
                 self._calls[request.request_id].first_token_s = now_s

@@ -12,6 +12,9 @@ from vllm.v1.core import single_type_kv_cache_manager as managers
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.structured_output import StructuredOutputManager
 
+from agenttrace.engines.plugin_flags import SCHEDULER as PLUGIN
+from agenttrace.engines.plugin_flags import TIER_CONFIG
+
 _LONGEST_TOKENS = 2_000_000
 # The connector counts its room in bytes, and rounds a block up to whole pages. None are allocated.
 _BLOCK_BYTES = 2**16
@@ -57,8 +60,11 @@ def create_scheduler(
     step_tokens: int,
     max_running: int,
     long_prefill_tokens: int,
+    plugin: dict | None = None,
+    **batching_options: object,
 ) -> Scheduler:
-    """Its memories are what those tokens take in the full-attention group."""
+    """Its memories are what those tokens take in the full-attention group. With ``plugin``, which
+    are its options, it is made as `--scheduler-cls` would make it."""
     cache = CacheConfig(block_size=layers.block_size, enable_prefix_caching=True)
     batching = SchedulerConfig(
         max_num_seqs=max_running,
@@ -66,9 +72,11 @@ def create_scheduler(
         max_model_len=_LONGEST_TOKENS,
         long_prefill_token_threshold=long_prefill_tokens,
         is_encoder_decoder=False,
-        async_scheduling=False,
+        scheduler_cls=None if plugin is None else PLUGIN,
+        **{"async_scheduling": False, **batching_options},
     )
     host = {"cpu_bytes_to_use": host_tokens // layers.block_size * _BLOCK_BYTES}
+    host |= {} if plugin is None else TIER_CONFIG
     tier = KVTransferConfig(
         kv_connector="OffloadingConnector", kv_role="kv_both", kv_connector_extra_config=host
     )
@@ -77,6 +85,7 @@ def create_scheduler(
         scheduler_config=batching,
         cache_config=cache,
         kv_transfer_config=tier if host_tokens else None,
+        additional_config={} if plugin is None else {"agenttrace": plugin},
     )
     cache.mamba_block_size = layers.block_size if layers.recurrent_groups else None
     # vLLM sets one block aside as a placeholder.
@@ -93,7 +102,7 @@ def create_scheduler(
     memory.cache_hit_alignment_tokens = kv_cache_utils.resolve_cache_hit_alignment_tokens(
         memory, config, *sizes
     )
-    return Scheduler(
+    return batching.get_scheduler_cls()(
         vllm_config=config,
         kv_cache_config=memory,
         structured_output_manager=StructuredOutputManager(config),

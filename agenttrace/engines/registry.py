@@ -40,8 +40,8 @@ _VLLM_QUEUES = {
 _VLLM = Engine(
     "vllm",
     {
-        "policy": _LRU_ALONE,
-        "queue": _VLLM_QUEUES,
+        "policy": {**_LRU_ALONE, "reuse": Support(is_plugin=True)},
+        "queue": {**_VLLM_QUEUES, "slack": Support(is_plugin=True)},
         "router": {
             **_GATEWAY_ROUTERS,
             "p2c": Support("--policy power_of_two", built_in=_P2C_OF_REQUESTS),

@@ -1,9 +1,11 @@
 """A design on a cluster, as an engine's own settings."""
 
 import math
+from pathlib import Path
 
 from agenttrace.base.wording import byte_size, counted
 from agenttrace.engines.placement import placement_note, places_of, router_fields
+from agenttrace.engines.plugin_flags import plugin_flags, runs_plugin
 from agenttrace.engines.recipes import checkpoint_of
 from agenttrace.engines.replica_commands import Replica
 from agenttrace.engines.support import Engine, specs_of
@@ -11,9 +13,11 @@ from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import Design
 
 
-def engine_settings(engine: Engine, design: Design, cluster: Cluster | None) -> dict[str, str]:
+def engine_settings(
+    engine: Engine, design: Design, cluster: Cluster | None, bundle: Path | None = None
+) -> dict[str, str]:
     """What to start, send or see to, by where it goes. Parts that need a patch are left out.
-    ``cluster`` is None for one cache, which has only a policy."""
+    ``cluster`` is None for one cache, which has only a policy. ``bundle`` is for the plug-in."""
     is_split = cluster is not None and cluster.is_split
     specs = specs_of(design, cluster is not None)
     offers = {
@@ -27,11 +31,18 @@ def engine_settings(engine: Engine, design: Design, cluster: Cluster | None) -> 
     flags = tuple(offer.replica for offer in offers.values() if offer.replica)
     settings: dict[str, str] = {}
     notes: dict[str, str] = {}
+    if (
+        has_plugin := "queue" in offers
+        and offers["queue"].is_plugin
+        and runs_plugin(design, cluster)
+    ):
+        flags += (plugin_flags(design, bundle),)
+        notes["plug-in"] = "install agenttrace-predictors beside vLLM 0.34 or 0.35"
     if cluster is None:
         settings["eviction"] = " ".join(flags) or "the engine's default"
     else:
         for group in cluster.groups:
-            replica = Replica(group, cluster.host_bytes(group), flags)
+            replica = Replica(group, cluster.host_bytes(group), flags, has_plugin)
             kind = "replica" if replica.role == "both" else f"{replica.role} replica"
             settings[counted(group.plan.count, kind)] = engine.replica_command(replica)
             notes |= _notes(engine, replica)

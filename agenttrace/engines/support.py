@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agenttrace.base.options import Spec, Value, parse_spec, value_text
+from agenttrace.engines.plugin_flags import runs_plugin
 from agenttrace.engines.replica_commands import Replica
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
 
-STOCK, HINT, PATCH, ORACLE = MARKS = ("stock flag", "request hint", "needs a patch", "oracle")
+MARKS = ("stock flag", "request hint", "our plug-in", "needs a patch", "oracle")
+STOCK, HINT, PLUGIN, PATCH, ORACLE = MARKS
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Support:
     conversions: Mapping[str, Callable[[int], int]] = field(default_factory=dict)
     # In place of the engine's own router.
     program: Router | None = None
+    # It is a part of our plug-in, which takes all of its parameters.
+    is_plugin: bool = False
 
     def label(self, spec: str) -> str:
         """The spec, with the engine's own value for each parameter that it leaves open."""
@@ -48,7 +52,7 @@ class Support:
         return spec + "".join(f":{key}={value_text(value)}" for key, value in left_open.items())
 
     def covers(self, spec: Spec[Any]) -> bool:
-        return all(
+        return self.is_plugin or all(
             f"<{each.name}>" in self.setting + self.hint + self.replica
             or spec.values[each.name] == self.built_in.get(each.name, each.default)
             for each in spec.entry.parameters
@@ -88,13 +92,16 @@ class Engine:
         if spec.entry.oracle:
             return ORACLE
         found = self.support(kind, spec, is_split)
-        return PATCH if found is None else HINT if found.hint else STOCK
+        if found is None:
+            return PATCH
+        return PLUGIN if found.is_plugin else HINT if found.hint else STOCK
 
     def mark_of(self, design: Design, cluster: Cluster | None) -> str:
         """As hard to deploy as the hardest of its parts."""
         is_split = cluster is not None and cluster.is_split
         specs = specs_of(design, cluster is not None).items()
-        return max((self.mark(kind, spec, is_split) for kind, spec in specs), key=MARKS.index)
+        mark = max((self.mark(kind, spec, is_split) for kind, spec in specs), key=MARKS.index)
+        return PATCH if mark == PLUGIN and not runs_plugin(design, cluster) else mark
 
 
 def specs_of(design: Design, is_cluster: bool) -> dict[str, Spec[Any]]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from agenttrace.base.cores import on_all_cores
@@ -29,6 +30,7 @@ from agenttrace.experiment.scored_workload import (
     on_busy_slots,
     unseen_by,
 )
+from agenttrace.experiment.tuned_config import plugin_folder, plugin_specs
 from agenttrace.training.bundles import open_models
 from agenttrace.workload.caveats import with_whole_prompts
 from agenttrace.workload.compiled import Compiled, compile_workload
@@ -85,6 +87,11 @@ class Evaluator:
         changed = Evaluator(self.logged, experiment, self._models)
         changed._draws, changed._lock = self._draws, self._lock
         return changed
+
+    @property
+    def bundle_folder(self) -> Path | None:
+        """Of a bundle that the plug-in could load."""
+        return plugin_folder(self._models)
 
     @cached_property
     def workload(self) -> Workload:
@@ -164,6 +171,9 @@ class Evaluator:
         """``base`` running that design. Its inputs are made now, so that a design is refused, with
         UnsupportedPartError, before any run."""
         scenario = replace(base, **vars(design))
+        if design.system == "plugin":
+            tuned: dict[str, Any] = plugin_specs(self._models)
+            scenario = replace(scenario, **{k: tuned[k] for k in tuned.keys() - design.named})
         if isinstance(scenario, Scenario):
             return self._fitted_to_cluster(scenario)  # type: ignore[return-value]
         self.one_cache(scenario.concurrency).require_a_block(scenario.capacity_tokens)

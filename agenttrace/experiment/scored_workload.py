@@ -10,7 +10,7 @@ from agenttrace.base.wording import counted
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.trace import served_models
 from agenttrace.experiment.options import CacheOptions
-from agenttrace.experiment.tuned_config import tuned_on
+from agenttrace.experiment.tuned_config import plugin_file, tuned_on
 from agenttrace.hardware.models import optional_model
 from agenttrace.training.bundles import warn_of_overlap
 from agenttrace.training.overlap import sessions_among, trained_on, without
@@ -45,7 +45,7 @@ def unseen(workload: Workload, models: Bundle | None, digests: list[str]) -> Wor
 
 
 def unseen_by(options: CacheOptions, workload: Workload, models: Bundle | None) -> Workload:
-    return unseen(workload, models, tuned_on(options.config))
+    return unseen(workload, models, [*tuned_on(options.config), *tuned_on(plugin_file(models))])
 
 
 def for_cluster(workload: Workload, cluster: Cluster, as_model: dict[str, str]) -> Workload:

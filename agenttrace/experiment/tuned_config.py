@@ -17,6 +17,8 @@ from agenttrace.base.atomic import replacing_file
 from agenttrace.base.errors import InputError, located, unknown_name, warn
 from agenttrace.base.options import listed_specs, parse_spec
 from agenttrace.base.toml_files import read_toml
+from agenttrace_predictors import Bundle
+from agenttrace_predictors.plugin.settings import TUNED_FILE
 
 
 def write_config(
@@ -56,6 +58,22 @@ def tuned_on(file: str | os.PathLike[str] | None) -> list[str]:
         return []
     with located(path := Path(file).expanduser()):
         return msgspec.convert(read_toml(path).get("tuned_on", []), list[str])
+
+
+def plugin_folder(models: Bundle | None) -> Path | None:
+    is_loadable = models is not None and "reuse" in models and models.path.is_dir()
+    return models.path if models is not None and is_loadable else None
+
+
+def plugin_file(models: Bundle | None) -> Path | None:
+    """The tuned file that the plug-in would read beside these models, if there is one."""
+    folder = plugin_folder(models)
+    return folder / TUNED_FILE if folder and (folder / TUNED_FILE).exists() else None
+
+
+def plugin_specs(models: Bundle | None) -> dict[str, str]:
+    specs = _read(path)[0] if (path := plugin_file(models)) else {}
+    return {part: specs[part] for part in ("queue", "policy") if part in specs}
 
 
 def _read(path: Path) -> tuple[dict[str, str], list[str]]:

@@ -45,6 +45,7 @@ struct Replica {
     Link preempted, waiting;
     Tournament ranked; /* takes the place of `waiting` under a rank with no window */
     Link holds;
+    bool hides_holds;       /* its metrics count held blocks as free */
     double blocked_until_s; /* the queue's head does not fit, and nothing has changed since */
     Stride stride;
     bool needs_batch;

@@ -39,7 +39,12 @@ double expected_ttft_s(Cluster *cluster, const Job *job, Replica *replica);
 double standalone_s(const Job *job, const Replica *replica);
 
 static inline int64_t used_blocks(const Replica *replica) {
-    return replica->cache->pinned_blocks + replica->cache->reserved_blocks;
+    int64_t used = replica->cache->pinned_blocks + replica->cache->reserved_blocks, running = 0;
+    if (!replica->hides_holds || list_is_empty(&replica->holds)) return used;
+    /* A prefix that running jobs share is counted for each, which is a little too much. */
+    for (int32_t place = 0; place < replica->running_count; place++)
+        running += replica->running[place]->lease.tip->end;
+    return MIN(used, running + replica->cache->reserved_blocks);
 }
 
 /* As an engine reports it: cached blocks that could be evicted count as free. */

@@ -61,6 +61,10 @@ def measure(candidate: Candidate, sessions: int, length: float = 1, to_the_end: 
     service = run.service()
     service["hit_rate"] = service.pop("offered_hit_rate")
     strains = slo.strain(service)
+    # A queue that bounds waits keeps the longest near that bound at any load, which says nothing of
+    # how far off the limit is.
+    if strains["ttft_max_s"] <= 1:
+        del strains["ttft_max_s"]
     slowdown = run.session_s / (simulator.time_alone_s(scenario.cluster) if to_the_end else np.nan)
     is_slow_to_start = ~(run.ttft_s <= slo.ttft_s)[run.is_scored]
     return {

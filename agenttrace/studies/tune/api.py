@@ -26,7 +26,7 @@ from agenttrace.experiment.designs import combined_designs, parts_of
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.options import CapacityOptions
 from agenttrace.experiment.scored_workload import unseen
-from agenttrace.experiment.tuned_config import tuned_on, write_config
+from agenttrace.experiment.tuned_config import plugin_folder, tuned_on, write_config
 from agenttrace.studies.capacity.search import find_limits
 from agenttrace.studies.options import TuneOptions
 from agenttrace.studies.simulate.caveats import setup_notes
@@ -40,9 +40,16 @@ from agenttrace.training.split import split
 from agenttrace.workload.caveats import workload_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
+from agenttrace_predictors.plugin.settings import TUNED_FILE, Settings
 
 # A spec for some parts, such as {"router": "dynamo:prefill_weight=4"}.
 Specs = Mapping[str, str]
+# Of the plug-in's settings, the ranges that have ever done well. Beside a tier it pins nothing.
+_PLUGIN_QUEUE = "slack:burst=0.01..0.15:backlog=0.3..4:late=0.1..1:aging=0.003..0.1:max_wait=5..25"
+_PLUGIN_PINS = {
+    False: "pin_wait=3..25:pin_rate=0.003..0.03",
+    True: f"pin_wait={Settings.pin_wait}:pin_rate={Settings.pin_rate}",
+}
 
 
 @with_keywords(TuneOptions)
@@ -57,7 +64,8 @@ def tune(source: Source | Workload, **options: Any) -> Tuning:
     The held-out sessions are those that ``fit`` holds out with the first ``seed``.
     """
     experiment = TuneOptions.of(options)
-    objective, out = experiment.objective, experiment.out
+    is_plugin = experiment.system == ["plugin"]
+    objective, out = experiment.objective or (CAPACITY if is_plugin else None), experiment.out
     if not experiment.seed:
         seeds = CapacityOptions().seed if objective == CAPACITY else [0]
         experiment = replace(experiment, seed=seeds)
@@ -77,6 +85,8 @@ def tune(source: Source | Workload, **options: Any) -> Tuning:
     require_extra("tune", "optuna", subject="tune")
 
     models = None if experiment.models is None else open_models(experiment.models)
+    if is_plugin and out is None and (folder := plugin_folder(models)):
+        out = folder / TUNED_FILE
     train, held_out, how = _train_and_held_out(load_workload(source), experiment)
     seen = [*content_digests(train), *tuned_on(experiment.config)]
     training = Evaluator(train, experiment, models)
@@ -148,6 +158,9 @@ def _design_and_space(experiment: TuneOptions) -> tuple[Design, Space]:
     searched = {part: specs[0] for part, specs in named.items()} or design.parts()
     if not named and not clusters_of(experiment)[0].plan.tiers:
         del searched["prefetch"]
+    if not named and design.system == "plugin":
+        pins = _PLUGIN_PINS[bool(clusters_of(experiment)[0].plan.tiers)]
+        named = searched = {"queue": f"{_PLUGIN_QUEUE}:{pins}", "policy": design.policy}
     space = search_space(searched, REGISTRIES)
     return replace(design, named=design.named.union(named)), space
 

@@ -142,7 +142,9 @@ class Claims(Generic[Block]):
             while end > floor and len(found) < count:
                 blocks = self._free_blocks(span.hashes[end - 1], span.states_only)
                 if blocks is None:
-                    in_use.append(_Span(span.hashes[floor:end], span.start + floor, span.states_only))
+                    in_use.append(
+                        _Span(span.hashes[floor:end], span.start + floor, span.states_only)
+                    )
                     return floor
                 for block in blocks:
                     if len(found) == count:

@@ -18,13 +18,15 @@ class StepCosts:
 
     def __init__(self) -> None:
         self._products, self._sums = np.zeros((4, 4)), np.zeros(4)
-        self.step_s, self.decode_s, self.token_s, self.attention_s = _FIRST_COSTS.tolist()
+        self.step_s, self.decode_s, self.token_s, self.attention_s = map(float, _FIRST_COSTS)
 
     def observe(self, step: Step, took_s: float) -> None:
         shares = np.multiply(step, _FIRST_COSTS) / took_s
         self._products = _MEMORY * self._products + np.outer(shares, shares)
         self._sums = _MEMORY * self._sums + shares
-        scales = np.linalg.solve(self._products + _FIRST_WEIGHT * np.eye(4), self._sums + _FIRST_WEIGHT)
+        scales = np.linalg.solve(
+            self._products + _FIRST_WEIGHT * np.eye(4), self._sums + _FIRST_WEIGHT
+        )
         costs = np.maximum(scales, _LEAST_SCALE) * _FIRST_COSTS
         self.step_s, self.decode_s, self.token_s, self.attention_s = costs.tolist()
 

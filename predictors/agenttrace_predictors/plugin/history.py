@@ -34,7 +34,9 @@ class History:
             "input_tokens": turn.input_tokens,
             "output_tokens": turn.output_tokens,
             "tool_count": turn.calls_tool,
-            "past_gaps_s": [b.arrival_s - a.arrival_s for a, b in zip(self.turns, later, strict=False)],
+            "past_gaps_s": [
+                b.arrival_s - a.arrival_s for a, b in zip(self.turns, later, strict=False)
+            ],
             "past_durations_s": [each.took_s for each in self.turns],
             "past_tool_counts": [each.calls_tool for each in self.turns],
             "recent_input_tokens": [each.input_tokens for each in self.turns],
@@ -45,7 +47,11 @@ class History:
 def declared(session_id: str | None) -> tuple[bool, float | None]:
     """Whether this prompt will not be used again, and how long until it will, if the request's
     X-Session-ID says so: ``agenttrace:ID;end``, ``;compacting`` or ``;wait=SECONDS``."""
-    words = session_id.split(";")[1:] if session_id and session_id.startswith(_GATEWAY_PREFIX) else []
+    words = (
+        session_id.split(";")[1:] if session_id and session_id.startswith(_GATEWAY_PREFIX) else []
+    )
     waits = (word.removeprefix("wait=") for word in words if word.startswith("wait="))
-    wait_s = next((float(w) for w in waits if w.isascii() and w.replace(".", "", 1).isdigit()), None)
+    wait_s = next(
+        (float(w) for w in waits if w.isascii() and w.replace(".", "", 1).isdigit()), None
+    )
     return "end" in words or "compacting" in words, wait_s

@@ -14,7 +14,7 @@ class Hooks:
     on_finish: Callable[[Any], None]
 
     def _reserve_prefill_lookahead(self: Any, request: Any, computed: int, tokens: int) -> Any:
-        """The one call that may shorten any chunk. With no tokens, vLLM passes over the request."""
+        """The one call that may shorten any chunk. vLLM passes over a request with none."""
         limit = self.limits.get(request.request_id)
         # A model may need all of an image in one chunk.
         if limit is not None and not (limit and request.has_encoder_inputs):
@@ -22,7 +22,7 @@ class Hooks:
         return super()._reserve_prefill_lookahead(request, computed, tokens)  # type: ignore[misc]
 
     def _mamba_block_aligned_split(self: Any, request: Any, tokens: int, *hits: int) -> Any:
-        """A recurrent state is saved only where a chunk ends, so vLLM must align the shorter one."""
+        """A state is saved only where a chunk ends, so vLLM must align the shorter chunk."""
         if (limit := self.limits.get(request.request_id)) and not request.has_encoder_inputs:
             self.limits[request.request_id] = limit = max(limit, self.cache_config.block_size)
             tokens = min(tokens, limit)
@@ -50,7 +50,9 @@ class Blocks:
         suffixes = [number.to_bytes(4, "big") for number in range(len(groups))]
         # Of all groups, and of those that keep only a window or a state.
         self.suffixes = suffixes, [s for s, g in zip(suffixes, groups, strict=True) if g in states]
-        windows = (getattr(g, "num_retained_tokens", getattr(g, "sliding_window", 0)) for g in states)
+        windows = (
+            getattr(g, "num_retained_tokens", getattr(g, "sliding_window", 0)) for g in states
+        )
         self.states_tokens: int = max(windows, default=0) + 2 * scheduler.block_size * bool(states)
         growing = [each for each in groups if each not in states] or groups
         self._tokens_per_block = 1 / sum(1 / each.block_size for each in growing)

@@ -1,5 +1,5 @@
-"""The plug-in's log and metrics. These join vLLM's at /metrics where PROMETHEUS_MULTIPROC_DIR is set, since
-the scheduler has a process of its own."""
+"""The plug-in's log and metrics. The scheduler has a process of its own, so these join vLLM's at
+/metrics only where PROMETHEUS_MULTIPROC_DIR is set."""
 
 import logging
 
@@ -10,7 +10,9 @@ log = logging.getLogger("vllm.agenttrace")
 
 ACTIVE = Gauge("agenttrace_active", "1, or 0 once it schedules as stock vLLM does.")
 BUNDLE_LOADS = Gauge("agenttrace_bundle_loads", "Bundles loaded since the start.")
-TOKEN_SECONDS = Gauge("agenttrace_prefill_token_seconds", "The learned cost of a prompt's first token.")
+TOKEN_SECONDS = Gauge(
+    "agenttrace_prefill_token_seconds", "The learned cost of a prompt's first token."
+)
 REQUESTS = Counter("agenttrace_requests", "Finished requests, by the target missed.", ["missed"])
 
 

@@ -35,7 +35,10 @@ class Models:
         assert self._folder is not None
         try:
             files = (self._folder / name for name in (MANIFEST, TUNED_FILE))
-            stamps = [(s.st_ino, s.st_mtime_ns, s.st_size) for s in map(Path.stat, filter(Path.exists, files))]
+            stamps = [
+                (s.st_ino, s.st_mtime_ns, s.st_size)
+                for s in map(Path.stat, filter(Path.exists, files))
+            ]
             if stamps == self._stamps:
                 return
             self._stamps = stamps

@@ -32,7 +32,8 @@ def _unserved(scheduler: Any) -> str | None:
         "--no-enable-chunked-prefill": not batching.enable_chunked_prefill,
         "--no-enable-prefix-caching": not config.cache_config.enable_prefix_caching,
         "--cache-aware-admission-window": scheduler.cache_aware_window,
-        "a limit on KV loads": batching.max_num_inflight_kv_loads or batching.max_async_kv_loads_per_step,
+        "a limit on KV loads": batching.max_num_inflight_kv_loads
+        or batching.max_async_kv_loads_per_step,
         "pipeline parallelism": config.parallel_config.pipeline_parallel_size > 1,
         "a model that does not generate": config.model_config.runner_type != "generate",
         "a KV connector other than OffloadingConnector with TierPolicy": (
@@ -140,13 +141,17 @@ class Paced(internals.Hooks):
     def _note_refusals(self: Any, policy: Policy, refused: list[Request]) -> None:
         for request in refused:
             if self.limits.get(request.request_id):
-                policy.refused(request.request_id, request not in self.deferred_waiting, self.clock())
+                policy.refused(
+                    request.request_id, request not in self.deferred_waiting, self.clock()
+                )
 
     def update_from_output(self: Any, *args: Any, **kwargs: Any) -> Any:
         self._ask(lambda policy: policy.step_ended(self.clock()))
         return super().update_from_output(*args, **kwargs)  # type: ignore[misc]
 
-    def reset_prefix_cache(self: Any, reset_running_requests: bool = False, reset_connector: bool = False) -> Any:
+    def reset_prefix_cache(
+        self: Any, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> Any:
         running = [each.request_id for each in self.running] if reset_running_requests else []
         is_reset = super().reset_prefix_cache(reset_running_requests, reset_connector)  # type: ignore[misc]
         self._ask(lambda policy: policy.reset(running, is_reset, is_reset and reset_connector))

@@ -58,7 +58,7 @@ class Policy:
         # No prefill can start before this stream has this many tokens, unless something happens.
         self.quiet_until: tuple[Request, int] | None = None
         self._blocked_until_s = 0.0
-        # The steps that were scheduled and have not ended: when, their sizes, and whose first token.
+        # The steps under way: when each was scheduled, its size, and whose first token it gives.
         self._steps: deque[tuple[float, Step, list[Call]]] = deque()
         self._step_ended_s = 0.0
 
@@ -93,7 +93,9 @@ class Policy:
         for each, depth in zip(self.memories, depths, strict=True):
             if context.hashes:
                 each.add(context, len(context.hashes) if has_computed else depth)
-            each.let_go(context.hashes[states_from : context.states_from], states_from, states_only=True)
+            each.let_go(
+                context.hashes[states_from : context.states_from], states_from, states_only=True
+            )
         self._count(call, now_s)
         self.wake()
 
@@ -117,26 +119,33 @@ class Policy:
         context.history, context.idle_since_s = context.history.after(turn), now_s
         context.worth = worth[0].tolist()
         if self.replica.host is None:
-            context.pinned_until_s = now_s + retention.pin_lengths_s(rates, settings.pin_rate).item()
+            context.pinned_until_s = (
+                now_s + retention.pin_lengths_s(rates, settings.pin_rate).item()
+            )
 
     def _count(self, call: Call, now_s: float) -> None:
         settings, later_tokens = self.models.settings, call.request.num_output_tokens - 1
         if later_tokens >= 0:
             is_late = call.first_token_s - call.arrival_s > settings.slo_ttft_s
-            is_slow = later_tokens and now_s - call.first_token_s > later_tokens * settings.slo_tpot_s
+            is_slow = (
+                later_tokens and now_s - call.first_token_s > later_tokens * settings.slo_tpot_s
+            )
             metrics.REQUESTS.labels("ttft" if is_late else "tpot" if is_slow else "none").inc()
         metrics.BUNDLE_LOADS.set(self.models.loads)
         metrics.TOKEN_SECONDS.set(self.costs.token_s)
 
     def plan(self, unready: Callable[[Request], bool], now_s: float) -> dict[str, int]:
-        """The tokens that each prefill may take in the next step. One that is left out gets none."""
+        """The tokens that each prefill may take in the next step. The others get none."""
         if self.quiet_until and _generated(self.quiet_until[0]) < self.quiet_until[1]:
             return {}
         settings, now_s = self.models.settings, self._next_start_s(now_s)
-        ready = [c for c in self.prefilling.values() if c.retry_s <= now_s and not unready(c.request)]
+        ready = [
+            c for c in self.prefilling.values() if c.retry_s <= now_s and not unready(c.request)
+        ]
         prefills = [self._prefill(call, now_s) for call in ready]
         leads_s = {
-            call: settings.slo_tpot_s * (_generated(call.request) - 1) - (now_s - call.first_token_s)
+            call: settings.slo_tpot_s * (_generated(call.request) - 1)
+            - (now_s - call.first_token_s)
             for key, call in self.calls.items()
             if key not in self.prefilling
         }
@@ -168,11 +177,15 @@ class Policy:
         start = min(request.num_computed_tokens or call.cached_tokens, end - 1)
         work_s, waited_s = self.costs.work_s(start, end), now_s - call.arrival_s
         is_admitted = request.num_computed_tokens > 0
-        return pacing.Prefill(request.request_id, end - start, work_s, waited_s, is_admitted, is_resumed)
+        return pacing.Prefill(
+            request.request_id, end - start, work_s, waited_s, is_admitted, is_resumed
+        )
 
-    def _fits(self, call: Call, prefill: pacing.Prefill, admitted: list[Call], now_s: float) -> bool:
-        """vLLM sets nothing aside for the prefills that it has admitted, and knows of no pins. A pin
-        only keeps requests out, so vLLM's metrics count a pinned block as free, like any idle one."""
+    def _fits(
+        self, call: Call, prefill: pacing.Prefill, admitted: list[Call], now_s: float
+    ) -> bool:
+        """vLLM sets nothing aside for the prefills that it has admitted, and knows of no pins. A
+        pin only keeps requests out, so vLLM's metrics count its blocks as free."""
         replica, settings = self.replica, self.models.settings
         running = [each for each in admitted if each.request.num_computed_tokens]
         owed = sum(max(0, c.request.num_tokens - c.request.num_computed_tokens) for c in running)
@@ -204,7 +217,9 @@ class Policy:
         """Requests already count these ``tokens`` as computed."""
         self._preempted(preempted)
         chunks = [(call, tokens[key]) for key, call in self.prefilling.items() if key in tokens]
-        depths = sum(count * (call.request.num_computed_tokens - count / 2) for call, count in chunks)
+        depths = sum(
+            count * (call.request.num_computed_tokens - count / 2) for call, count in chunks
+        )
         step = 1, len(tokens) - len(chunks), sum(count for _, count in chunks), depths
         started: list[Call] = []
         self._steps.append((now_s, step, started))

@@ -17,14 +17,14 @@ class Settings:
 
     slo_ttft_s: float = 10.0
     slo_tpot_s: float = 0.05
-    burst: float = 0.06
-    backlog: float = 1.5
-    late: float = 0.3
+    burst: float = 0.04
+    backlog: float = 1.2
+    late: float = 0.5
     max_wait: float = 20.0
-    pin_wait: float = 6.0
-    aging: float = 0.03
+    pin_wait: float = 15.0
+    aging: float = 0.01
     pin_rate: float = 0.01
-    cost_power: float = 0.5
+    cost_power: float = 1.0
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
         """Raises ValueError for an unknown name, or a value that is not a number of 0 or more."""
@@ -38,15 +38,11 @@ class Settings:
         return replace(self, **numbers)
 
 
-def tuned_specs(folder: Path) -> dict[str, str]:
-    """The queue and the policy of a bundle's tuned file, if any, as in ``slack:burst=0.1``."""
+def tuned_values(folder: Path) -> dict[str, str]:
+    """From a bundle's tuned file, if it has one. That has specs, such as ``slack:burst=0.1``."""
     try:
         parts = tomllib.loads((folder / TUNED_FILE).read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         return {}
-    return {part: str(parts[part]) for part in ("queue", "policy") if part in parts}
-
-
-def tuned_values(folder: Path) -> dict[str, str]:
-    pairs = (pair for spec in tuned_specs(folder).values() for pair in spec.split(":")[1:])
+    pairs = (pair for part in ("queue", "policy") for pair in parts.get(part, "").split(":")[1:])
     return dict(pair.split("=", 1) for pair in pairs)

@@ -29,8 +29,10 @@ struct Self {
 static void create(Cluster *cluster, Self *self) {
     cluster->queue_window = 128;
     int32_t most = 0;
-    for (int32_t i = 0; i < cluster->replica_count; i++)
+    for (int32_t i = 0; i < cluster->replica_count; i++) {
         most = MAX(most, MIN(cluster->replicas[i].max_running, cluster->prompts.count));
+        cluster->replicas[i].hides_holds = true;
+    }
     ALLOCATE(cluster, self->sorted, most);
     if (!cluster->tier_count) self->pin_s = request_column(cluster, "pin_s");
 }
