@@ -17,7 +17,9 @@ class Clients:
     """``arguments`` are ``Simulator.arguments`` for a load with a concurrency, so that both sides
     get the same prompts, gaps and order of sessions."""
 
-    def __init__(self, arguments: Arguments, delay_s: Callable[[Call], float] = lambda _: 0) -> None:
+    def __init__(
+        self, arguments: Arguments, delay_s: Callable[[Call], float] = lambda _: 0
+    ) -> None:
         self._given = given = arguments
         self.calls = [self._call(number) for number in range(len(given["blocks"]))]
         # Between a request's arrival and its joining the queue.
@@ -82,11 +84,16 @@ class Clients:
     def _call(self, number: int) -> Call:
         given = self._given
         tokens = max(1, int(given["job_input_tokens"][number]))
-        output, calls_tool = int(given["job_output_tokens"][number]), given["job_calls_tool"][number]
+        output, calls_tool = (
+            int(given["job_output_tokens"][number]),
+            given["job_calls_tool"][number],
+        )
         return Call(number, (), given["cluster_block_size"], tokens, output, bool(calls_tool))
 
 
-def serve(clients: Clients, replica: VirtualReplica, closing_session: int | None = None) -> list[Call]:
+def serve(
+    clients: Clients, replica: VirtualReplica, closing_session: int | None = None
+) -> list[Call]:
     """Runs every session to its end on one replica, or until all that came by the start of the
     closing one has ended."""
     while (now_s := min(clients.next_arrival_s, replica.step_end_s)) < math.inf:

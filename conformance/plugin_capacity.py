@@ -39,18 +39,27 @@ def on_vllm(simulator, scenario, simulated, plugin):
         cost,
         Layers(BLOCK_TOKENS),
         host_tokens=host_tokens,
-        host_tokens_per_s=host_tokens and arguments["tier_bytes_per_s"].item() / bytes_per_token or 1,
+        host_tokens_per_s=host_tokens
+        and arguments["tier_bytes_per_s"].item() / bytes_per_token
+        or 1,
         step_tokens=group.plan.step_tokens,
         plugin=plugin,
     )
-    clients = Clients(arguments, lambda call: cost.request_s + cost.prompt_token_s * call.input_tokens)
+    clients = Clients(
+        arguments, lambda call: cost.request_s + cost.prompt_token_s * call.input_tokens
+    )
     order = arguments["session_order"]
     calls = serve(clients, replica, order[~np.isin(order, simulated.steady[0])][-1])
     assert plugin is None or replica.scheduler.plugin, "the plug-in gave up"
-    times = {n: np.array([getattr(c, n) for c in calls]) for n in ("arrival_s", "first_token_s", "finish_s")}
+    times = {
+        n: np.array([getattr(c, n) for c in calls])
+        for n in ("arrival_s", "first_token_s", "finish_s")
+    }
     hits = np.array([call.hit_tokens or 0 for call in calls]) // simulator.compiled.block_size
     fate = np.where(np.isnan(times["finish_s"]), -1, 0)
-    return replace(simulated, outcome=simulated.outcome | times | {"hit_blocks": hits, "fate": fate})
+    return replace(
+        simulated, outcome=simulated.outcome | times | {"hit_blocks": hits, "fate": fate}
+    )
 
 
 def figures(name, run):
@@ -60,7 +69,10 @@ def figures(name, run):
     shown = ("slo_share", "hit_rate", "ttft_mean_s", "ttft_p99_s", "ttft_max_s", "request_mean_s")
     rate = 3600 * service["requests_per_s"]
     text = ", ".join(f"{each} {service[each]:.3g}" for each in shown)
-    print(f"  {name}, {run.scenario.load.concurrency} sessions: {rate:,.0f} an hour, {text}", flush=True)
+    print(
+        f"  {name}, {run.scenario.load.concurrency} sessions: {rate:,.0f} an hour, {text}",
+        flush=True,
+    )
     return run.scenario.load.concurrency, rate, np.log(strain)
 
 

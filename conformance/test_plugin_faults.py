@@ -50,7 +50,9 @@ class Engine:
     """vLLM's loop. With asynchronous scheduling, a step is scheduled while the one before runs."""
 
     def __init__(self, layers, tokens, host_tokens=0, plugin=TARGETS, **batching):
-        self.scheduler = create_scheduler(tokens, host_tokens, layers, 256, 12, 0, plugin, **batching)
+        self.scheduler = create_scheduler(
+            tokens, host_tokens, layers, 256, 12, 0, plugin, **batching
+        )
         self.scheduler.clock = lambda: self.now_s
         self.now_s, self.requests, self.hit_tokens = 0.0, {}, {}
         self._size, self._ahead = layers.block_size, batching.get("async_scheduling", False)
@@ -65,7 +67,10 @@ class Engine:
                 hashes.append(hashlib.sha1(hashes[-1] + block).digest())
             return hashes[known:]
 
-        reply, key = SamplingParams(max_tokens=output_tokens, ignore_eos=True), str(len(self.requests))
+        reply, key = (
+            SamplingParams(max_tokens=output_tokens, ignore_eos=True),
+            str(len(self.requests)),
+        )
         self.requests[key] = request = Request(key, [*prompt], reply, None, block_hasher=new_hashes)
         request.session_id = session_id
         self.scheduler.add_request(request)
@@ -75,7 +80,9 @@ class Engine:
         batch = self.scheduler.schedule()
         for new in batch.scheduled_new_reqs:
             self.hit_tokens.setdefault(new.req_id, new.num_computed_tokens)
-        sampled = [[0] * (not self.requests[key].is_prefill_chunk) for key in batch.num_scheduled_tokens]
+        sampled = [
+            [0] * (not self.requests[key].is_prefill_chunk) for key in batch.num_scheduled_tokens
+        ]
         self._steps.append((batch, sampled))
         while len(self._steps) > self._ahead:
             self._end_step()
@@ -118,13 +125,21 @@ def run_sessions(engine, draw, steps, trouble=lambda: None):
         place = draw.randrange(len(latest))
         if latest[place].is_finished() and draw.random() < 0.4:
             before = list(draw.choice([latest[place]] * 9 + [draw.choice(latest)]).all_token_ids)
-            kept = before if len(before) < 700 and draw.random() < 0.85 else before[: draw.randint(1, 200)]
+            kept = (
+                before
+                if len(before) < 700 and draw.random() < 0.85
+                else before[: draw.randint(1, 200)]
+            )
             added = text(draw.randrange(10**6), draw.choice([0, 5, 40, 300]))
-            words = draw.choice([None, None, "agenttrace:a;end", "agenttrace:a;wait=3", "agenttrace:;wait=x"])
+            words = draw.choice(
+                [None, None, "agenttrace:a;end", "agenttrace:a;wait=3", "agenttrace:;wait=x"]
+            )
             latest[place] = engine.submit(kept + added, draw.randint(1, 90), words)
         if draw.random() < 0.01 and not latest[place].is_finished():
             aborted.add(latest[place].request_id)
-            engine.scheduler.finish_requests(latest[place].request_id, RequestStatus.FINISHED_ABORTED)
+            engine.scheduler.finish_requests(
+                latest[place].request_id, RequestStatus.FINISHED_ABORTED
+            )
         trouble()
         engine.step()
     engine.drain()
@@ -142,8 +157,13 @@ def check_nothing_is_lost(engine, aborted):
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("host_tokens", [0, 6000])
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_block_leaks_and_no_request_is_lost(kind, host_tokens, is_async, bundle, tmp_path, warnings):
-    draw, folder = random.Random(f"{kind}{host_tokens}{is_async}"), shutil.copytree(bundle, tmp_path / "m")
+def test_no_block_leaks_and_no_request_is_lost(
+    kind, host_tokens, is_async, bundle, tmp_path, warnings
+):
+    draw, folder = (
+        random.Random(f"{kind}{host_tokens}{is_async}"),
+        shutil.copytree(bundle, tmp_path / "m"),
+    )
     options = TARGETS | {"models": str(folder)}
     engine = Engine(KINDS[kind], 2400, host_tokens, options, async_scheduling=is_async)
     scheduler, policy = engine.scheduler, engine.scheduler.plugin
@@ -182,7 +202,10 @@ def test_dead_kv_goes_before_an_older_context_that_lru_would_evict(ending, host_
     """There is room for three of these contexts, on the GPU or in the tier."""
 
     def hit_tokens(plugin):
-        engine, old = Engine(Layers(16), 700 if host_tokens else 1600, host_tokens, plugin), text(1, 512)
+        engine, old = (
+            Engine(Layers(16), 700 if host_tokens else 1600, host_tokens, plugin),
+            text(1, 512),
+        )
         engine.serve(old)
         engine.now_s += 500
         engine.serve(text(1000, 512), 1, "agenttrace:a;end" if ending == "declared" else None)
@@ -232,7 +255,11 @@ def test_an_error_of_its_own_is_said_once_and_loses_nothing(monkeypatch, warning
 
 @pytest.mark.parametrize(
     ("plugin", "batching", "cause"),
-    [({}, {"policy": "priority"}, "priority"), ({"brust": 1}, {}, "brust"), ({"backlog": 0}, {}, "backlog")],
+    [
+        ({}, {"policy": "priority"}, "priority"),
+        ({"brust": 1}, {}, "brust"),
+        ({"backlog": 0}, {}, "backlog"),
+    ],
 )
 def test_what_it_cannot_serve_is_named_and_left_to_stock(plugin, batching, cause, warnings):
     engine = Engine(Layers(16), 2400, plugin=plugin, **batching)

@@ -66,7 +66,13 @@ class VirtualReplica:
         plugin: dict | None = None,
     ) -> None:
         self.scheduler = create_scheduler(
-            capacity_tokens, host_tokens, layers, step_tokens, max_running, long_prefill_tokens, plugin
+            capacity_tokens,
+            host_tokens,
+            layers,
+            step_tokens,
+            max_running,
+            long_prefill_tokens,
+            plugin,
         )
         self._now_s, self._plugin = 0.0, getattr(self.scheduler, "plugin", None)
         if plugin is not None:
@@ -124,7 +130,9 @@ class VirtualReplica:
             stream, tokens = self._plugin.quiet_until or (None, 1)
             steps.append(max(1, tokens - (stream.num_output_tokens if stream else 0)))
         self._start_s, self._growth_s = now_s, cost.kv_read_s * len(contexts)
-        self._first_s = float(cost.step_time_s(len(contexts), sum(contexts), prefill_tokens, prefill_s))
+        self._first_s = float(
+            cost.step_time_s(len(contexts), sum(contexts), prefill_tokens, prefill_s)
+        )
         self._take(min(steps, default=1))
         if batch.kv_connector_metadata:
             self._copies.start(batch.kv_connector_metadata, now_s)

@@ -40,6 +40,4 @@ def plugin_flags(design: Design, bundle: Path | None) -> str:
     if bundle:
         options["models"] = str(bundle)
     config = shlex.quote(json.dumps({"agenttrace": options}, separators=(",", ":")))
-    return (
-        f"--scheduler-cls {SCHEDULER} --additional-config {config}"
-    )
+    return f"--scheduler-cls {SCHEDULER} --additional-config {config}"

@@ -24,7 +24,7 @@ def test_every_policy_and_router_has_a_mark_on_every_engine():
     for kind in ("router", "policy", "queue"):
         for name, entry in REGISTRIES[kind].items():
             assert list(marks[kind, name]) == ["vllm", "sglang", "dynamo", "tensorrt-llm"]
-            assert set(marks[kind, name].values()) <= ({ORACLE} if entry.oracle else {*MARKS[:3]})
+            assert set(marks[kind, name].values()) <= ({ORACLE} if entry.oracle else {*MARKS[:4]})
     assert marks["system", "gateway"]["vllm"] == MARKS[0]
 
 

@@ -104,7 +104,11 @@ class Claims(Generic[Block]):
         near = self._neighbours(context.hashes, 2)
         here = max((min(shared, self.depths[each]) for shared, each in near), default=0)
         (most, nearest), (next_most, _), *_ = [*near, (0, context), (0, context)]
-        takes_over = most > next_most and nearest.is_idle
+        # If its next block is here too, it continues a context that was wrongly taken over.
+        goes_further = any(
+            self._free_blocks(h, False) != [] for h in context.hashes[most : most + 1]
+        )
+        takes_over = most > next_most and nearest.is_idle and not goes_further
         if takes_over:
             self.let_go(nearest.hashes[most : self.depths[nearest]], most)
             self.remove(nearest)

@@ -1,6 +1,6 @@
 """Eviction in the host tier of vLLM's OffloadingConnector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from vllm.v1.kv_offload.cpu.policies.lru import LRUCachePolicy
@@ -12,7 +12,7 @@ class TierPolicy(LRUCachePolicy):  # type: ignore[misc]
     victims: Callable[[int], list[bytes]] | None = None
     # As in internals.Blocks.
     suffixes: tuple[list[bytes], list[bytes]]
-    _protected: set[bytes]
+    _protected: Container[bytes] = ()
 
     def free_keys(self, block_hash: bytes, states_only: bool) -> list[bytes] | None:
         """See contexts.Claims. A chunk under a client's retention lease counts as in use."""
