@@ -18,15 +18,15 @@ os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", VLLM_LOGGING_LEVE
 sys.path += [str(Path(__file__).parent / name) for name in ("no_gpu", "../benchmarks")]
 
 import numpy as np
-from reference_suite import evaluator_of, limits
 
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.workload.source import load_workload
 from clients import Clients, serve
+from reference_suite import evaluator_of, limits
 from virtual_replica import VirtualReplica
 from vllm_scheduler import Layers
 
-BLOCK_TOKENS, LENGTH, LOAD_SHARES = 256, 0.25, (0.92, 1, 1.08)
+BLOCK_TOKENS, LENGTH, LOAD_SHARES = 256, 0.15, (0.92, 1, 1.08)
 
 
 def on_vllm(simulator, scenario, simulated, plugin):
@@ -39,8 +39,7 @@ def on_vllm(simulator, scenario, simulated, plugin):
         cost,
         Layers(BLOCK_TOKENS),
         host_tokens=host_tokens,
-        host_tokens_per_s=host_tokens
-        and arguments["tier_bytes_per_s"].item() / bytes_per_token
+        host_tokens_per_s=(host_tokens and arguments["tier_bytes_per_s"].item() / bytes_per_token)
         or 1,
         step_tokens=group.plan.step_tokens,
         plugin=plugin,

@@ -85,7 +85,7 @@ def sglang_server():
 
 def dynamo_worker():
     # The public function goes on to build an engine's config.
-    from dynamo.vllm.args import _parse_cli_args  # noqa: PLC2701
+    from dynamo.vllm.args import _parse_cli_args
 
     return _parse_cli_args
 

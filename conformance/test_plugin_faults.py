@@ -192,7 +192,7 @@ def test_no_block_leaks_and_no_request_is_lost(
     assert set(policy.replica.gpu.victims(10**6, engine.now_s)) == cached
     if host_tokens:
         tier = scheduler.connector.connector_scheduler.manager._policy
-        tier._protected = set()
+        tier._protected = ()
         assert set(policy.replica.host.victims(10**6, engine.now_s)) == set(tier.chunks)
 
 

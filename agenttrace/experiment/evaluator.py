@@ -88,6 +88,11 @@ class Evaluator:
         changed._draws, changed._lock = self._draws, self._lock
         return changed
 
+    @cached_property
+    def plugin_tuning(self) -> dict[str, str]:
+        """The queue and the policy that were tuned for the plug-in beside the bundle, if any."""
+        return plugin_specs(self._models)
+
     @property
     def bundle_folder(self) -> Path | None:
         """Of a bundle that the plug-in could load."""
@@ -172,7 +177,7 @@ class Evaluator:
         UnsupportedPartError, before any run."""
         scenario = replace(base, **vars(design))
         if design.system == "plugin":
-            tuned: dict[str, Any] = plugin_specs(self._models)
+            tuned: dict[str, Any] = self.plugin_tuning
             scenario = replace(scenario, **{k: tuned[k] for k in tuned.keys() - design.named})
         if isinstance(scenario, Scenario):
             return self._fitted_to_cluster(scenario)  # type: ignore[return-value]

@@ -179,7 +179,8 @@ class Replica:
                 slots_each = cost.attention_slots // graph or 1
                 read_tokens = max(read_tokens, max(contexts) * cost.attention_slots / slots_each)
             self.step_end_s = now_s + cost.step_s + cost.kv_read_s * read_tokens + sum(
-                self.compute_s(r.computed, r.computed + r.chunk) + cost.prefix_token_s * r.computed * bool(r.chunk)
+                self.compute_s(r.computed, r.computed + r.chunk)
+                + cost.prefix_token_s * r.computed * bool(r.chunk)
                 if r.is_prefilling
                 else cost.token_s
                 for r in self.batch

@@ -68,7 +68,7 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
     deployments = Deployments(evaluator, design, base, engine)
     (rough,) = find_limits([deployments.changed(())], [])
     input_tokens = evaluator.simulator.trace.input_tokens
-    changes = changes_to(rough.scenario, engine, experiment, input_tokens)
+    changes = changes_to(rough.scenario, engine, experiment, input_tokens, evaluator.plugin_tuning)
     fields, refusals = rivals_alone(deployments, changes)
     sessions = max(1, round(rough.rough.sessions))
     tasks: list[Callable[[], Any]] = [
@@ -119,7 +119,9 @@ def _beats(one: Limit, other: Limit, error: float = 0) -> bool:
 
 
 def _settings(engine: Engine, limit: Limit) -> dict[str, str]:
-    return engine_settings(engine, limit.scenario, limit.scenario.cluster)
+    return engine_settings(
+        engine, limit.scenario, limit.scenario.cluster, limit.evaluator.bundle_folder
+    )
 
 
 def _row(

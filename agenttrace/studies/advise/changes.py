@@ -11,6 +11,7 @@ import numpy as np
 from agenttrace.base.errors import InputError
 from agenttrace.base.wording import counted
 from agenttrace.core import Array
+from agenttrace.engines import plugin_flags
 from agenttrace.engines.support import Engine
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.group import Group
@@ -68,7 +69,11 @@ def _fixed(**options: Any) -> Callable[[Cluster], Mapping[str, Any]]:
 
 
 def changes_to(
-    present: Scenario, engine: Engine, experiment: AdviseOptions, input_tokens: Array
+    present: Scenario,
+    engine: Engine,
+    experiment: AdviseOptions,
+    input_tokens: Array,
+    plugin_tuning: Mapping[str, str] | None = None,
 ) -> list[Change]:
     """Within a kind, the simpler come first, and win a tie."""
     cluster = present.cluster
@@ -77,7 +82,7 @@ def changes_to(
         *_of_memory(cluster, experiment.max_host_gib_per_gpu),
         *_of_layout(cluster, engine),
         *_of_routing(engine),
-        *_of_scheduling(present, engine),
+        *_of_scheduling(present, engine, plugin_tuning or {}),
         *_of_speculation(cluster, experiment.draft_acceptance),
         *_with_risk(cluster, input_tokens),
         Change(f"{more} replicas", "size", "more GPUs", _fixed(replicas=more)),
@@ -188,9 +193,15 @@ def _of_routing(engine: Engine) -> Iterator[Change]:
             yield Change(f"the {name} router", "routing", PROXY, partial(routed, spec), "", family)
 
 
-def _of_scheduling(present: Scenario, engine: Engine) -> Iterator[Change]:
+def _of_scheduling(present: Scenario, engine: Engine, tuned: Mapping[str, str]) -> Iterator[Change]:
     if "longest-prefix" in engine.offers["queue"]:
         yield Change("cached requests first", "queue", FLAG, _fixed(queue="longest-prefix"))
+    if plugin_flags.PARTS["queue"] in engine.offers["queue"]:
+        asks, parts = (
+            "our plug-in in each replica, and longer requests",
+            {**plugin_flags.PARTS, **tuned},
+        )
+        yield Change("the vLLM plug-in", "queue", asks, _fixed(**parts), family="ours")
     for tokens in _STEP_TOKENS:
         yield Change(f"steps of {tokens:,} tokens", "step", FLAG, _fixed(step_tokens=tokens))
     if present.cluster.groups[0].plan.runtime == "vllm":

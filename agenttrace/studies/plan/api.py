@@ -85,7 +85,9 @@ def plan(source: Source | Workload, **options: Any) -> Plan:
         given.engine,
         frame(rows),
         frame([point.row for point in sizing.points.values()]),
-        engine_settings(engine, chosen, chosen.cluster if limit else None) if engine else {},
+        engine_settings(engine, chosen, chosen.cluster if limit else None, evaluator.bundle_folder)
+        if engine
+        else {},
         evaluator.unsupported,
         *against_observed(evaluator, present, load),
         token_bytes,

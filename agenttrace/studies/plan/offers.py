@@ -144,7 +144,7 @@ def _offer(
         hours,
         costs,
         fleet.runs,
-        engine_settings(engine, scenario, cluster) if engine else {},
+        engine_settings(engine, scenario, cluster, evaluator.bundle_folder) if engine else {},
         compiled.hit_rate_ceiling,
         evaluator.unsupported,
         capacity_notes([limit]),
