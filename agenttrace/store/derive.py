@@ -125,11 +125,8 @@ def _reuses_of(requests: pl.DataFrame, previous: Uses, first_request: int) -> pl
     now, start = previous.prompt() + first_request, previous.start()
 
     compared = requests.select("time_us", "context_index", "session_index")
-    own, earlier, sizes = (
-        compared[now],
-        compared[previous.user],
-        requests["block_size", "input_tokens"][now],
-    )
+    own, earlier = compared[now], compared[previous.user]
+    sizes = requests["block_size", "input_tokens"][now]
 
     def tokens_up_to(depth: Array) -> pl.Expr:
         return pl.min_horizontal(
@@ -162,6 +159,7 @@ class _NamedTables:
         names = facts.take(first_rows, session_id=name)
         ids = pl.col("request_id", "session_id", "context_id")
         marks = pl.concat(facts.each_part(ids.str.contains(local_ids.MARK, literal=True).any()))
+        # The columns in which some id has a fingerprint.
         self._marked = {column.name for column in marks if column.any()}
         if names.to_series().str.contains(local_ids.MARK, literal=True).any():
             self._marked.add("session_id")
@@ -170,10 +168,8 @@ class _NamedTables:
             timeline.rows, pl.col("request_id"), "request_id"
         )
         shown = self._shown("session_id", self._is_ambiguous_session)
-        self._marked_session_ids, self._session_ids = (
-            names.to_series(),
-            names.select(shown).to_series(),
-        )
+        self._marked_session_ids = names.to_series()
+        self._session_ids = names.select(shown).to_series()
 
     def _is_ambiguous(self, rows: Array, ids: pl.Expr, column: str) -> Array:
         if column not in self._marked:

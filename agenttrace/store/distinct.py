@@ -142,7 +142,7 @@ def repeated(keys: Array) -> Array:
 
 
 def _places(keys: Array, among: Array) -> Array:
-    """Where each key is, or -1. With both sides sorted, this takes half the time of a join."""
+    """Where each key is, or -1. With both sides sorted, this is quicker than a join."""
     own_order, order = np.argsort(keys), np.append(np.argsort(among), -1)
     ascending = np.append(among[order[:-1]], np.uint64(0))
     at = np.searchsorted(ascending[:-1], keys[own_order])

@@ -163,7 +163,7 @@ def scan_part(kind: type[Fact], path: Path) -> pl.LazyFrame:
 
 
 class FactTable:
-    """All facts of one kind, read a part at a time so that wide columns never pile up."""
+    """All facts of one kind, in memory, or where they are many, read a part at a time."""
 
     def __init__(self, kind: type[Fact], paths: Sequence[Path]) -> None:
         self._kind = kind

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import agenttrace
 import agenttrace_predictors
+from agenttrace.base.locks import locked
 from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 from agenttrace.pipeline import work
 from agenttrace.training.overlap import trained_on
@@ -235,3 +236,9 @@ def test_mlflow_gets_a_run_for_each_row(tmp_path, monkeypatch):
     assert runs["simulate sticky lru"].metrics["missed_blocks/compulsory"] > 0
     artifacts = {file.path for file in client.list_artifacts(result.mlflow_run_id)}
     assert artifacts == {"pipeline.toml", "report.html", "replay.parquet", "simulate.parquet"}
+
+
+def test_a_second_run_in_one_folder_is_refused(tmp_path, logs):
+    refusal = pytest.raises(agenttrace.InputError, match="another pipeline is running")
+    with locked(tmp_path / "out" / ".steps" / "lock"), refusal:
+        agenttrace.run("claude-code", logs=logs, out=tmp_path / "out")
