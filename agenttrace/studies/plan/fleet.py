@@ -1,7 +1,6 @@
 """The fleet of one model on one kind of GPU that carries a team through a working day."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ from agenttrace.engines.support import Engine
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.options import MAX_REPLICAS
+from agenttrace.studies.capacity.search import find_limits
 from agenttrace.studies.plan.contest import best_deployable, usual_router
 from agenttrace.studies.plan.designs import candidates
 from agenttrace.studies.plan.questions import Question
@@ -75,14 +75,18 @@ def size_fleet(
         return replace(base, cluster=base.cluster.but(replicas=count))
 
     alone = sizing.point(evaluator.place(routers[0], on(least)))
-    guess = math.ceil(least / (alone.headroom or 1))
+    guess = int(np.clip(round(least / (alone.headroom or 1)), least, MAX_REPLICAS))
     trial = on(max(least, min(guess, _MOST_TRIAL_REPLICAS)))
     design = best_deployable(sizing, trial, routers, policies)
 
     def placed(count: int) -> Scenario:
         return evaluator.place(design, on(count))
 
-    point = _fewest(sizing, placed, least, max(least, guess), alone.headroom / least)
+    if guess > _MOST_TRIAL_REPLICAS:
+        # A rough search mends the guess, since a full one of a large fleet is slow.
+        rough = find_limits([(evaluator, placed(guess))], [])[0].rough
+        guess = round(guess * peak / (rough.requests_per_hour or peak))
+    point = _fewest(sizing, placed, least, guess, alone.headroom / least)
     sizing.point(point.scenario, whole=True)
     evaluator.forget_draws()
     shares = _hourly_shares(evaluator, *days.workload_of(day), placed)
@@ -137,7 +141,7 @@ def _fewest(
             return point
         else:
             missed = count
-        count = math.ceil(count / point.headroom) if point.headroom else count + 1
+        count = round(count / point.headroom) if point.headroom else count + 1
     return sizing.point(placed(min(met, MAX_REPLICAS)))
 
 

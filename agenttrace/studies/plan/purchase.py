@@ -90,7 +90,7 @@ class Purchase(Plan):
             )
         lines = [
             *warnings,
-            self._verdict(),
+            self._verdict() + self._night_saving(),
             self._sureness(),
             f"We cannot judge a model's answers. Try {row['model']} on your own work first: it may "
             "do worse than what you use now, or need more steps.",
@@ -121,6 +121,14 @@ class Purchase(Plan):
         saving = dollars(abs(api_usd - own_usd))
         return f"{cheaper} cheaper by {saving} a month, before the cost of staff. {sure}."
 
+    def _night_saving(self) -> str:
+        if not (usd := self.recommended["night_saving_monthly_usd"]):
+            return ""
+        return (
+            " If GPUs can be handed back at night and on days off, and had again, that saves up to "
+            f"{dollars(usd)} of their rent."
+        )
+
     def _sureness(self) -> str:
         speeds = {
             "estimated": "estimated from data sheets",
@@ -146,7 +154,7 @@ class Purchase(Plan):
             f"A typical day's busiest hour has {busiest['requests_per_hour']:,} requests: "
             f"{_percent(busiest['slo_share'])} are on time, and "
             f"{_percent(busiest['slo_share_one_lost'])} with one replica lost. On one day in ten "
-            f"it has over {row['peak_requests_per_hour_high']:,}, and the whole fleet can keep up "
+            f"it has over {row['peak_requests_per_hour_high']:,}, and the whole fleet can serve "
             f"about {self._fleet_rate():,.0f}.",
         ]
         missed = hours.filter(pl.col("slo_share") < self.target["slo_share"]).height
@@ -154,12 +162,6 @@ class Purchase(Plan):
             notes.append(
                 f"The target is missed in {counted(missed, 'hour')}, by requests that are slow "
                 "for another reason than load, such as a long prompt that is not cached."
-            )
-        if saving_usd := row["night_saving_monthly_usd"]:
-            notes.append(
-                f"Renting only what each hour needs, and the spares, would save up to "
-                f"{dollars(saving_usd)} a month. That takes GPUs that can be handed back at night "
-                "and on days off, and had again in the morning."
             )
         names = {"slo_share": "on time", "slo_share_one_lost": "with one replica lost"}
         shown = hours.with_columns(pl.col("hour").cast(pl.String).str.zfill(2) + ":00").rename(
