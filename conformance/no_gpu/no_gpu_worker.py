@@ -7,7 +7,7 @@ import time
 
 import torch
 from vllm.v1 import kv_cache_interface as kv
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, MambaManager
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
@@ -54,7 +54,14 @@ class Worker(WorkerBase):
     def get_kv_cache_layer_configs(self):
         size = self.cache_config.block_size
         spec = kv.AttentionSpec(block_size=size, num_kv_heads=1, head_size=64, dtype=torch.bfloat16)
-        return {"only": FullAttentionManager.layer_config(spec)}
+        layers = {"only": FullAttentionManager.layer_config(spec)}
+        if os.getenv("NO_GPU_HYBRID"):
+            self.cache_config.mamba_block_size = size
+            state = kv.MambaSpec(
+                block_size=size, shapes=((2 * size, 64),), dtypes=(torch.bfloat16,)
+            )
+            layers["state"] = MambaManager.layer_config(state, enable_prefix_caching=True)
+        return layers
 
     def get_supported_kv_cache_layouts(self):
         return ["LBHNC"]

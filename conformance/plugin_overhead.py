@@ -1,0 +1,101 @@
+"""The CPU time that the plug-in adds to vLLM's scheduler, on contexts of 100,000 tokens.
+
+    python conformance/plugin_overhead.py --models BUNDLE [--host-tokens 4000000] [--block-size 16]
+
+Synthetic sessions keep about twenty streams running and the caches evicting. The plug-in's share is
+the time inside its own methods over the rest of the scheduler's, in one run, step by step.
+"""
+
+import argparse
+import os
+import random
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", VLLM_LOGGING_LEVEL="ERROR")
+sys.path.append(str(Path(__file__).parent / "no_gpu"))
+
+import numpy as np
+
+from agenttrace.hardware.cost import Cost
+from virtual_replica import Call, VirtualReplica
+from vllm_scheduler import Layers
+
+COST = Cost(0.012, 4e-5, 5e-10, 4e-9)
+SESSIONS, GPU_TOKENS, PROMPT_TOKENS = 32, 2_800_000, 100_000
+
+
+def timed(owner, name, into_s):
+    method = getattr(owner, name)
+
+    def call(*arguments):
+        started_s = time.thread_time()
+        answer = method(*arguments)
+        into_s.append(time.thread_time() - started_s)
+        return answer
+
+    setattr(owner, name, call)
+
+
+def run(options):
+    """Each method's times, from when the first half of the requests has ended."""
+    size, draw, times_s = options.block_size, random.Random(0), defaultdict(list)
+    replica = VirtualReplica(
+        GPU_TOKENS,
+        COST,
+        Layers(size),
+        host_tokens=options.host_tokens,
+        step_tokens=32768,
+        plugin={"models": options.models, "slo_tpot_s": 0.04},
+    )
+    replica._steps_alike = lambda request: 1
+    for name in ("add_request", "schedule", "update_from_output"):
+        timed(replica.scheduler, name, times_s[name])
+    for name in ("arrive", "finish"):
+        timed(replica.scheduler.plugin, name, times_s[name])
+    timed(replica.scheduler, "_ask", times_s["own"])
+    sent, ended, now_s, firsts = 0, 0, 0.0, [n << 32 for n in range(SESSIONS)]
+    lengths, coming, sessions = [PROMPT_TOKENS] * SESSIONS, dict.fromkeys(range(SESSIONS), 0.0), {}
+    while ended < options.requests:
+        now_s = min([*coming.values(), replica.step_end_s])
+        for call in replica.end_step() if replica.step_end_s == now_s else ():
+            coming[sessions.pop(call.number)] = now_s + draw.expovariate(1 / 8)
+            if (ended := ended + 1) == options.requests // 2:
+                for each in times_s.values():
+                    each.clear()
+        for session in [session for session, at_s in coming.items() if at_s <= now_s]:
+            del coming[session]
+            sessions[sent := sent + 1] = session
+            lengths[session] += 1000
+            if draw.random() < 0.03:
+                firsts[session], lengths[session] = (SESSIONS + sent) << 32, PROMPT_TOKENS
+            ids = range(firsts[session], firsts[session] + lengths[session] // size)
+            replica.submit(Call(sent, ids, size, lengths[session], draw.randint(100, 800)), now_s)
+        replica.begin_step(now_s)
+    assert replica.scheduler.plugin, "the plug-in gave up"
+    return times_s
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--models", required=True)
+    parser.add_argument("--host-tokens", type=int, default=4_000_000)
+    parser.add_argument("--block-size", type=int, default=16)
+    parser.add_argument("--requests", type=int, default=400)
+    options = parser.parse_args()
+    times_s = run(options)
+    own_s = sum(times_s["own"])
+    whole_s = sum(sum(times_s[name]) for name in ("add_request", "schedule", "update_from_output"))
+    steps = len(times_s["schedule"])
+    print(
+        f"{1e6 * whole_s / steps:.0f} us a step; the plug-in adds {own_s / (whole_s - own_s):.1%}"
+    )
+    for name in ("arrive", "finish"):
+        median_ms, p99_ms = 1000 * np.quantile(times_s[name], [0.5, 0.99])
+        print(f"{name}: {median_ms:.2f} ms at the median, and {p99_ms:.2f} at the 99th percentile")
+
+
+if __name__ == "__main__":
+    main()
