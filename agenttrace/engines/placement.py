@@ -62,12 +62,13 @@ def placement_note(places: list[Place]) -> str:
     last = places[-1].machine + places[-1].group.machines - 1
     machines = "the machine $HOST1" if last == 1 else f"the machines $HOST1 to $HOST{last}"
     text = f"the replicas fill {machines} in the order above, each with HOST set to its machine"
-    if not any(one.first_gpu for one in places):
+    if not (shared := {one.machine for one in places if one.first_gpu}):
         return text
     shares = dict.fromkeys(
         "CUDA_VISIBLE_DEVICES="
         + ",".join(map(str, range(one.first_gpu, one.first_gpu + one.group.gpus)))
         + (f" and {one.added_to_ports} added to each port" if one.added_to_ports else "")
         for one in places
+        if one.machine in shared
     )
-    return f"{text}. Those on one machine take, in turn: {'; '.join(shares)}"
+    return f"{text}. Those that share one take, in turn: {'; '.join(shares)}"

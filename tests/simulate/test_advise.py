@@ -145,7 +145,7 @@ def test_changes_are_ranked_and_those_within_the_noise_are_called_so(advice):
     assert table["requests_per_hour"].is_sorted(descending=True)
     assert not row_of(advice, "FP8 KV")["within_noise"]
     for row in table.filter("within_noise").iter_rows(named=True):
-        assert row["seed_low"] <= 1.04 * now["seed_high"]
+        assert row["seed_low"] <= 1.05 * now["seed_high"]
         assert (
             f"{row['change']}, "
             not in repr(advice).partition("Start the")[0].partition("alone:")[2]
@@ -191,6 +191,12 @@ def test_a_change_too_good_to_simulate_keeps_its_row(unseen_store, monkeypatch):
     assert not advice.current["at_least"]
     assert advice.table["at_least"][0]
     assert "(or more)" in repr(advice)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_default_router_is_one_that_the_engine_has(engine):
+    design, _ = api.present_deployment(AdviseOptions(engine=engine))
+    assert design.router in ENGINES[engine].offers["router"]
 
 
 def test_it_starts_from_one_deployment():

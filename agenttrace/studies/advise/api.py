@@ -36,8 +36,8 @@ from agenttrace.workload.caveats import workload_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source
 
-# A capacity from short runs was measured to lie this near to that of the full search.
-_QUICK_ERROR = 0.04
+# A capacity from short runs lay this near to that of the full search in nine cases of ten.
+_QUICK_ERROR = 0.05
 # The search for the capacity with FP8 KV starts at this many times the load without it.
 _USUAL_FP8_GAIN = 1.3
 
@@ -51,6 +51,9 @@ def present_deployment(experiment: AdviseOptions) -> tuple[Design, Scenario]:
         raise InputError("advise starts from one deployment, so give one value for each option")
     if callable(design.router) or design.policy.partition(":")[0] not in POLICIES:
         raise InputError("advise gives an engine's settings, so it takes no rule written in Python")
+    offered = ENGINES[base.cluster.groups[0].plan.engine].offers["router"]
+    if design.router not in offered and not design.named & {"router", "system"}:
+        design = replace(design, router="consistent-hash")
     return design, base
 
 
@@ -172,5 +175,6 @@ def _advice_notes(experiment: AdviseOptions) -> list[str]:
         f"${experiment.memory_usd_per_gb_month:g} a GB a month. The cost of a million requests "
         "is for a cluster that is at capacity all month.",
         "Only the present and the best deployment get the full search. The other rows come from "
-        f"short runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise.",
+        f"short runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise. Where KV "
+        "memory is the limit, they can be 15% off.",
     ]

@@ -31,7 +31,7 @@ RISKY_KINDS = ("precision", "context", "prefix")
 
 _TIER_SHARES = (0.25, 0.5, 1)
 _SHARED_GIB_PER_GPU = 128
-_PREFILL_SHARES = (0, 0.25, 0.5, 0.75)
+_PREFILL_SHARES = (0, 0.5, 0.25, 0.75)
 _MOST_TENSOR_PARALLEL = 8
 # {held} is the tokens that one rank can find cached. The first that an engine offers must be
 # able to route to split pools.
@@ -140,7 +140,7 @@ def _of_layout(cluster: Cluster, engine: Engine) -> Iterator[Change]:
             name = f"{family} ({ranks} ranks of {counted(degree, 'GPU')})" if family else name
             yield Change(name, "layout", FLAG, partial(_laid_out, degree, ranks), family=family)
     for share in _PREFILL_SHARES:
-        name = f"split pools ({share:.0%} for prefill)" if share else "one pool"
+        name = f"split pools (about {share:.0%} for prefill)" if share else "one pool"
         asks = "a fast network" if share else FLAG
         yield Change(name, "pools", asks, partial(_pooled, share))
 
@@ -197,11 +197,9 @@ def _of_scheduling(present: Scenario, engine: Engine, tuned: Mapping[str, str]) 
     if "longest-prefix" in engine.offers["queue"]:
         yield Change("cached requests first", "queue", FLAG, _fixed(queue="longest-prefix"))
     if plugin_flags.PARTS["queue"] in engine.offers["queue"]:
-        asks, parts = (
-            "our plug-in in each replica, and longer requests",
-            {**plugin_flags.PARTS, **tuned},
-        )
-        yield Change("the vLLM plug-in", "queue", asks, _fixed(**parts), family="ours")
+        asks = "our plug-in, and longer requests"
+        parts = _fixed(**{**plugin_flags.PARTS, **tuned})
+        yield Change("the vLLM plug-in", "queue", asks, parts, family="ours")
     for tokens in _STEP_TOKENS:
         yield Change(f"steps of {tokens:,} tokens", "step", FLAG, _fixed(step_tokens=tokens))
     if present.cluster.groups[0].plan.runtime == "vllm":

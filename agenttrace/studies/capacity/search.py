@@ -36,8 +36,8 @@ _SOUND_LOG_STRAIN = 0.2
 # A seed stops at this many sound runs if they agree to within the share, or else once their mean
 # is known as well as that of so many that agree.
 _SOUND_RUNS, _AGREEING_SHARE, _MOST_RUNS = 3, 0.015, 18
-# A quick sweep stops at this many sound runs, or else after so many further ones.
-_QUICK_SOUND_RUNS, _QUICK_RUNS = 2, 4
+# A quick sweep adds this many runs at a cliff, where waits break the SLO. Elsewhere it adds fewer.
+_QUICK_RUNS = 5
 # With fewer sessions than this, a second run at one load would add nothing to the rounding.
 _LEAST_REPEATED_LOAD = 20
 # A lighter load sets the capacity if it carries this many times as much as the limit does.
@@ -183,7 +183,8 @@ def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
             telling = [run for run in runs if abs(_log_strain(run)) < _TELLING_LOG_STRAIN]
             power = _power([*ends, *telling])
             sweep = Sweep(runs, min(max(_crossing(runs, telling, power), 1), most))
-        if _is_settled(sweep, power) or (is_quick and len(sweep.sound) >= _QUICK_SOUND_RUNS):
+        is_smooth = all(run["rule"] == "slo_share" for run in sweep.runs if run["strain"] > 1)
+        if _is_settled(sweep, power) or (is_quick and is_smooth and len(sweep.sound) > 1):
             break
     return replace(sweep, is_cut_short=sweep.sessions == most)
 
