@@ -9,11 +9,20 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find agenttrace -name '*.[ch]')
 export LOGS PEOPLE LOGGED_PEOPLE
 
-.PHONY: demo test lint benchmarks conformance floors dist
+.PHONY: demo reference test lint benchmarks conformance floors dist
 
 demo: $(VENV)/.installed
 	@$(BIN)/agenttrace demo $${LOGS:+"$$LOGS"} $${PEOPLE:+--people "$$PEOPLE"} \
 		$${LOGGED_PEOPLE:+--logged-people "$$LOGGED_PEOPLE"}
+
+# From the docstrings, options and registries. Every result inherits the methods in base.results.
+reference: $(VENV)/.installed
+	$(INSTALL) pdoc
+	$(BIN)/python -m pdoc --docformat numpy --no-show-source -o build/reference \
+		agenttrace agenttrace.base.results agenttrace_predictors agenttrace_predictors.gateway
+	$(BIN)/python -m typer agenttrace.cli.main utils docs --name agenttrace --output build/reference/commands.md
+	$(BIN)/agenttrace list > build/reference/names.txt
+	@echo "Open build/reference/index.html for Python, and commands.md and names.txt beside it."
 
 # With two workers on two cores, OpenMP's and OpenBLAS's further threads would only spin.
 test: $(VENV)/.installed-dev

@@ -2,9 +2,19 @@
 
     python benchmarks/agent_runs.py DATA
 
-DATA holds weka/, and measured/ with agent_runs.csv, agent_users.csv and agent_requests/, as
-docs/accuracy.md describes. Each run is calibrated on the request logs of the other runs that have
-its number of GPUs.
+DATA holds weka/, and measured/ with agent_runs.csv, agent_users.csv and agent_requests/, from
+SemiAnalysisAI/InferenceX 7181314. Each run is calibrated on the request logs of the other runs that
+have its number of GPUs.
+
+InferenceX replayed Weka's sessions (callanjfox/kv-cache-tester 94f6046) for half an hour on vLLM
+0.19, with DeepSeek-R1 in FP4 and FP8 KV on four or eight B200s, at 1 to 128 users, with and without
+host memory. The runs in which the server did not stall are simulated, three times each. Reply
+lengths are drawn to the run's mean, and up to half of a run's traces are stand-ins for ones that we
+lack.
+
+The form of the step cost saw all the runs. Padded batches, tiles of heads and the expanding of
+latents were found in their logs and step times, and the first two were then confirmed in the
+kernels' source.
 """
 
 # Smoke run: {public} --every 100 --draws 1

@@ -2,9 +2,24 @@
 
     python benchmarks/fit_step_cost.py DATA
 
-DATA holds measured/ and model-configs/, as docs/accuracy.md describes. At fixed lengths the fit
-uses a formula for a closed loop's steady state, since it tries each row thousands of times. The
-errors come from the simulator itself, with the row's family of models left out of the fit.
+DATA holds measured/ and model-configs/. At fixed lengths the fit uses a formula for a closed loop's
+steady state, since it tries each row thousands of times. The errors come from the simulator itself,
+with the row's family of models left out of the fit.
+
+measured/fixed_length.csv and model-configs/ are silicon_sample.csv and the configs of
+ai-dynamo/aiconfigurator 095f58a, less repeats and rows whose layout cannot be right.
+measured/sglang_recv_interval.csv is from the launch scripts of SemiAnalysisAI/InferenceX 7181314,
+and measured/long_prompts.csv, to which nothing is fitted, from its 843c625.
+
+Each row is one replica under a closed loop of clients. DeepSeek, Kimi and GLM-5 count as one
+family. The fit also takes TPOTs from NVIDIA's runs of Llama 3 8B and Qwen3, and a TPOT that is too
+quick weighs 1.5 times. The two constants for a cached token are fitted to the TTFTs of the agent
+runs that stalled, which agent_runs.py leaves out.
+
+The rows of Llama 3 70B, gpt-oss-120b and Kimi K2.5 (955) have errors of 24% for TTFT and 13% for
+TPOT. Those of DeepSeek-R1, GLM-5 and Qwen3.5 (684) have 32% and 18%. They may have speculated, so
+only their TTFTs are fitted. Most of their SGLang servers looked for new requests only every 10 or
+30 steps, and that wait is added. docs/hardware.md gives both sets together, by kind of model.
 """
 
 # Smoke run: {public} --every 100

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/learned.md: `learned` beside its rivals, and with bad predictions.
+"""Prints the tables of docs/policies.md: `learned` beside its rivals, and with bad predictions.
 
     python benchmarks/learned_robustness.py DATA [--keep-models DIR]
 

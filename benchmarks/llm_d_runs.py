@@ -2,9 +2,19 @@
 
     python benchmarks/llm_d_runs.py DATA
 
-DATA holds weka/ and measured/llm_d_weka_runs.csv, as docs/accuracy.md describes. As in those runs,
-all sessions start together from their first request, and only the first half hour or so counts.
-Their sessions are of another release, so ours are run as logged, and then made more like theirs.
+DATA holds weka/ and measured/llm_d_weka_runs.csv. As in those runs, all sessions start together
+from their first request, and only the first half hour or so counts. Their sessions are of another
+release, so ours are run as logged, and then made more like theirs.
+
+The runs are experiments 13 and 20 of zetxqx/thunderagent-original-verification: llm-d's stock
+router before vLLM 0.28, with Qwen3-Coder-30B in FP8, on four replicas or on one with a tier of 8.7M
+tokens. Each is simulated for five orders of our sessions. To match theirs, our replies are made 1.9
+times as long, and sessions that open with over 80,000 tokens are left out.
+
+Past the cliff both sides prefill about 90,000 tokens a second on four replicas, so output follows
+the ratio of reply to prompt. In the nine runs past a cliff, our throughput as a share of its peak
+is 0.93 to 1.21 of theirs, but for one at 0.70. With our sessions as logged it is 0.40 to 0.71, and
+with only the longer replies 0.57 to 0.87.
 """
 
 # Smoke run: {public} --orders 1

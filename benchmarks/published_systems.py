@@ -5,6 +5,21 @@
 MODELS is a whole bundle of TRAIN. Each system starts from tuned stock's step budget and cap, and a
 design for one engine from its router too. Its most telling parameters are then tuned on TRAIN with
 one seed, one after another. What wins is measured on TEST with three other seeds.
+
+Up to five other values of a system's parameters are tried. For the table, TRAIN and TEST are
+Weka's, MODELS is from `agenttrace fit TRAIN --holdout 0`, and eight test sessions that open exactly
+as a training session does are left out. Weka names no tools, so `cachewise` is its queue alone.
+These values won, many of them within the noise:
+
+    both           kvflow horizon=64; saga steal_after_s=3600; hexgen-flow run_weight=1;
+                   gateway active_s=30; dualmap ttft_share=4; dynamo prefill_weight=100;
+                   smetric overload_ratio=8, hit_threshold=0.1; lbgr token_s=0.05;
+                   packserve recompute_share=0, window_s=200
+    gqa            learned price=0.5; mori silence_s=60; pbkv retire_s=120;
+                   autellix first_bin_s=0.1, starve_ratio=0.5
+    small-no-tier  pin pin_s=30; cachewise max_wait_s=10; mori tick_s=0.5; pbkv retire_s=30;
+                   vtc uncached_only=true, output_weight=0; gateway move_gap=2;
+                   thunderagent tick_s=0.5, silence_s=60; sglang match_threshold=0.8
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test {models} --system mori --deployment small --rounds 0
@@ -46,9 +61,9 @@ TRIALS = {
     "hexagent": {},
     "hexgen-flow": {"router run_weight": (0.2, 0.8, 0.95, 1)},
     "maestro": {"router margin_rate": (0, 0.02, 0.5, 1)},
-    "pin": {"queue pin_s": (15, 30, 150), "queue pace": (4,)},
+    "pin": {"queue pin_s": (15, 30, 150), "queue pace": (0.6, 4)},
     "gateway": {"router active_s": (30, 480), "router move_gap": (0.25, 2)},
-    "learned": {"queue price": (0.5, 4, 16), "queue pace": (4,)},
+    "learned": {"queue price": (0.5, 4, 16), "queue pace": (0.6, 4)},
 }
 
 

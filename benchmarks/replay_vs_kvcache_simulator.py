@@ -6,6 +6,10 @@
 
 LOGS are written out as that file first. Both tools then run FIFO, LRU and Belady with bypass at one
 size and score the second half. The peer has compiled its C++ before it is timed.
+
+On Weka's test sessions, a file of 236 MB, the two agree on LRU and on Belady with bypass, to the
+peer's one decimal. Its FIFO hits 91.0% and ours 95.2%. It evicts the oldest block even from the
+start of a cached prefix, which makes the rest of that prefix a miss, while ours evicts only leaves.
 """
 
 # Smoke run: --help

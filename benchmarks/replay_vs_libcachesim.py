@@ -7,6 +7,10 @@ With `--models`, `learned` is timed too, against libCacheSim's LRU. Its inferenc
 
 To be fair to libCacheSim, it gets its fastest input (binary, with next uses worked out, in the page
 cache) and the best of several hash table sizes. Both sides use one thread and report CPU time.
+
+docs/replay.md has the ratios for Weka's test sessions with `--concurrency 32` (29 million blocks),
+and for Mooncake's conversation trace with `--capacity 2048k` (288,500 blocks). Compiling is done
+once for all policies and sizes. libCacheSim knows nothing of prefixes.
 """
 
 # Smoke run: {store} --models {models}

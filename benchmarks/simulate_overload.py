@@ -4,6 +4,8 @@
 
 All sessions start at once on one replica. Each figure is the CPU time for ten times the sessions,
 as a ratio to the time for `--copies` copies of the log. Ten would be linear.
+
+docs/simulate.md has the worst queue or admission rule, for 216 and 2,160 coding sessions.
 """
 
 # Smoke run: {store} --models {models} --copies 1

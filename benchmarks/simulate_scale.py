@@ -4,6 +4,11 @@
 
 Each figure is the least CPU time of several runs, as a ratio to round robin with FCFS and LRU on
 the same cluster and load.
+
+docs/simulate.md has the ranges over Mooncake's conversation trace and Weka's sessions (`--replicas
+4 --concurrency 64`). At 256 replicas, round robin is the low end and `dynamo` the high. The slowest
+preset is `lbgr` on split pools, since its `rlt` eviction draws each block at random. The next is
+`learned` with a tier, at 5.6.
 """
 
 # Smoke run: {store} --models {models} --concurrency 4

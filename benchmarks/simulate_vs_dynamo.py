@@ -7,6 +7,11 @@
 
 Each side runs in a process of its own, from the raw trace, and reports CPU time. Dynamo's logging
 is off. Its call also reads the trace, so agenttrace is timed both with and without that.
+
+docs/simulate.md has the figures for Mooncake's conversation trace (12,031 requests). There are 8
+replicas of 2,000 blocks, and dynamo_cluster.toml sets our costs to Dynamo's default timing. Reuse
+under the KV router depends on the costs, since it weighs load against hits, and Dynamo's own figure
+varies a little between runs.
 """
 
 # Smoke run: --help

@@ -148,6 +148,6 @@ def test_real_sessions_hit_as_in_vllm(weka, kind, concurrency):
 @pytest.mark.parametrize("concurrency", [14, 18, 22])
 @pytest.mark.parametrize("kind", KINDS)
 def test_real_sessions_hit_in_a_tier_as_in_vllm(weka, kind, concurrency):
-    # Checkpoints take a little more room in our caches than in vLLM's: see docs/accuracy.md.
+    # Checkpoints take a little more room in our caches than in vLLM's: see docs/hardware.md.
     within = 0.03 if kind == "mamba" else 0.02
     check_means(weka, kind, 768 * 700, concurrency, orders=4, host=768 * 1300, within=within)

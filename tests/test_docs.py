@@ -86,5 +86,21 @@ def test_every_example_runs(page, user_folder, tmp_path, monkeypatch, capsys):
         assert code in ((0, 3, 4) if "--promote-if-better" in words else (0,)), (example, errors)
 
 
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in {*PAGES, *ROOT.glob("*.md")}:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+    assert not broken
+
+
 def test_the_pages_have_examples():
     assert sum(1 for page in PAGES for _ in examples(page)) > 50

@@ -101,9 +101,18 @@ class Experiment(CacheOptions):
     ssd_capacity: Size | None = option("SIZE", "SSD for KV, on each replica.")
     shared_capacity: Size | None = option("SIZE", "A KV tier that all replicas share.")
     gpu: str | None = option("NAME", f"A preset or a TOML file. Default: {DEFAULT_GPU}.")
-    tensor_parallel: int | None = _count("GPUs of a rank. Default: what the model needs.", 1024)
-    data_parallel: int | None = _count("Attention ranks. A replica has tensor x data GPUs.", 1024)
-    expert_parallel: int | None = _count("Groups of GPUs that hold whole experts.", 1024)
+    tensor_parallel: int | None = _count(
+        "GPUs of a rank. Default: the least power of two that leaves 40% of a GPU free.",
+        1024,
+    )
+    data_parallel: int | None = _count(
+        "Attention ranks. A replica has tensor x data GPUs. Default: 1.", 1024
+    )
+    expert_parallel: int | None = _count(
+        "Groups of GPUs that hold whole experts. Default: 1, but one for each GPU under data "
+        "parallelism, or where an expert's slice would be no multiple of 128 wide.",
+        1024,
+    )
     context_limit: Size | None = option(
         "TOKENS", "Reject prompts over 128k, say, or `model`. Default: agents compact to fit."
     )
@@ -113,8 +122,14 @@ class Experiment(CacheOptions):
     speculative_tokens: int | None = _count(
         f"Draft tokens a step. Default: {DRAFT_TOKENS}.", MAX_DRAFTS
     )
-    step_tokens: int = _count("Tokens in one step of an engine.", 2**30, STEP_TOKENS)
-    long_prefill_tokens: int | None = _count("The most that one prefill takes of a step.", 2**30)
+    step_tokens: int = _count(
+        "Tokens in one step of an engine: vLLM's --max-num-batched-tokens.", 2**30, STEP_TOKENS
+    )
+    long_prefill_tokens: int | None = _count(
+        "The most that one prefill takes of a step that it shares, which lets cached requests past "
+        "a long cold one: vLLM's --long-prefill-token-threshold.",
+        2**30,
+    )
     cluster_file: File = option("FILE", "Replicas and tiers, in TOML.")
     calibration: "DataFrame | File" = option("FILE", "Measured latencies to fit the costs to.")
 
@@ -141,7 +156,7 @@ class Experiment(CacheOptions):
     )
     deadline_scale: float | None = option(
         "NUMBER",
-        "Give each session a deadline of this many times its time alone.",
+        "Give each session a deadline of this many times its time alone, with nothing evicted.",
         None,
         (1e-3, 1e6),
     )
@@ -166,7 +181,11 @@ class LoadOptions(Experiment):
         "NUMBERS", "Sessions that start a second.", None, (1e-6, 1e9), several=True
     )
     speedup: list[float] = option(
-        "NUMBERS", "Speed the recorded times up.", None, (1e-3, 1e6), several=True
+        "NUMBERS",
+        "Run the recorded schedule this many times as fast.",
+        None,
+        (1e-3, 1e6),
+        several=True,
     )
 
 

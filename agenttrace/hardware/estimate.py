@@ -1,7 +1,7 @@
 """Step costs from a model's sizes and a GPU's figures, and how far off they were measured to be.
 
 benchmarks/fit_step_cost.py fits the constants and prints the errors, from runs published by
-SemiAnalysis (InferenceX) and NVIDIA (aiconfigurator). docs/accuracy.md has the method.
+SemiAnalysis (InferenceX) and NVIDIA (aiconfigurator). docs/hardware.md gives the errors.
 """
 
 import functools

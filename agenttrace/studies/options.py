@@ -38,9 +38,14 @@ class CalibrateOptions(PrecisionOptions):
     out: File = option("FILE", "Write the calibration here. The command's is calibration.json.")
     served_name: str | None = option("NAME", "The model to ask a server for, if it has several.")
     longest_prompt: int = option(
-        "TOKENS", "The longest prompt to send to a server.", 100_000, (1000, 2_000_000)
+        "TOKENS",
+        "The longest prompt to send, if the server has room for it.",
+        100_000,
+        (1000, 2_000_000),
     )
-    time_limit_s: float = option("SECONDS", "Send no load after this long.", 540.0, (1, 86_400.0))
+    time_limit_s: float = option(
+        "SECONDS", "After this long, stop the load and fit what was measured.", 540.0, (1, 86_400.0)
+    )
 
 
 class CompareOptions(PriceOptions, Retiming):
@@ -57,8 +62,12 @@ class ReplayOptions(Retiming, CacheOptions):
         "", "Keep each prompt until its request ends, as an engine must.", True, has_opposite=True
     )
     orders: int = option("COUNT", "Orders of sessions, for intervals.", 1, (1, 10**9))
-    warm_up: float | str | None = option("SPAN", "Leave the start unscored: 20% or 10min.")
-    shared_prefix: Size | None = option("TOKENS", "Make a model's prompts share their start.")
+    warm_up: float | str | None = option(
+        "SPAN", "Leave the start unscored: a share or a time, such as 0.2, 20%, 90s, 10min or 1h."
+    )
+    shared_prefix: Size | None = option(
+        "TOKENS", "Make all prompts to a model agree on their first tokens, such as 12k."
+    )
     noise: list[float | str] = option(
         "KINDS", "Add rows with predictions shuffled, inverted, or a share.", several=True
     )
@@ -78,7 +87,9 @@ class TuneOptions(CapacityOptions, LoadedExperiment):
     )
     trials: int = option("COUNT", "Settings to try.", 60, (2, 10**6))
     holdout: float = option("SHARE", "The share of sessions kept for scoring.", 0.2, (0, 1.0))
-    test_logs: "Source | Workload | None" = option("SOURCE", "Score on these logs instead.")
+    test_logs: "Source | Workload | None" = option(
+        "SOURCE", "Tune on all of the logs, and score on the other sessions of these."
+    )
     against: list[str] = option("NAMES", "Rivals to score too, or all.", several=True)
     out: File = option("FILE", "Write the result here, for config.")
 

@@ -8,16 +8,14 @@ KINDS = {
     "--router": "routers",
     "--queue": "queues",
     "--admission": "admission",
-    "--prefetch": "prefetch",
     "--system": "systems",
     "--what-if": "what-ifs",
-    "--predictor": "predictors",
     "nalysis": "analyses",
 }
 
 
 def test_the_table_of_systems_names_only_what_exists():
-    page = (Path(__file__).parents[2] / "docs" / "systems.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "schedulers.md").read_text(encoding="utf-8")
     entries = agenttrace.catalog().entries
     for flag, kind in KINDS.items():
         lists = re.findall(rf"{flag} `?([\w,-]+)`", page)

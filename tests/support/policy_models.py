@@ -1,4 +1,4 @@
-"""More policies block by block, as docs/policies.md states them. The C core must match these."""
+"""More policies block by block, as their files in core/policies state them. The core must match."""
 
 import bisect
 import math

@@ -1,7 +1,11 @@
 /* Workload-aware eviction (arXiv 2506.02634): each class of request has an exponential
  * distribution of reuse times, and the leaf least likely to be reused within the next `life_s`
  * goes; the deeper one on ties. That chance falls with age, so only each class's oldest leaf is
- * compared. */
+ * compared.
+ *
+ * Ours: a class is the turn and whether the reply called a tool. The chance is scaled by the share
+ * of the class that returned, and the past fades over window_s. The default life_s was chosen on
+ * Weka's training sessions. */
 #include "cache/returns.h"
 
 /* The past fades in steps, this many to a window. */

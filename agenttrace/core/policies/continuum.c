@@ -1,6 +1,10 @@
 /* Continuum (arXiv 2511.02230): a turn that ends in a tool call keeps its blocks for a time to
  * live, "ttl_us", or until its context comes back. All other blocks go first, by LRU. If only kept
- * ones are left, the session that arrived last gives way. */
+ * ones are left, the session that arrived last gives way.
+ *
+ * The time t maximizes CDF(t) x the cost of a miss - t. Ours: a miss costs prefill at a set rate
+ * plus a set queueing delay, t is one of the predictor's bin edges, and a turn's calls are taken as
+ * parallel and independent. */
 #include "cache/contexts.h"
 
 typedef struct {

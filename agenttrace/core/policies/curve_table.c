@@ -1,7 +1,11 @@
 /* Evicts the leaf of lowest priority in a table of curves over idle age: a user's, or CacheWise's.
  *
  * Reads "curve" (a request's row), "curve_ages_us" (ascending: where each column but the last ends)
- * and "curve_priorities" (rows x columns). */
+ * and "curve_priorities" (rows x columns).
+ *
+ * CacheWise (arXiv 2606.16824) evicts contexts that wait for a person, and then the longest
+ * expected remaining tool time, by clusters of arguments. Ours: of several calls the longest
+ * counts, and past a cluster's longest sample broader curves take over. */
 #include "cache/contexts.h"
 
 typedef struct {

@@ -3,7 +3,10 @@
  *
  * That part is the whole cache when a phase begins. A request that misses blocks which a prediction
  * evicted in this phase halves it, and makes room for those blocks by LRU. A phase ends when a
- * cacheful of distinct blocks has been used. */
+ * cacheful of distinct blocks has been used.
+ *
+ * Ours: the prediction is the median return time, the part halves once for each such request, and
+ * the length of a phase. */
 #include "cache/ghosts.h"
 #include "cache/recency.h"
 #include "cache/run_heap.h"

@@ -2,7 +2,10 @@
  * hits for each second that it is expected to stay, given its class and idle age.
  *
  * Both come from the ages at which this cache's blocks were hit or evicted. A block's class is the
- * age of its last hit, coarsely, or that it has had none. */
+ * age of its last hit, coarsely, or that it has had none.
+ *
+ * Ours: ages in seconds, those classes, all leaves ranked in place of a sample, and no explorer
+ * blocks. */
 #include "cache/age_steps.h"
 #include "cache/ranking.h"
 

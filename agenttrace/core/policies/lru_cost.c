@@ -1,4 +1,7 @@
-/* Evicts the leaf that has been idle for the most requests, for the cost of its last block. */
+/* Evicts the leaf that has been idle for the most requests, for the cost of its last block.
+ *
+ * It is in the manner of PrefixSim's random_compute (arXiv 2609.28870). Ours: leaves only, all of
+ * them in place of a sample, and age in requests and not in blocks. */
 #include "cache/per_cost.h"
 #include "cache/policy.h"
 

@@ -2,7 +2,9 @@
  * cycles spent waiting rather than in the model, the cycle in progress included. Idleness is
  * measured at every tick.
  *
- * Reads "past_waiting_s" and "past_model_s": a request's sums over the cycles before it. */
+ * Reads "past_waiting_s" and "past_model_s": a request's sums over the cycles before it.
+ *
+ * Ours: contexts stand for programs, and lose only the blocks that are needed. */
 #include "cache/contexts.h"
 
 typedef struct {

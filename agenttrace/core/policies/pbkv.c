@@ -3,7 +3,10 @@
  * so it counts as retired while it has been silent for a set time.
  *
  * Reads "agent" (a request's agent) and "agent_scores" (requests x agents: the discounted chance,
- * forecast at that request, that the agent runs soon). */
+ * forecast at that request, that the agent runs soon).
+ *
+ * Ours: retired leaves go by LRU, and not by how many workflows used them. A shared leaf is scored
+ * for its last user alone. Where tools stand in for agents, each context is a workflow. */
 #include "cache/contexts.h"
 
 typedef struct {

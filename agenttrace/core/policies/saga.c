@@ -3,7 +3,11 @@
  *
  * A step of the workflow is a class: the tool that a request called. The chance of reuse is that of
  * another step, times the share of the next prompt that is cached already. Idle time and size are
- * relative to the largest among the leaves, so every choice looks at them all. */
+ * relative to the largest among the leaves, so every choice looks at them all.
+ *
+ * The time to live is half the 95th percentile of the step's gaps. Ours: the classes; size is the
+ * prompt's length; chances and gaps are learned as it runs, from the first request and with no
+ * floor on confidence; and nothing is prefetched or pinned during a tool call. */
 #include "cache/returns.h"
 
 static const double DEVIATIONS_TO_P95 = 1.645;

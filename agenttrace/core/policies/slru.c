@@ -1,5 +1,7 @@
 /* Segmented LRU as in SGLang: a leaf with enough hits is protected, and goes only after every
- * leaf on probation. The protected segment has no size limit. */
+ * leaf on probation. The protected segment has no size limit.
+ *
+ * SGLang's protected_threshold counts the insert too, and so is hits + 1. */
 #include "cache/hit_counts.h"
 
 static Rank rank(void *self, Run *run) {

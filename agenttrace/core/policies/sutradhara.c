@@ -3,7 +3,9 @@
  *
  * A block's kind is that of the turn which added it to its context. Reads, for each request,
  * "previous" (the context's request before it, or -1), "response_blocks" (how many of the blocks
- * that it adds are the last turn's final response) and "added_kind" (the kind of the rest). */
+ * that it adds are the last turn's final response) and "added_kind" (the kind of the rest).
+ *
+ * Inferring the kinds is ours. A context's whole first prompt counts as system prompt. */
 #include "cache/ranking.h"
 
 enum { RESPONSE, TOOL_OUTPUT, USER_QUERY, SYSTEM_PROMPT };

@@ -1,6 +1,9 @@
 /* Tail-optimized LRU (arXiv 2510.15152). A conversation needs only its first history + next
  * prompt - threshold tokens cached for its next prefill to stay under the threshold, so blocks
- * past those go first. A block's history is the longest prompt that has used it. */
+ * past those go first. A block's history is the longest prompt that has used it.
+ *
+ * It trades hit rate for a shorter tail of latency. The defaults are ours, and so is retiring:
+ * SGLang's is retire_s=0. */
 #include "cache/ranking.h"
 
 typedef struct {

@@ -3,7 +3,9 @@
  * this many, which is its class.
  *
  * The penalty is the 99th percentile of all gaps. Logs do not say that a session has ended, so the
- * gap in progress joins the average once it is longer. */
+ * gap in progress joins the average once it is longer.
+ *
+ * Ours: survival is learned as it runs, and the percentile is that of a log-normal fit. */
 #include "cache/age_steps.h"
 #include "cache/returns.h"
 

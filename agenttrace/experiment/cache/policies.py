@@ -1,4 +1,11 @@
-"""Every eviction policy. Its rule is in core/policies, and docs/policies.md describes it."""
+"""Every eviction policy. Its rule is in core/policies with its source and what we chose.
+
+In `cachewise`, `kvflow`, `pbkv`, `mori` and `unison`, a leaf belongs to the context that used it
+last, and one that its context has moved past goes first. For `continuum`, `cachewise` and `mori`,
+replay counts idle time from a request's logged end, or from 60 s after its start if that is sooner
+or the end is not logged. Both choices are ours. A policy that learns as it runs does so inside each
+cache, from the requests that it has been shown.
+"""
 
 from typing import Any
 

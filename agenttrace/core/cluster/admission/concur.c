@@ -1,6 +1,9 @@
 /* Concur (arXiv 2601.22705): a window caps each replica's active agents, as TCP's caps packets. It
  * grows while KV usage is low, and is cut when usage is high and the hit rate has collapsed. Agents
- * pause only between turns, and resume in the order in which their requests came. */
+ * pause only between turns, and resume in the order in which their requests came.
+ *
+ * It was designed for offline batches. Ours: the tick, the first window, the order of resuming, and
+ * that usage leaves out evictable blocks. */
 #include "cluster/programs.h"
 
 typedef struct {

@@ -1,6 +1,8 @@
 /* MORI (arXiv 2606.00866): programs are ranked by idleness, the share of their last cycles spent in
  * tools. The busiest stay on the GPU; the idlest go to the first tier, or wait with no KV once that
- * is full. A request runs only when its program is on the GPU. Nothing is predicted. */
+ * is full. A request runs only when its program is on the GPU. Nothing is predicted.
+ *
+ * Ours: a waiting program replaces idler ones, and the tier evicts by the run's policy. */
 #include "cluster/programs.h"
 
 enum { CYCLES = 5 };

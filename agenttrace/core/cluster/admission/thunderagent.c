@@ -1,7 +1,10 @@
 /* ThunderAgent (arXiv 2602.13692): the contexts of a replica's active programs must fit in its
  * memory. On each tick paused programs resume on the roomiest replica, and then programs are paused
  * until the rest fit: those in a tool call first, smallest first. A request that has been held for
- * too long resumes its program whether or not that fits. */
+ * too long resumes its program whether or not that fits.
+ *
+ * Ours: shared prefixes count in full. A program's own replica is tried first, and a forced resume
+ * goes there, on a tick. */
 #include "cluster/programs.h"
 
 /* Above any context, so that a class comes before a size. */

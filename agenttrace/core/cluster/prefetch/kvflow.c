@@ -1,5 +1,7 @@
 /* KVFlow's prefetch (arXiv 2507.07400): while one agent runs, the context of the other agent that
- * is likeliest to be called next is brought up. */
+ * is likeliest to be called next is brought up.
+ *
+ * A Markov chain stands in for the declared graph. */
 #include "cluster/agent_chain.h"
 
 struct Self {

@@ -1,6 +1,7 @@
 /* PBKV's prefetch (arXiv 2605.06472): while a replica has no prefill, idle contexts are brought up
  * by their chance of being next, into room that no live workflow has, as fast as the link allows.
- */
+ *
+ * Ours: the tick, and a Markov chain in place of its forecast. */
 #include "cluster/agent_chain.h"
 #include "cluster/routing.h"
 

@@ -1,5 +1,7 @@
 /* SAGA's agent fair share (arXiv 2605.00528): tenants get service in proportion to their urgency,
- * the sum over their tasks of work left by time left. Shares are kept by stride scheduling. */
+ * the sum over their tasks of work left by time left. Shares are kept by stride scheduling.
+ *
+ * Stride scheduling is ours, and nothing is preempted. */
 #include "cluster/routing.h"
 
 /* So that a missed deadline is very urgent, but not infinitely. */

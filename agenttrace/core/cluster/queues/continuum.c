@@ -1,7 +1,10 @@
 /* Continuum (arXiv 2511.02230). After a tool call the KV is pinned for the time t that maximizes
  * CDF(t) x benefit - t, where the benefit is the reload and the queueing that a miss would cost.
  * Pinned programs are served first, then programs in order of arrival. While the request at
- * the head does not fit, the latest program to arrive loses its pin. */
+ * the head does not fit, the latest program to arrive loses its pin.
+ *
+ * With firm_pins, as in the authors' fork, a pin is lost only when nothing runs. Ours: the
+ * candidate times are eight to a doubling. */
 #include "cluster/rule.h"
 
 /* Gaps are kept in bins, eight to a doubling from 1 ms. The longest gap of each bin is a candidate

@@ -1,5 +1,8 @@
 /* CacheWise's order (arXiv 2606.16824): the request that needs the fewest new blocks. One that has
- * waited too long goes before all that have not. */
+ * waited too long goes before all that have not.
+ *
+ * That guard is ours, and `--system cachewise` turns it off. So is the window of oldest requests.
+ */
 #include "cluster/rule.h"
 
 struct Self {

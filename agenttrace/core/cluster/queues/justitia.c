@@ -1,6 +1,8 @@
 /* Justitia (arXiv 2510.17015): sessions in the order in which they would finish if memory were
  * shared fairly. A call of p prompt and d output tokens costs p d + d^2 / 2 token-steps. A session
- * that outlives its predicted cost is predicted again, and queues anew for the rest. */
+ * that outlives its predicted cost is predicted again, and queues anew for the rest.
+ *
+ * Ours: the cost is that of a whole session, from our own predictor. */
 #include "cluster/routing.h"
 
 typedef struct {

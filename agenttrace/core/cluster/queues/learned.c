@@ -5,7 +5,10 @@
  * price, so a cold request waits, even on an idle GPU, rather than evict what is about to be used.
  * A request pins what is left of its context when it arrives. Requests are served by the seconds of
  * prefill that they need, and waiting both moves a request up and raises the price that it can pay.
- */
+ *
+ * The return rate is the Gittins index at the context's present age. A long context that loses its
+ * place waits longest for a new one, so its worth is multiplied by its length over the mean
+ * prompt's, to the power length_power. */
 #include "cluster/pinning.h"
 #include "cluster/returns.h"
 

@@ -1,6 +1,8 @@
 /* Autellix (arXiv 2502.13965): the program that has had the least service, in doubling bins. A call
  * inherits its program's total (PLAS) or its critical path (ATLAS). A call whose program has waited
- * too long for what it got goes to the top, and counts only its own service from then on. */
+ * too long for what it got goes to the top, and counts only its own service from then on.
+ *
+ * The default bins and the ratio at which a call starves are ours. */
 #include "cluster/rule.h"
 
 typedef struct {

@@ -1,4 +1,6 @@
-/* SGLang's lpm: the longest cached prefix first. */
+/* SGLang's lpm: the longest cached prefix first.
+ *
+ * Ours: only the oldest `window` requests are compared. */
 #include "cluster/rule.h"
 
 struct Self {

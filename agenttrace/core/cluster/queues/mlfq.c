@@ -1,6 +1,8 @@
 /* FastServe's skip-join multi-level feedback queue (arXiv 2305.05920). Quanta double from one
  * decode step. A job joins the first level whose quantum covers its prefill, drops a level for
- * each quantum that it uses up, and goes back to the top when it has starved. */
+ * each quantum that it uses up, and goes back to the top when it has starved.
+ *
+ * The number of levels and the first quantum are ours. */
 #include "cluster/rule.h"
 
 struct Self {

@@ -1,5 +1,7 @@
 /* HexAGenT's order (arXiv 2605.16637): the workflow most at risk, by its projected elapsed time
- * over the time that the calls revealed so far would have taken alone. */
+ * over the time that the calls revealed so far would have taken alone.
+ *
+ * The measure of risk is ours. */
 #include "cluster/routing.h"
 
 struct Self {

@@ -1,6 +1,8 @@
 /* HexGen-Flow's order (arXiv 2505.05286). A call's budget is its share of the time to its session's
  * deadline, by predicted output. The largest run time + wait - budget goes first; waits grow alike,
- * so that order never changes. */
+ * so that order never changes.
+ *
+ * Sharing the time by predicted output is ours. */
 #include "cluster/routing.h"
 
 struct Self {

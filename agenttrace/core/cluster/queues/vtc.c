@@ -1,5 +1,7 @@
 /* The virtual token counter (arXiv 2401.00588): the waiting tenant that has been served least. A
- * tenant that comes back is lifted to the lowest waiting counter, so idleness earns no credit. */
+ * tenant that comes back is lifted to the lowest waiting counter, so idleness earns no credit.
+ *
+ * Ours: a tenant has one counter across all replicas. */
 #include "cluster/rule.h"
 
 typedef struct {

@@ -1,6 +1,8 @@
 /* BR-H (arXiv 2605.06113), for decoders that share a step barrier. Each one's KV is projected over
  * the next steps, less the requests predicted to end. Adding a prompt is worth its length while it
- * fits under the fullest decoder, and is penalized for what sticks out. */
+ * fits under the fullest decoder, and is penalized for what sticks out.
+ *
+ * Ours: it places one request at a time, and looks at 17 points of the horizon. */
 #include "cluster/routing.h"
 
 enum { POINTS = 17 };

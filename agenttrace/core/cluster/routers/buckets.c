@@ -1,6 +1,8 @@
 /* SGLang's session-aware buckets. The replicas are cut into three pools for short, middling and
  * long requests; within its pool a request tries its session's replica, then the best match, then
- * the least loaded. */
+ * the least loaded.
+ *
+ * It is from SGLang's roadmap. The equal pools, and the lengths that part them, are ours. */
 #include "cluster/routing.h"
 
 enum { BUCKETS = 3 };

@@ -1,5 +1,7 @@
 /* SGLang's and vLLM's cache_aware. It matches prompts against its own record of what it sent
- * where, so it does not learn of evictions. */
+ * where, so it does not learn of evictions.
+ *
+ * Ours: the record is trimmed continuously, and blocks are matched in place of characters. */
 #include "cluster/routing.h"
 
 struct Self {

@@ -1,5 +1,7 @@
 /* Chimera (arXiv 2603.22206): a session is given a model once. That is the one with the least
- * predicted backlog, unless a clearly more confident one is within the slack. */
+ * predicted backlog, unless a clearly more confident one is within the slack.
+ *
+ * The default slack and gain in confidence are ours. */
 #include "cluster/routing.h"
 
 struct Self {

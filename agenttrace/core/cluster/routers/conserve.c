@@ -1,5 +1,7 @@
 /* ConServe (arXiv 2606.01839): only a conversation's first turn is prefilled apart. It then goes to
- * the emptiest decoder, which serves every later turn whole. Nothing is predicted. */
+ * the emptiest decoder, which serves every later turn whole. Nothing is predicted.
+ *
+ * How idle KV counts towards a decoder's load is ours. */
 #include "cluster/routing.h"
 
 static Replica *route(Cluster *cluster, Self *self, Job *job, Pool pool) {

@@ -1,4 +1,6 @@
-/* A hash of the session, whatever the load. */
+/* A hash of the session, whatever the load.
+ *
+ * Rendezvous hashing stands in for a ring. */
 #include "cluster/routing.h"
 
 static Replica *route(Cluster *cluster, Self *self, Job *job, Pool pool) {

@@ -1,7 +1,10 @@
 /* DualMap (arXiv 2602.06502): two hashes of a prefix give two candidates. The better cached one is
  * taken unless the prefill waiting there and the request's own take too much of the TTFT target;
  * then the one where they take less. A prefix with more traffic than a pair can take gets a longer
- * key. */
+ * key.
+ *
+ * Ours: a hot key doubles in length, and hits are the true ones. Queued requests do not migrate
+ * within a pair. */
 #include "cluster/prefix_keys.h"
 #include "cluster/routing.h"
 

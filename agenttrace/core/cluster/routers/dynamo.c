@@ -1,4 +1,6 @@
-/* NVIDIA Dynamo's KV router: the blocks that would wait for prefill, plus those in use. */
+/* NVIDIA Dynamo's KV router: the blocks that would wait for prefill, plus those in use.
+ *
+ * Its softmax is left out. */
 #include "cluster/routing.h"
 
 struct Self {

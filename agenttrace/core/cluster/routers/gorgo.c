@@ -1,4 +1,6 @@
-/* GORGO (arXiv 2602.11688): the round trip, plus the uncached prefill, plus the queue's wait. */
+/* GORGO (arXiv 2602.11688): the round trip, plus the uncached prefill, plus the queue's wait.
+ *
+ * Ours: times come from the cost model, and the queue's weight is 1. */
 #include "cluster/routing.h"
 
 struct Self {

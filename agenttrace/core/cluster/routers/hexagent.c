@@ -1,5 +1,7 @@
 /* HexAGenT's placement (arXiv 2605.16637): the prefill and decode replicas, chosen together, that
- * would finish the call first. A decoder without room counts the wait for it. */
+ * would finish the call first. A decoder without room counts the wait for it.
+ *
+ * The estimate of the finish is ours. */
 #include "cluster/routing.h"
 
 struct Self {

@@ -1,5 +1,7 @@
 /* HexGen-Flow's dispatcher (arXiv 2505.05286): a blend of the call's run time on a replica and the
- * work that the replica already has. */
+ * work that the replica already has.
+ *
+ * The equal default weights are ours. */
 #include "cluster/routing.h"
 
 struct Self {

@@ -1,7 +1,9 @@
 /* LBGR (arXiv 2601.18999), as its authors released it: the least predicted latency. That is a fixed
  * price for each token that its own record does not place on the replica, the work already assigned
  * (fading with time, and released when done), and a bias that each replica learns from the
- * latencies that it delivered. */
+ * latencies that it delivered.
+ *
+ * The authors' code charges 1 ms a character, and we count four characters to a token. */
 #include "cluster/routing.h"
 
 /* The least that the release counts for a request's work, and for a residual. */

@@ -1,5 +1,11 @@
 /* A weighted sum of what a request would cost on each replica, in seconds. Its own prefill has
- * weight 1, and `agenttrace tune` finds the others. docs/tuning.md gives the terms. */
+ * weight 1, and `agenttrace tune` finds the others.
+ *
+ * queue weighs the wait before its prefill: the prefills ahead, the network and any activation.
+ * stall weighs its prefill times the requests that it holds up, and decode its expected output
+ * times the step of the batch that it would join. memory weighs the share of KV that is in use or
+ * queued for, to the fourth power. returns weighs its prefill times awaited_share, and slo weighs
+ * added_misses. */
 #include "cluster/returns.h"
 #include "cluster/routing.h"
 

@@ -1,6 +1,8 @@
 /* Maestro (arXiv 2606.12950): of the replicas with room for the predicted KV and a margin, the one
  * with the least delay from the network, activating the model, and disturbing its other work. The
- * margin follows how far outputs have run past their predictions. */
+ * margin follows how far outputs have run past their predictions.
+ *
+ * Ours: the terms are added in seconds, and a replica has one model. */
 #include "cluster/routing.h"
 
 struct Self {

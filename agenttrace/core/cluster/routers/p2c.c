@@ -1,4 +1,6 @@
-/* The better of two replicas drawn at random, by requests and a price on memory pressure. */
+/* The better of two replicas drawn at random, by requests and a price on memory pressure.
+ *
+ * The score is ours: requests + memory_weight x u / (1 - u), for KV usage u. */
 #include "cluster/routing.h"
 
 struct Self {

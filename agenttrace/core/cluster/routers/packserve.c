@@ -1,5 +1,7 @@
 /* PackServe (arXiv 2609.33224): of the replicas that have room, keep enough of the cache and would
- * meet the TPOT target, the one with the most requests, so that others can stand idle. */
+ * meet the TPOT target, the one with the most requests, so that others can stand idle.
+ *
+ * The model of interference is ours, and no request is rejected. */
 #include "cluster/routing.h"
 
 /* The seconds of prefill that a replica was sent, fading over the window. */

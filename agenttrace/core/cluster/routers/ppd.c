@@ -1,5 +1,7 @@
 /* PPD (arXiv 2603.13358): a later turn that adds little is prefilled on the decoder that has its
- * context; any other goes through a prefill replica, and then back to that decoder. */
+ * context; any other goes through a prefill replica, and then back to that decoder.
+ *
+ * A threshold of new tokens stands in for its profiled table. */
 #include "cluster/routing.h"
 
 struct Self {

@@ -1,4 +1,6 @@
-/* SGLang's prefix_hash: a hash of the prompt's first tokens, with bounded load. */
+/* SGLang's prefix_hash: a hash of the prompt's first tokens, with bounded load.
+ *
+ * Ours: whole blocks are hashed. */
 #include "cluster/prefix_keys.h"
 #include "cluster/routing.h"
 

@@ -1,5 +1,7 @@
 /* SAGA's router (arXiv 2605.00528): back to the replica with the cache unless that is too full.
- * A replica that is idle, or far less loaded, steals a request that has waited. */
+ * A replica that is idle, or far less loaded, steals a request that has waited.
+ *
+ * Ours: load is the demand for KV. A stolen request leaves its KV, and moves at no cost. */
 #include "cluster/routing.h"
 
 struct Self {

@@ -1,5 +1,7 @@
 /* SAL (arXiv 2410.17840): the steps until a request would start, whether it waits for memory or
- * for the prefills ahead. It knows nothing of prefix caches. */
+ * for the prefills ahead. It knows nothing of prefix caches.
+ *
+ * The rate at which memory frees is ours, and there is no polling delay. */
 #include "cluster/routing.h"
 
 static double cost(Cluster *cluster, Self *self, const Job *job, Replica *replica) {

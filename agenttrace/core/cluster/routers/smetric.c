@@ -1,5 +1,8 @@
 /* SMetric (arXiv 2607.08565): first turns are balanced, and later ones follow their cache unless
- * that replica is overloaded or has evicted most of the history. */
+ * that replica is overloaded or has evicted most of the history.
+ *
+ * Ours: the hit threshold, and a mean load of at least 1. Left out: its later rule, which migrates
+ * on a predicted miss of the SLO. */
 #include "cluster/routing.h"
 
 struct Self {
