@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find agenttrace -name '*.[ch]')
 export LOGS PEOPLE LOGGED_PEOPLE
 
-.PHONY: demo reference test lint benchmarks conformance floors dist
+.PHONY: demo reference test lint benchmarks conformance conformance-older floors dist
 
 demo: $(VENV)/.installed
 	@$(BIN)/agenttrace demo $${LOGS:+"$$LOGS"} $${PEOPLE:+--people "$$PEOPLE"} \
@@ -42,6 +42,11 @@ benchmarks: $(VENV)/.installed-dev
 conformance:
 	$(MAKE) $(VENV)-conformance/.installed-engines VENV=$(VENV)-conformance
 	$(VENV)-conformance/bin/python -m pytest -q conformance $(CONFORMANCE_OPTIONS)
+
+# The plug-in on the older of the vLLM releases that it knows. Run `make conformance` first.
+conformance-older:
+	$(VENV)-conformance/bin/python -m pip install --quiet --no-deps --upgrade --target build/older-vllm vllm==0.34.0
+	PYTHONPATH=build/older-vllm $(VENV)-conformance/bin/python -m pytest -q conformance/test_plugin_*.py
 
 # The tests, with the oldest release of each required library that pyproject.toml allows. The
 # linters stay out, since they need newer ones.

@@ -40,7 +40,26 @@ def _model() -> ModelConfig:
     return ModelConfig(folder, skip_tokenizer_init=True, max_model_len=_LONGEST_TOKENS)
 
 
-def _groups(layers: Layers) -> list[kv.KVCacheGroup]:
+def _groups_of_0_34(layers: Layers) -> list:
+    shape = {
+        "block_size": layers.block_size,
+        "num_kv_heads": 1,
+        "head_size": 1,
+        "dtype": torch.float32,
+    }
+    state = {"shapes": ((1, 1),), "dtypes": (torch.float32,), "mamba_cache_mode": "align"}
+    specs = [
+        kv.FullAttentionSpec(**shape),
+        *[kv.SlidingWindowSpec(**shape, sliding_window=layers.window_tokens)]
+        * layers.windowed_groups,
+        *[kv.MambaSpec(block_size=layers.block_size, **state)] * layers.recurrent_groups,
+    ]
+    return [kv.KVCacheGroupSpec([str(n)], spec) for n, spec in enumerate(specs)]
+
+
+def _groups(layers: Layers) -> list:
+    if not hasattr(kv, "KVCacheGroup"):
+        return _groups_of_0_34(layers)
     size = layers.block_size
     tokens = kv.AttentionSpec(block_size=size, num_kv_heads=1, head_size=1, dtype=torch.float32)
     state = kv.MambaSpec(block_size=size, shapes=((1, 1),), dtypes=(torch.float32,))
@@ -88,6 +107,8 @@ def create_scheduler(
         additional_config={} if plugin is None else {"agenttrace": plugin},
     )
     cache.mamba_block_size = layers.block_size if layers.recurrent_groups else None
+    if layers.recurrent_groups and hasattr(cache, "mamba_cache_mode"):
+        cache.mamba_cache_mode = "align"
     # vLLM sets one block aside as a placeholder.
     cache.num_gpu_blocks = capacity_tokens // layers.block_size + 1
     gpu_bytes = cache.num_gpu_blocks * _BLOCK_BYTES

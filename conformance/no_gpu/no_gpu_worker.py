@@ -52,16 +52,25 @@ class Worker(WorkerBase):
         return self._output
 
     def get_kv_cache_layer_configs(self):
-        size = self.cache_config.block_size
-        spec = kv.AttentionSpec(block_size=size, num_kv_heads=1, head_size=64, dtype=torch.bfloat16)
-        layers = {"only": FullAttentionManager.layer_config(spec)}
+        specs = self._specs(kv.AttentionSpec)
+        layers = {"tokens": FullAttentionManager.layer_config(specs["tokens"])}
+        if "state" in specs:
+            layers["state"] = MambaManager.layer_config(specs["state"], enable_prefix_caching=True)
+        return layers
+
+    def get_kv_cache_spec(self):
+        """What vLLM 0.34 asks instead."""
+        return self._specs(kv.FullAttentionSpec, mamba_cache_mode="align")
+
+    def _specs(self, attention, **recurrent):
+        size, dtype = self.cache_config.block_size, torch.bfloat16
+        specs = {"tokens": attention(block_size=size, num_kv_heads=1, head_size=64, dtype=dtype)}
         if os.getenv("NO_GPU_HYBRID"):
             self.cache_config.mamba_block_size = size
-            state = kv.MambaSpec(
-                block_size=size, shapes=((2 * size, 64),), dtypes=(torch.bfloat16,)
-            )
-            layers["state"] = MambaManager.layer_config(state, enable_prefix_caching=True)
-        return layers
+            vars(self.cache_config).update(recurrent)
+            state = {"shapes": ((2 * size, 64),), "dtypes": (dtype,), **recurrent}
+            specs["state"] = kv.MambaSpec(block_size=size, **state)
+        return specs
 
     def get_supported_kv_cache_layouts(self):
         return ["LBHNC"]

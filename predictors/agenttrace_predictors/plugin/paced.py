@@ -33,7 +33,7 @@ def _unserved(scheduler: Any) -> str | None:
         "--no-enable-prefix-caching": not config.cache_config.enable_prefix_caching,
         "--cache-aware-admission-window": scheduler.cache_aware_window,
         "a limit on KV loads": batching.max_num_inflight_kv_loads
-        or batching.max_async_kv_loads_per_step,
+        or getattr(batching, "max_async_kv_loads_per_step", 0),
         "pipeline parallelism": config.parallel_config.pipeline_parallel_size > 1,
         "a model that does not generate": config.model_config.runner_type != "generate",
         "a KV connector other than OffloadingConnector with TierPolicy": (
