@@ -5,7 +5,8 @@
 The plug-in starts from tuned stock's step budget. Its router and settings are chosen as stock's
 are, one after another with one seed, on the half of TRAIN that a first bundle has not seen. It is
 then measured on each TEST with three other seeds, and a bundle of all of TRAIN. With --ablate, it
-is also measured with no bundle, with LRU and with Belady, and on sessions that need no compaction.
+is also measured with LRU and with Belady, tuned and measured with no bundle, and measured on
+sessions that need no compaction.
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test --deployment small --rounds 0
@@ -71,6 +72,7 @@ def main():
             print(f"{deployment}: tuned stock is {stock}, and the plug-in {plugin}", flush=True)
             is_ablated, loads = deployment in options.ablate.split(","), dict(tests)
             if is_ablated:
+                alone = tuned_plugin(evaluator_of(train, deployment), stock, options.rounds)
                 longest = pl.col("input_tokens").max().over("session_index")
                 loads["short sessions"] = tests[options.test[0]].filter(
                     longest <= UNCOMPACTED_TOKENS
@@ -81,7 +83,7 @@ def main():
                 report(f"{name}, plug-in", evaluator, plugin, base)
                 if is_ablated:
                     unaided = evaluator_of(evaluator.logged, deployment)
-                    report(f"{name}, no bundle", unaided, plugin, base)
+                    report(f"{name}, no bundle", unaided, alone, base)
                 for policy in ("lru", "belady") if is_ablated and name == options.test[0] else ():
                     report(f"{name}, {policy}", evaluator, plugin | {"policy": policy}, base)
 

@@ -15,7 +15,7 @@ from vllm.v1.request import Request, RequestStatus
 
 import agenttrace
 from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
-from agenttrace_predictors.plugin import entry, pacing
+from agenttrace_predictors.plugin import entry, metrics, pacing
 from host_copies import HostCopies
 from vllm_scheduler import Layers, create_scheduler
 
@@ -242,6 +242,54 @@ def test_a_long_prompt_waits_no_longer_than_the_bound_behind_endless_short_ones(
     assert 2 + 0.9 < engine.now_s < 2 + 1.2
 
 
+def test_speculation_may_pad_the_one_token_that_a_load_leaves():
+    engine = Engine(Layers(16), 1200, 8000)
+    for prompt in text(1, 513), text(5000, 1100), text(9000, 1100):
+        engine.serve(prompt)
+    engine.scheduler.num_spec_tokens = 2
+    assert engine.serve(text(1, 513)) == 512
+
+
+def test_a_stream_that_waits_for_more_input_holds_up_no_prefill():
+    engine = Engine(Layers(16), 20_000, plugin={})
+    paused = engine.submit(text(1, 64), 3)
+    paused.resumable, paused.streaming_queue = True, deque()
+    for _ in range(5):
+        engine.step()
+    request = engine.submit(text(1000, 100), 2)
+    for _ in range(3):
+        engine.step()
+    assert request.is_finished() and not paused.is_finished()
+
+
+def test_prompts_that_never_come_back_are_not_pinned_without_a_bundle():
+    """They fill the cache in seconds, and a stream keeps the replica from falling idle."""
+    engine = Engine(Layers(16), 4000, plugin={})
+    engine.submit(text(1, 16), 1500)
+    for number in range(1, 20):
+        request = engine.submit(text(10**4 * number, 500))
+        for _ in range(40):
+            engine.step()
+        assert request.is_finished()
+
+
+def test_a_cap_on_long_prefills_leaves_the_rest_of_the_step_to_others():
+    scheduler = create_scheduler(20_000, 0, Layers(16), 256, 12, 64, {})
+    engine = Engine(Layers(16), 20_000)
+    engine.scheduler = scheduler
+    for number in range(1, 5):
+        engine.submit(text(10**4 * number, 2000))
+    assert [*scheduler.schedule().num_scheduled_tokens.values()] == [64] * 4
+
+
+def test_a_request_that_is_aborted_while_late_counts_as_a_miss():
+    engine, late = Engine(Layers(16), 2400), metrics.REQUESTS.labels("ttft")
+    request, before = engine.submit(text(1, 100)), late._value.get()
+    engine.now_s += 120
+    engine.scheduler.finish_requests(request.request_id, RequestStatus.FINISHED_ABORTED)
+    assert late._value.get() == before + 1
+
+
 def test_an_error_of_its_own_is_said_once_and_loses_nothing(monkeypatch, warnings):
     engine, draw = Engine(Layers(16), 2400, 6000), random.Random(0)
 
@@ -279,7 +327,11 @@ def test_a_new_bundle_and_its_tuning_are_picked_up_and_a_bad_one_is_not(bundle, 
     options = {"models": str(folder := tmp_path / "models"), "late": 0.7}
     models = Engine(Layers(16), 2400, plugin=options).scheduler.plugin.models
     assert models.reuse is None and len(warnings) == 1
-    shutil.copytree(bundle, folder)
+    shutil.copytree(bundle, folder, ignore=shutil.ignore_patterns("*.onnx"))
+    models.refresh()
+    shutil.copy(bundle / "reuse.onnx", folder)
+    models.refresh()
+    assert models.reuse and warnings.pop()
     (folder / "plugin.toml").write_text('queue = "slack:burst=0.09:late=0.2"\npolicy = "reuse"')
     models.refresh()
     assert (good := models.reuse) and (models.settings.burst, models.settings.late) == (0.09, 0.7)

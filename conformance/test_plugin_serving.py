@@ -21,6 +21,8 @@ def test_sessions_are_answered_and_cached_and_counted(is_hybrid, tmp_path):
     bundle = agenttrace.fit(tmp_path / "logs", predictor="reuse", out=tmp_path / "models").models
     flags = " ".join(shlex.split(plugin_flags(Design(queue="slack", policy="reuse"), bundle)))
     flags += " --max-model-len 4096 --num-gpu-blocks-override 600 --enable-prompt-tokens-details"
+    # This gives vLLM 0.35 another kind of queue.
+    flags += " --enable-logging-iteration-details" * is_hybrid
     (metrics_folder := tmp_path / "metrics").mkdir()
     environment = {
         "PROMETHEUS_MULTIPROC_DIR": str(metrics_folder),

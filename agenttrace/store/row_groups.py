@@ -8,7 +8,7 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
@@ -33,14 +33,14 @@ Pieces = dict[str, tuple[IO[bytes], Struct]]
 
 
 def write_table(chunks: Iterable[pl.DataFrame], path: Path, earlier: Path | None) -> None:
-    """Every chunk but the last must hold whole groups. ``earlier`` must be undamaged."""
+    """``earlier`` must be undamaged."""
     chunks = iter(chunks)
-    first = next(chunks)
-    if first.height < ROWS_PER_GROUP:
-        write_parquet(first, path)
+    opening = [*islice(chunks, 2)]
+    if len(opening) == 1 and opening[0].height < ROWS_PER_GROUP:
+        write_parquet(opening[0], path)
         return
-    empty, chunks = first.clear(), chain([first], chunks)
-    del first
+    # The list gives each chunk up as it is written, which frees its memory.
+    empty, chunks = opening[0].clear(), chain((opening.pop(0) for _ in range(len(opening))), chunks)
     groups: list[Struct] = []
     listed: list[str] = []
     with writing_to(path), path.open("wb") as file, _pieces_of(earlier) as known:

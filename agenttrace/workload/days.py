@@ -20,7 +20,7 @@ HOUR_S, DAY_S = 3600, 86_400
 DAYS_PER_MONTH = 365 / 12
 # Copies of one stint start up to this much earlier or later, or they would all come at once.
 _SHIFT_S = 1800
-# With less than this share of the median day's sessions, a team has the day off.
+# With less than this share of its median day's sessions, an owner has the day off.
 _DAY_OFF_SHARE = 1 / 3
 _DRAWS = 101
 # Nine in ten of a normal distribution lie within so many standard errors.
@@ -72,10 +72,9 @@ class WorkingDays:
             pl.col("requests").sum(), sessions=pl.len()
         )
         days = days.with_columns(covered=_covered_shares(stints, days["day"].to_numpy()))
-        if not by_tenant:
-            sessions = pl.col("sessions") / pl.col("covered")
-            usual = sessions.filter(sessions.is_finite()).median()
-            days = days.filter(sessions >= _DAY_OFF_SHARE * usual)
+        sessions = pl.col("sessions") / pl.col("covered")
+        usual = sessions.filter(sessions.is_finite()).median().over("owner").fill_null(0)
+        days = days.filter(sessions >= _DAY_OFF_SHARE * usual)
         self._days = days.with_row_index("place")
         self._stints = stints.join(
             self._days.select("owner", "day", "place"), on=["owner", "day"], maintain_order="left"

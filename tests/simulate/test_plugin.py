@@ -8,7 +8,7 @@ import pytest
 from agenttrace.experiment.cluster.scenario import Slo
 from agenttrace.hardware.cost import Cost
 from agenttrace.training.belady_share import claims_of
-from agenttrace_predictors.plugin import pacing, retention
+from agenttrace_predictors.plugin import contexts, pacing, retention
 from agenttrace_predictors.plugin.contexts import Claims, Context
 from agenttrace_predictors.plugin.costs import StepCosts
 from agenttrace_predictors.plugin.history import declared
@@ -50,15 +50,16 @@ def test_a_long_prompt_goes_first_once_it_has_waited_for_the_bound():
 def test_a_cold_prompt_waits_rather_than_evict_a_pinned_context():
     """There is room for the stream and one of the other two."""
     calls = [
-        Call(0, blocks(0, 40), session="a"),
+        Call(0, blocks(0, 39), session="a"),
         Call(0, "s", output=30),
+        Call(0.5, blocks(0, 40), session="a"),
         Call(5, blocks(100, 40)),
         Call(10, blocks(0, 41), session="a"),
     ]
     cluster, slo = cluster_of(group(capacity=85)), Slo(10, 1000)
 
     def hit_blocks(queue):
-        return run(calls, cluster, queue=queue, policy="reuse", slo=slo).outcome["hit_blocks"][3]
+        return run(calls, cluster, queue=queue, policy="reuse", slo=slo).outcome["hit_blocks"][4]
 
     assert hit_blocks("slack") == 40 > hit_blocks("slack:pin_rate=10")
 
@@ -85,7 +86,7 @@ def times_by_pacing(calls, cost, settings, step_tokens=64):
             settings.slo_tpot_s * (generated[n] - 1) - (now_s - first_token_s[n]) for n in streams
         ]
         slack_s = pacing.slack_s(leads_s, sum(each.work_s for each in prefills), settings)
-        plan = pacing.chunks(prefills, slack_s, step_tokens - len(streams), bool, settings)
+        plan = pacing.chunks(prefills, slack_s, step_tokens - len(streams), 10**6, bool, settings)
         now_s += cost.step_s
         for n, tokens in ((int(key), tokens) for key, tokens in plan.items()):
             now_s += float(cost.prefill_work_s(computed[n], computed[n] + tokens))
@@ -153,6 +154,15 @@ def test_the_core_evicts_as_the_plugin_does(seed):
     in_core = compiled.hit_blocks("reuse", claims_of(compiled, worth), capacity)
     assert in_core.tolist() == hits
     assert np.mean(compiled.hit_blocks("lru", {}, capacity) == hits) < 0.9
+
+
+def test_contexts_past_the_limit_are_forgotten_and_their_blocks_still_go_oldest_first(monkeypatch):
+    monkeypatch.setattr(contexts, "_MOST_CONTEXTS", 3)
+    claims = Claims(lambda block, states_only: [block])
+    for number in range(9):
+        claims.add(Context([b"system", b"%d" % number], idle_since_s=2 * number, worth=[1] * 13), 2)
+    assert len(claims.depths) == 3
+    assert claims.victims(20, 20) == [*(b"%d" % number for number in range(9)), b"system"]
 
 
 def test_step_costs_are_learned_in_spite_of_steps_that_stall():

@@ -39,7 +39,7 @@ def test_a_changed_table_reads_as_itself_in_polars_and_duckdb(tmp_path_factory, 
     folder, changed = tmp_path_factory.mktemp("tables"), rows[:at] + others + rows[at + 1 :]
     row_groups.write_table([pl.DataFrame(rows, SCHEMA, orient="row")], folder / "old", None)
     table = pl.DataFrame(changed, SCHEMA, orient="row")
-    row_groups.write_table([table[:6], table[6:]], folder / "new", folder / "old")
+    row_groups.write_table([table[:at], table[at:]], folder / "new", folder / "old")
     assert pl.read_parquet(folder / "new").equals(table)
     assert duckdb.read_parquet(str(folder / "new")).fetchall() == changed
 

@@ -8,9 +8,11 @@ import numpy as np
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Parameter, Value
 from agenttrace.core import Arguments, Array
+from agenttrace.experiment.cache.reuse_inputs import predicts_reuse
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.experiment.cluster.trace import CONFIDENCE_PREFIX, Trace
+from agenttrace.workload.history import previous_rows
 from agenttrace_predictors.plugin.retention import pin_lengths_s
 
 
@@ -87,8 +89,10 @@ def pin_lengths(context: RuleContext) -> Arguments:
     """Beside a tier, pins gain nothing."""
     if context.cluster.plan.tiers:
         return {}
-    rates = context.predictions.reuse_rates
-    return {"pin_s": pin_lengths_s(rates, float(context.parameters["pin_rate"]))}
+    predictions = context.predictions
+    pin_s = pin_lengths_s(predictions.reuse_rates, float(context.parameters["pin_rate"]))
+    has_returned = previous_rows(predictions.compiled.workload.thread) >= 0
+    return {"pin_s": pin_s * (has_returned | predicts_reuse(predictions))}
 
 
 def deadlines(context: RuleContext) -> Arguments:

@@ -115,7 +115,10 @@ def _person_notes(
 
 
 def _logged_bill(logged: Workload, price: list[str]) -> tuple[float | None, list[str]]:
-    models = bill(logged.store, price).group_by("model", maintain_order=True)
+    calls = bill(logged.store, price).filter(
+        pl.col("request_id").is_in(logged.request_ids().implode())
+    )
+    models = calls.group_by("model", maintain_order=True)
     totals = models.agg(usd=pl.col("usd").sum(), priced=pl.col("usd").count(), calls=pl.len())
     unpriced = totals.filter(priced=0)
     share = int(unpriced["calls"].sum()) / int(totals["calls"].sum())

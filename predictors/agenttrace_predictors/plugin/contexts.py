@@ -20,6 +20,8 @@ Block = TypeVar("Block", bound=Hashable)
 _EDGES_S = IDLE_EDGES_S.tolist()
 # Worth changes slowly with age, so idle contexts are ranked again only this often.
 _RANKING_S = 1.0
+# This bounds the time and memory that contexts take. Beyond it, the next to be evicted are let go.
+_MOST_CONTEXTS = 1024
 _HASHES = attrgetter("hashes")
 
 
@@ -112,6 +114,8 @@ class Claims(Generic[Block]):
         if takes_over:
             self.let_go(nearest.hashes[most : self.depths[nearest]], most)
             self.remove(nearest)
+        # One copy of each shared hash saves memory, and makes comparing them quick.
+        context.hashes[:most] = nearest.hashes[:most]
         self.add(context, here)
         return here, most, nearest if takes_over else None
 
@@ -125,6 +129,11 @@ class Claims(Generic[Block]):
                 self.remove(other)
         self.depths[context] = depth
         self._checked = self._floor = None
+        is_full = context.is_idle and len(self._sorted) > _MOST_CONTEXTS
+        if is_full and (least := self._least_worth(context.idle_since_s)):
+            floor = self._floor_of(least)
+            self.let_go(least.hashes[floor : self.depths[least]], floor)
+            self.remove(least)
 
     def remove(self, context: Context) -> None:
         if self.depths.pop(context, None) is not None:

@@ -16,9 +16,10 @@ class Hooks:
     def _reserve_prefill_lookahead(self: Any, request: Any, computed: int, tokens: int) -> Any:
         """The one call that may shorten any chunk. vLLM passes over a request with none."""
         limit = self.limits.get(request.request_id)
-        # A model may need all of an image in one chunk.
-        if limit is not None and not (limit and request.has_encoder_inputs):
-            tokens = min(tokens, limit)
+        # A model may need all of an image in one chunk, and speculation pads a prompt's last token.
+        if limit is not None:
+            is_whole = request.has_encoder_inputs or request.num_tokens - computed <= limit
+            tokens = tokens if limit and is_whole else min(tokens, limit)
         return super()._reserve_prefill_lookahead(request, computed, tokens)  # type: ignore[misc]
 
     def _mamba_block_aligned_split(self: Any, request: Any, tokens: int, *hits: int) -> Any:

@@ -13,7 +13,7 @@ BUNDLE_LOADS = Gauge("agenttrace_bundle_loads", "Bundles loaded since the start.
 TOKEN_SECONDS = Gauge(
     "agenttrace_prefill_token_seconds", "The learned cost of a prompt's first token."
 )
-REQUESTS = Counter("agenttrace_requests", "Finished requests, by the target missed.", ["missed"])
+REQUESTS = Counter("agenttrace_requests", "Ended requests, by the target missed.", ["missed"])
 
 
 def give_up(error: Exception) -> None:

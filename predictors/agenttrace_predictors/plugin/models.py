@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agenttrace_predictors.bundle import MANIFEST, load
+from agenttrace_predictors.bundle import load
 from agenttrace_predictors.plugin.metrics import log
 from agenttrace_predictors.plugin.retention import IDLE_EDGES_S
-from agenttrace_predictors.plugin.settings import TUNED_FILE, Settings, tuned_values
+from agenttrace_predictors.plugin.settings import Settings, tuned_values
 from agenttrace_predictors.predictor import Predictor
 
 _POLL_S = 5.0
@@ -34,11 +34,8 @@ class Models:
         """A bundle that cannot be used is reported once, and the one before it stays."""
         assert self._folder is not None
         try:
-            files = (self._folder / name for name in (MANIFEST, TUNED_FILE))
-            stamps = [
-                (s.st_ino, s.st_mtime_ns, s.st_size)
-                for s in map(Path.stat, filter(Path.exists, files))
-            ]
+            files = (path.stat() for path in sorted(self._folder.glob("*.*")))
+            stamps = [(each.st_ino, each.st_mtime_ns, each.st_size) for each in files]
             if stamps == self._stamps:
                 return
             self._stamps = stamps

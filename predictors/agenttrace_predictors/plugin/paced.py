@@ -79,6 +79,7 @@ class Paced(internals.Hooks):
             hash_tokens=self.hash_block_size,
             states_tokens=blocks.states_tokens,
             step_tokens=self.max_num_scheduled_tokens,
+            chunk_tokens=self.scheduler_config.long_prefill_token_threshold,
             decode_tokens=1 + self.num_spec_tokens,
             max_running=self.scheduler_config.max_num_seqs,
             tool_call_ids=_tool_call_ids(self.vllm_config.model_config),
@@ -111,20 +112,22 @@ class Paced(internals.Hooks):
     def on_finish(self, request: Request) -> None:
         self._ask(lambda policy: policy.finish(request, self.clock()))
 
-    def schedule(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def schedule(self: Any, throttle_prefills: bool = False) -> Any:
         """vLLM is shown only the waiting requests that the plan admits, in the plan's order."""
-        queue = [*self.waiting]
         offered = self._ask(self._offered) if self.plugin and self.plugin.prefilling else None
-        if offered is not None:
-            self.waiting.clear()
-            self.waiting.extend(offered)
-        batch = super().schedule(*args, **kwargs)  # type: ignore[misc]
-        if offered is not None:
-            refused = [each for each in offered if each in self.waiting]
-            self.waiting.extend(each for each in queue if each not in offered)
-            self._ask(lambda policy: self._note_refusals(policy, refused))
-            self.limits = {}
-        preempted = batch.preempted_req_ids or ()
+        held = []
+        if offered is not None and self.waiting:
+            held = [each for each in self.waiting if each not in offered]
+            self.waiting.remove_requests([*self.waiting])
+            for request in offered:
+                self.waiting.add_request(request)
+        batch = super().schedule(throttle_prefills)  # type: ignore[misc]
+        # On a throttled step, vLLM takes no prefill at all.
+        if offered and not throttle_prefills:
+            self._ask(self._note_refusals)
+        for request in held:
+            self.waiting.add_request(request)
+        self.limits, preempted = {}, batch.preempted_req_ids or ()
         self._ask(lambda p: p.scheduled(batch.num_scheduled_tokens, preempted, self.clock()))
         return batch
 
@@ -134,16 +137,18 @@ class Paced(internals.Hooks):
         waiting = {each.request_id: each for each in self.waiting}
         for key in planned.keys() & waiting.keys():
             self.limits[key] += _MARGIN_BLOCKS * self.block_size
-        # vLLM must see one that waits for its grammar, to find that it is ready.
-        unready = [each for each in self.waiting if each.status not in _READY]
-        return [*(waiting[key] for key in planned if key in waiting), *unready]
+        # vLLM must see one that waits for its grammar, to find that it is ready. More input for a
+        # stream is not planned either.
+        others = [
+            r for key, r in waiting.items() if r.status not in _READY or key not in self.limits
+        ]
+        return [*(waiting[key] for key in planned if key in waiting), *others]
 
-    def _note_refusals(self: Any, policy: Policy, refused: list[Request]) -> None:
-        for request in refused:
-            if self.limits.get(request.request_id):
-                policy.refused(
-                    request.request_id, request not in self.deferred_waiting, self.clock()
-                )
+    def _note_refusals(self: Any, policy: Policy) -> None:
+        for request in self.waiting:
+            if self.limits.get(request.request_id) and request.request_id in policy.prefilling:
+                blocks_others = request not in self.deferred_waiting
+                policy.refused(request.request_id, blocks_others, self.clock())
 
     def update_from_output(self: Any, *args: Any, **kwargs: Any) -> Any:
         self._ask(lambda policy: policy.step_ended(self.clock()))

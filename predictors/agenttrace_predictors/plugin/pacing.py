@@ -45,11 +45,12 @@ def chunks(
     prefills: Iterable[Prefill],
     slack_s: float,
     budget_tokens: int,
+    most_tokens: int,
     admit: Callable[[Prefill], bool],
     settings: Settings,
 ) -> dict[str, int]:
-    """The tokens for each prefill that gets any, in order. None is admitted past one that ``admit``
-    refuses, or a long prompt could wait for ever."""
+    """The tokens for each prefill that gets any, in order: at most ``most_tokens``. None is
+    admitted past one that ``admit`` refuses, or a long prompt could wait for ever."""
     left_s = slack_s if slack_s >= settings.burst * settings.slo_ttft_s else 0
     planned, may_admit = {}, True
     for prefill in sorted(prefills, key=lambda each: each.rank(settings)):
@@ -59,7 +60,7 @@ def chunks(
         if not prefill.is_admitted and not (may_admit := may_admit and admit(prefill)):
             continue
         share = 1 if is_urgent else min(1, left_s / prefill.work_s)
-        planned[prefill.key] = min(budget_tokens, math.ceil(share * prefill.tokens))
+        planned[prefill.key] = min(budget_tokens, most_tokens, math.ceil(share * prefill.tokens))
         budget_tokens -= planned[prefill.key]
         left_s -= prefill.work_s
     return planned

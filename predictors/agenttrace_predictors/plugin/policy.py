@@ -28,6 +28,8 @@ class Replica:
     hash_tokens: int
     states_tokens: int
     step_tokens: int
+    # The cap on a prefill's chunk while other requests are there, or 0.
+    chunk_tokens: int
     decode_tokens: int
     max_running: int
     tool_call_ids: frozenset[int]
@@ -86,7 +88,7 @@ class Policy:
         for each in self.memories:
             each.remove(context)
         self._predict(call, now_s)
-        context.hashes = request.block_hashes[:]
+        context.hashes = context.hashes + request.block_hashes[len(context.hashes) :]
         needed_from = (request.num_prompt_tokens - replica.states_tokens) // replica.hash_tokens
         context.states_from = max(states_from, needed_from if replica.states_tokens else 0)
         has_computed = request.num_computed_tokens or request.num_preemptions
@@ -118,25 +120,23 @@ class Policy:
         worth = retention.worth_of(rates, np.array([turn.input_tokens]), slope, settings.cost_power)
         context.history, context.idle_since_s = context.history.after(turn), now_s
         context.worth = worth[0].tolist()
-        if self.replica.host is None:
+        if self.replica.host is None and (reuse or context.history.count > 1):
             context.pinned_until_s = (
                 now_s + retention.pin_lengths_s(rates, settings.pin_rate).item()
             )
 
     def _count(self, call: Call, now_s: float) -> None:
         settings, later_tokens = self.models.settings, call.request.num_output_tokens - 1
-        if later_tokens >= 0:
-            is_late = call.first_token_s - call.arrival_s > settings.slo_ttft_s
-            is_slow = (
-                later_tokens and now_s - call.first_token_s > later_tokens * settings.slo_tpot_s
-            )
-            metrics.REQUESTS.labels("ttft" if is_late else "tpot" if is_slow else "none").inc()
+        is_late = min(call.first_token_s, now_s) - call.arrival_s > settings.slo_ttft_s
+        is_slow = 0 < later_tokens * settings.slo_tpot_s < now_s - call.first_token_s
+        metrics.REQUESTS.labels("ttft" if is_late else "tpot" if is_slow else "none").inc()
         metrics.BUNDLE_LOADS.set(self.models.loads)
         metrics.TOKEN_SECONDS.set(self.costs.token_s)
 
     def plan(self, unready: Callable[[Request], bool], now_s: float) -> dict[str, int]:
         """The tokens that each prefill may take in the next step. The others get none."""
-        if self.quiet_until and _generated(self.quiet_until[0]) < self.quiet_until[1]:
+        stream, tokens = self.quiet_until or (None, 0)
+        if stream and _generated(stream) < tokens and not unready(stream):
             return {}
         settings, now_s = self.models.settings, self._next_start_s(now_s)
         ready = [
@@ -147,7 +147,7 @@ class Policy:
             call: settings.slo_tpot_s * (_generated(call.request) - 1)
             - (now_s - call.first_token_s)
             for key, call in self.calls.items()
-            if key not in self.prefilling
+            if key not in self.prefilling and not unready(call.request)
         }
         slack_s = pacing.slack_s(leads_s.values(), sum(each.work_s for each in prefills), settings)
         admitted = [call for call in self.calls.values() if call.request.num_computed_tokens]
@@ -163,7 +163,8 @@ class Policy:
             return True
 
         budget = self.replica.step_tokens - self.replica.decode_tokens * len(leads_s)
-        planned = pacing.chunks(prefills, slack_s, budget, admit, settings)
+        most_tokens = (len(self.calls) > 1 and self.replica.chunk_tokens) or budget
+        planned = pacing.chunks(prefills, slack_s, budget, most_tokens, admit, settings)
         short_s, self.quiet_until = settings.burst * settings.slo_ttft_s - slack_s, None
         if short_s > 0 and not planned and len(ready) == len(self.prefilling):
             # A token adds less than the TPOT target to a stream's lead.

@@ -27,5 +27,6 @@ def worth_of(rates: Array, input_tokens: Array, cost_slope: float, cost_power: f
 
 
 def pin_lengths_s(rates: Array, pin_rate: float) -> Array:
-    """For each request, the idle age at which its rate first falls to ``pin_rate``."""
+    """For each request, the idle age at which its rate first falls to ``pin_rate``. Without a
+    model, it holds only for a context that has come back before: most others never will."""
     return np.asarray(_STARTS_S[np.cumprod(rates > pin_rate, axis=1).sum(axis=1)])
