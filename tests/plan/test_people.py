@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 
 import agenttrace
@@ -150,9 +151,16 @@ def test_an_evening_that_passes_midnight_is_one_working_day():
     assert (days.count, days.requests_per_day) == (3, 80)
 
 
-def test_a_trickle_at_the_weekend_does_not_thin_the_working_day():
-    week = [(None, day, 9, 10 if day % 7 > 4 else 100) for day in range(12)]
-    days = days_of(week, by_tenant=False)
+def test_the_bill_is_that_of_the_requests_that_a_workload_keeps(office, slow, for_forty):
+    one_person = load_workload(office).filter(pl.col("tenant") == "a")
+    plan = agenttrace.plan(one_person, people=40, **slow).to_json()
+    assert plan["api_monthly_usd"] == pytest.approx(for_forty.to_json()["api_monthly_usd"])
+
+
+@pytest.mark.parametrize("tenant", [None, "a"])
+def test_a_trickle_at_the_weekend_does_not_thin_the_working_day(tenant):
+    week = [(tenant, day, 9, 10 if day % 7 > 4 else 100) for day in range(12)]
+    days = days_of(week, by_tenant=bool(tenant))
     assert (days.count, days.requests_per_day) == (10, 100)
     assert days.per_month == pytest.approx(WORKING_DAYS)
     every_day = days_of([(None, day, 9, 10) for day in range(7)], by_tenant=False)
