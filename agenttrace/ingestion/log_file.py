@@ -23,6 +23,7 @@ Line = bytes | memoryview
 
 _HEAD_BYTES = 1 << 20
 _READ_BYTES = 256 << 10
+UNKNOWN_TYPE = "a record holds part of a model call, but its type or role is unknown"
 _MAX_DETAIL_CHARS = 300
 _COLON = re.compile(rb"\s*:")
 # How a file starts whose records are indented, or are the items of one array.
@@ -85,6 +86,14 @@ class LogFile:
     def skipped(self, record_type: str) -> None:
         """Count a sound record of a type that says nothing about model or tool calls."""
         self._counted["skipped_type", record_type] += 1
+
+    def unknown_type(self, line: int | None, record_type: str, *, holds: object) -> None:
+        """Skip a record of a type that the reader does not use. It is damaged if it ``holds`` what
+        only a part of a call has, such as token counts."""
+        if holds:
+            self.damaged(line, UNKNOWN_TYPE)
+        else:
+            self.skipped(record_type)
 
     def note(self, kind: ProblemKind, detail: str, count: int = 1) -> None:
         """Count something that costs no record, such as a doubt about some calls.

@@ -6,6 +6,7 @@ Samples put the word PRIVATE in prompts, replies and tool output.
 import codecs
 import contextlib
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 
 import agenttrace
 from agenttrace.ingestion.readers.registry import READERS
+from agenttrace.store.facts import Request
 from support import fuzzing
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -78,3 +80,19 @@ def test_an_odd_value_anywhere_is_never_a_crash(format):
     logs = [path.read_bytes() for path in sorted((SAMPLES / format).rglob("*.*"))]
     for _ in range(60):
         fuzzing.check_reading(fuzzing.with_odd_value(draw.choice(logs), draw))
+
+
+def test_a_misspelt_type_loses_no_call_in_silence(format):
+    def calls_in(content):
+        records = READERS[format].read(fuzzing.log_of(content, strict=True))
+        return sum(type(record) is Request for record in records)
+
+    lost = []
+    for path in sorted((SAMPLES / format).rglob("*.*")):
+        log = path.read_bytes()
+        whole = calls_in(log)
+        for found in re.finditer(rb'"(?:type|role|event_type|action|source)": ?"', log):
+            with contextlib.suppress(agenttrace.InputError):
+                if calls_in(log[: found.end()] + b"x" + log[found.end() :]) < whole:
+                    lost.append(log[found.start() : found.end() + 20])
+    assert not lost

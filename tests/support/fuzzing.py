@@ -47,9 +47,14 @@ def with_odd_value(log, draw):
     return log[: old.start()] + new + log[old.end() :]
 
 
+def log_of(content, **options):
+    entry = Entry(Path("/logs/log.jsonl"), lambda: io.BytesIO(content))
+    return LogFile(entry, ReadOptions(**options))
+
+
 def check_reading(content):
     """A log is refused with a message, or gives facts that a store can hold."""
-    log = LogFile(Entry(Path("/logs/log.jsonl"), lambda: io.BytesIO(content)), ReadOptions())
+    log = log_of(content)
     with contextlib.suppress(InputError):
         reader = choose_reader(log)
         if reader is None:

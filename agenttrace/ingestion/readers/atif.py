@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from agenttrace.ingestion.fields import TokenIds, Tokens, epoch_us
-from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.log_file import UNKNOWN_TYPE, LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.conversation import Conversation
 from agenttrace.ingestion.readers.shared.prompt_text import PromptPlacer, hash_token_ids
@@ -137,6 +137,8 @@ def _trajectory(
             conversation.on_input("user", None)
         elif step.is_compaction:
             conversation.compacted = True
+        elif step.metrics and step.source not in ("agent", "system"):
+            log.damaged(line, UNKNOWN_TYPE)
         else:
             log.skipped("copied step" if step.is_copied_context else "step without a call")
         if conversation.requests and not step.is_copied_context:

@@ -97,7 +97,7 @@ class Transcript:
                 line.data.message.timestamp = line.data.message.timestamp or line.timestamp
                 self._on_message(number, line.data.message, subagent)
             else:
-                self._on_other(line)
+                self._on_other(number, line)
         self._shorten_arguments()
         for call_id, moment in self._last_progress.items():
             if (running := self._tool_calls.get(call_id)) and running.status == "unfinished":
@@ -147,8 +147,9 @@ class Transcript:
                 context_id=context_id, agent=role, parent_request_id=call.request_id
             )
 
-    def _on_other(self, line: Line) -> None:
-        self._log.skipped(line.type)
+    def _on_other(self, number: int, line: Line) -> None:
+        is_turn = type(line.message) is Message and (line.message.usage or line.message.content)
+        self._log.unknown_type(number, line.type, holds=is_turn)
         if line.is_sidechain and line.parent_uuid in self._sidechain_roots and line.uuid:
             self._sidechain_roots[line.uuid] = self._sidechain_roots[line.parent_uuid]
         if line.parent_tool_use_id and line.timestamp:

@@ -71,7 +71,7 @@ def _as_transcript_line(line: _Line, moment: datetime.datetime) -> Line:
     own.is_sidechain = bool(spawn)
     if line.subtype == "task_notification":
         own.type, own.message, own.origin = "user", Message(), {"kind": line.subtype}
-    if not (spawn and own.message):
+    if not (spawn and own.message and own.type in ("assistant", "user")):
         return own
     data = Progress(message=own)
     return Line("progress", session_id=line.session_id, data=data, parent_tool_use_id=spawn)

@@ -12,7 +12,7 @@ import msgspec
 
 from agenttrace.ingestion.dates import moment_us
 from agenttrace.ingestion.identity import CallNames
-from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.log_file import UNKNOWN_TYPE, LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.codex_lines import Info, Line, Payload, Totals, Usage
 from agenttrace.ingestion.readers.shared.conversation import Conversation
@@ -120,6 +120,8 @@ class _Thread:
             self._on_item(payload, self._time_us(line))
         elif line.type == "event_msg" and payload.type in _EVENTS:
             self._on_event(payload, self._time_us(line))
+        elif payload.info or (payload.usage and payload.response_id):
+            raise ValueError(UNKNOWN_TYPE)
         else:
             self._log.skipped(f"{line.type} {payload.type or ''}".rstrip())
 

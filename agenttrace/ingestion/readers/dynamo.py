@@ -14,7 +14,7 @@ from agenttrace.ingestion import hashed_traces
 from agenttrace.ingestion.block_ids import BlockIdEncoder
 from agenttrace.ingestion.fields import Milliseconds, Tokens
 from agenttrace.ingestion.identity import unique_id
-from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.log_file import UNKNOWN_TYPE, LogFile
 from agenttrace.ingestion.options import MAX_BLOCK_SIZE
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.conversation import seconds_between
@@ -127,6 +127,8 @@ class _Trace:
             self._on_request(event.request, event.agent_context, time_us)
         elif event.tool and event.agent_context:
             self._on_tool(event.event_type, event.tool, event.agent_context.session_id, time_us)
+        elif event.request and event.request.output_tokens is not None:
+            raise ValueError(UNKNOWN_TYPE)
         else:
             self._log.skipped(event.event_type)
 

@@ -112,7 +112,7 @@ def _read(log: LogFile) -> Records:
         elif message.type == "user":
             conversation.on_input("user", epoch_us(message.timestamp))
         else:
-            log.skipped(message.type)
+            log.unknown_type(None, message.type, holds=message.tokens)
     yield from conversation.records()
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from agenttrace.ingestion.dates import Moment, moment_us, optional_us
 from agenttrace.ingestion.fields import Tokens
-from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.log_file import UNKNOWN_TYPE, LogFile
 from agenttrace.ingestion.readers.base import Reader
 from agenttrace.ingestion.readers.shared import span_attributes as keys
 from agenttrace.ingestion.readers.shared.call_log import ModelCall
@@ -27,6 +27,7 @@ from agenttrace.store.facts import Request
 from agenttrace_predictors.cached_prompt import cache_salt
 
 _KINDS: dict[str, SpanKind] = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
+_OTHER_TYPES = ("SPAN", "EVENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
 # Emitters have many names for each count, and may write several. The first pattern to fit decides.
 _BUCKETS = {
     "input": "(input|prompt)(_tokens)?",
@@ -105,6 +106,9 @@ def _span(log: LogFile, observation: _Observation, trace: dict[str, Any]) -> Spa
     if trace_id is None:
         raise ValueError("it has no traceId")
     kind = _KINDS.get(observation.type.upper(), "other")
+    is_unknown = kind == "other" and observation.type.upper() not in _OTHER_TYPES
+    if is_unknown and (observation.model or observation.provided_model_name):
+        raise ValueError(UNKNOWN_TYPE)
     # What came in through OpenTelemetry keeps its original attributes here.
     attributes = keys.Attributes(as_object(as_object(observation.metadata).get("attributes")))
     span = Span(

@@ -7,7 +7,7 @@ import msgspec
 
 from agenttrace.ingestion.dates import Epoch, moment_us, optional_us
 from agenttrace.ingestion.identity import RepeatedIds
-from agenttrace.ingestion.log_file import LogFile
+from agenttrace.ingestion.log_file import UNKNOWN_TYPE, LogFile
 from agenttrace.ingestion.readers.base import Reader, Records
 from agenttrace.ingestion.readers.shared.conversation import Conversation
 from agenttrace.ingestion.readers.shared.messages import ToolUse, parse_messages
@@ -69,6 +69,8 @@ def _on_message(conversation: Conversation, item: dict[str, Any], model: str | N
             conversation.on_result(call_id, _status(text), time_us)
         else:
             conversation.on_input("agent", time_us)
+    elif message.role not in ("system", "user") and "response" in as_object(item.get("extra")):
+        raise ValueError(UNKNOWN_TYPE)
     else:
         conversation.on_input("user", time_us)
 

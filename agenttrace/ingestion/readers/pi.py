@@ -102,7 +102,7 @@ def _summary_call(conversation: Conversation, entry: _Entry, usage: _Usage) -> R
 def _read(log: LogFile) -> Records:
     conversation = None
     previous_id = None
-    for _, entry in log.json_lines(_Entry):
+    for number, entry in log.json_lines(_Entry):
         time_us, message = epoch_us(entry.timestamp), entry.message
         if entry.type == "session" or conversation is None:
             if conversation:
@@ -119,7 +119,7 @@ def _read(log: LogFile) -> Records:
             conversation.on_input("agent", time_us)
         elif entry.type != "message" or message is None:
             if entry.type not in ("session", "compaction"):
-                log.skipped(entry.type)
+                log.unknown_type(number, entry.type, holds=message and message.usage)
         elif message.role == "assistant":
             _on_reply(conversation, message, time_us)
         elif message.role == "toolResult":
@@ -130,7 +130,7 @@ def _read(log: LogFile) -> Records:
         elif message.role == "user":
             conversation.on_input("user", time_us)
         else:
-            log.skipped(f"message {message.role}")
+            log.unknown_type(number, f"message {message.role}", holds=message.usage)
     if conversation:
         yield from conversation.records()
 

@@ -173,14 +173,15 @@ class _Chat:
 
 def _read(log: LogFile) -> Records:
     chats: dict[str, _Chat] = {}
-    for _, line in log.json_lines(_Line):
+    for number, line in log.json_lines(_Line):
         if line.is_sidechain:
             log.skipped("subagent's record, whose calls are in its parent's chat")
             continue
         if line.session_id not in chats:
             chats[line.session_id] = _Chat(line)
         if not chats[line.session_id].take(line):
-            log.skipped(f"{line.type} {line.subtype or ''}".rstrip())
+            name = f"{line.type} {line.subtype or ''}".rstrip()
+            log.unknown_type(number, name, holds=line.usage_metadata)
     for chat in chats.values():
         yield from chat.records()
 
