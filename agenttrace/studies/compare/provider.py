@@ -65,6 +65,10 @@ class ProviderCache:
         depth_tokens = uses.end[is_known].astype(np.int64) * block_size
         self.reuse_tokens = np.minimum(depth_tokens, self.tokens[self.reader])
         self.reuse_gap_s = np.round(time_s[self.reader] - time_s[self.holder], 6)
+        # Most reuses come within any TTL, so each rule looks only at the others.
+        self._late = np.flatnonzero(~(is_soon := self.reuse_gap_s <= SHORT_TTL_S))
+        self._always_cached = np.zeros(len(self.tokens), np.int64)
+        np.maximum.at(self._always_cached, self.reader[is_soon], self.reuse_tokens[is_soon])
 
     def write_rate(self, ttl_s: Array | int) -> Array:
         return np.asarray(np.where(ttl_s > SHORT_TTL_S, self._long_rate, self._short_rate))
@@ -76,9 +80,9 @@ class ProviderCache:
     def cached_tokens(self, ttl_s: Array | int, most_reads: Array | int = 0) -> Array:
         """Whatever keeps a block cached keeps all those before it."""
         lifetime_s = ttl_s * (1 + self.reads_sent(ttl_s, most_reads))
-        is_warm = self.reuse_gap_s <= lifetime_s[self.holder]
-        cached = np.zeros(len(self.tokens))
-        np.maximum.at(cached, self.reader[is_warm], self.reuse_tokens[is_warm])
+        warm = self._late[self.reuse_gap_s[self._late] <= lifetime_s[self.holder[self._late]]]
+        cached = self._always_cached.copy()
+        np.maximum.at(cached, self.reader[warm], self.reuse_tokens[warm])
         return cached
 
     def usd(self, ttl_s: Array | int = SHORT_TTL_S, most_reads: Array | int = 0) -> Array:

@@ -59,22 +59,21 @@ def _compacted(
     """The edited prompts. Also, for each request that follows a compaction, the row whose prompt
     was summarized, or else -1, and the tokens of that summary."""
     size, editor = workload.block_size(), Editor(workload)
-    limits, fills, heads = (
-        a.tolist() for a in (threshold // size, -(-summary // size), prefix // size)
-    )
-    blocks, threads = editor.blocks, workload.thread.tolist()
-    first_blocks: dict[int, int] = {}
-    summarized = np.full(len(blocks), -1)
+    blocks, previous = workload.prompts.blocks, editor.previous
+    _, first_rows, threads = np.unique(workload.thread, return_index=True, return_inverse=True)
+    heads, fills = np.minimum(prefix // size, blocks[first_rows[threads]]), -(-summary // size)
+    cuts = np.minimum(blocks[previous], blocks)
     # An earlier compaction's summary call is not compacted again, nor is the request after it.
-    is_fresh = (workload.is_summary | workload.is_summary[editor.previous]).tolist()
+    is_fresh = workload.is_summary | workload.is_summary[previous]
+    room_blocks = np.where(is_fresh, np.inf, threshold // size - blocks).tolist()
+    summarized = np.full(len(blocks), -1)
     for row, before, edit in editor:
-        head = min(heads[row], first_blocks.setdefault(threads[row], blocks[row]))
-        cut = min(blocks[before], blocks[row])
-        kept_now = edit.head + edit.fill + cut - edit.cut
-        is_over = kept_now + blocks[row] - cut > limits[row]
-        if edit.calls > 1 and is_over and not is_fresh[row] and head + fills[row] < kept_now:
-            edit.head, edit.cut, edit.fill, edit.text = head, cut, fills[row], row
-            summarized[row] = before
+        added_blocks = edit.head + edit.fill - edit.cut
+        if added_blocks > room_blocks[row] and edit.calls > 1:
+            head, fill, cut = heads.item(row), fills.item(row), cuts.item(row)
+            if head + fill < cut + added_blocks:
+                edit.head, edit.cut, edit.fill, edit.text = head, cut, fill, row
+                summarized[row] = before
     compacted = pl.col("compacted") | pl.Series(summarized >= 0)
     return editor.edited(compacted=compacted), summarized, summary
 

@@ -23,7 +23,7 @@ from agenttrace.workload.splice import (
 _REWRITE_SHRINKAGE = 0.1
 
 
-@dataclass
+@dataclass(slots=True)
 class _Edit:
     """A thread's prompts have ``fill`` blocks of the new text ``text`` in place of their blocks
     ``head`` to ``cut``."""
@@ -44,28 +44,26 @@ class Editor:
         self._workload = workload
         self.blocks: list[int] = workload.prompts.blocks.tolist()
         self.previous = neighbours(workload, 1)
-        self._recorded = np.zeros((len(self.blocks), 4), np.int64)
+        self._recorded: list[int] = []
 
     def __iter__(self) -> Iterator[tuple[int, int, _Edit]]:
         """Each row, its thread's previous row or -1, and the edit, for the caller to change."""
-        workload, blocks = self._workload, self.blocks
+        workload, previous, blocks = self._workload, self.previous, self._workload.prompts.blocks
+        is_new = (previous < 0) | (blocks < (1 - _REWRITE_SHRINKAGE) * blocks[previous])
         edits: dict[int, _Edit] = {}
-        columns = (workload.thread, self.previous, common_blocks(workload, self.previous))
+        columns = (workload.thread, previous, blocks, is_new, common_blocks(workload, previous))
         rows = zip(*(column.tolist() for column in columns), strict=True)
-        for row, (thread, before, common) in enumerate(rows):
-            edit = edits.get(thread)
-            if edit is None or blocks[row] < max(
-                edit.cut, (1 - _REWRITE_SHRINKAGE) * blocks[before]
-            ):
+        for row, (thread, before, length, starts_anew, common) in enumerate(rows):
+            if starts_anew or length < (edit := edits[thread]).cut:
                 edit = edits[thread] = _Edit(text=row)
             elif common < edit.cut:
                 edit.text = row  # what the new text stands for has changed
             edit.calls += 1
             yield row, before, edit
-            self._recorded[row] = edit.head, edit.text, edit.fill, edit.cut
+            self._recorded += edit.head, edit.text, edit.fill, edit.cut
 
     def edited(self, **columns: pl.Expr) -> Workload:
-        head, text, fill, cut = self._recorded.T
+        head, text, fill, cut = np.fromiter(self._recorded, np.int64).reshape(-1, 4).T
         pieces = (Copied(0, head), Fresh(text, fill), Copied(cut, self._workload.prompts.blocks))
         return resized(self._workload, pieces, **columns)
 
