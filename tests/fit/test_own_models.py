@@ -53,7 +53,8 @@ def test_held_out_rows_add_up_to_the_score_at_fit(name, loaded, synthetic_store)
     assert set(train["session_id"]).isdisjoint(held_out["session_id"])
     for each in set(loaded[name].input_names) - {"waited_s"}:
         assert (f"{each}_{INPUTS[each].length}" if INPUTS[each].length else each) in table.columns
-    assert ("output_tokens" in table.columns) == (name in ("return-time", "next-agent"))
+    is_after_reply = name in ("return-time", "next-agent", "reuse")
+    assert ("output_tokens" in table.columns) == is_after_reply
     reasons = agenttrace.explain(loaded, synthetic_store, name, request_id=table["request_id"][9])
     assert sorted(reasons["input"]) == sorted(loaded[name].input_names)
 
