@@ -10,8 +10,20 @@ GPU_USD_PER_HOUR = {
 }
 
 
-def monthly_usd(cluster: Cluster, gpu_usd_per_hour: float, memory_usd_per_gb_month: float) -> float:
-    return (
-        cluster.gpus * gpu_usd_per_hour * HOURS_PER_MONTH
-        + cluster.memory_tier_bytes / 1e9 * memory_usd_per_gb_month
-    )
+def gpu_rents(cluster: Cluster, given_usd_per_hour: float | None) -> dict[str, float | None]:
+    """The price of an hour on each of its kinds of GPU. None for one that has no usual rent."""
+    names = (group.gpu.name for group in cluster.groups)
+    return {name: given_usd_per_hour or GPU_USD_PER_HOUR.get(name) for name in names}
+
+
+def monthly_usd(
+    cluster: Cluster, gpu_usd_per_hour: float | None, memory_usd_per_gb_month: float
+) -> float | None:
+    """Without ``gpu_usd_per_hour``, each GPU costs its usual rent. None if one has none."""
+    usd = cluster.memory_tier_bytes / 1e9 * memory_usd_per_gb_month
+    rents = gpu_rents(cluster, gpu_usd_per_hour)
+    for group in cluster.groups:
+        if (rent := rents[group.gpu.name]) is None:
+            return None
+        usd += group.plan.count * group.gpus * rent * HOURS_PER_MONTH
+    return usd

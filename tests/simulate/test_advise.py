@@ -164,6 +164,28 @@ def test_costs_follow_the_prices(advice):
     )
 
 
+@pytest.mark.parametrize(
+    ("gpus", "usd_per_hour"), [(["b200"], 5), (["h100", "h200"], 2.5 + 3), (["own.toml"], None)]
+)
+def test_each_gpu_costs_its_usual_rent(gpus, usd_per_hour, unseen_store, tmp_path, monkeypatch):
+    def only_fp8(*arguments):
+        return [one for one in changes_to(*arguments) if one.kind == "precision"]
+
+    monkeypatch.setattr(api, "changes_to", only_fp8)
+    monkeypatch.chdir(tmp_path)
+    figures = "memory_gib = 80\nmemory_gb_per_s = 3000\nlink_gb_per_s = 400\nbf16_tflops = 900"
+    (tmp_path / "own.toml").write_text(f'name = "own"\n{figures}')
+    replicas = (f'[[replicas]]\ngpu = "{gpu}"\ncapacity = "200k"\n' for gpu in gpus)
+    (tmp_path / "cluster.toml").write_text("".join(replicas))
+    advice = agenttrace.advise(
+        unseen_store, cluster_file="cluster.toml", model="llama-3-8b", seed=0, max_gap_s=1
+    )
+    assert advice.current["gpus"] == len(gpus)
+    assert advice.current["monthly_usd"] == (usd_per_hour and 730 * usd_per_hour)
+    assert ("own has no usual rent" in repr(advice)) == (usd_per_hour is None)
+    assert "With FP8 KV too, the best carries" in repr(advice)
+
+
 def test_it_gives_only_the_settings_that_change(advice):
     assert "--kv-cache-dtype fp8" in row_of(advice, "FP8 KV")["how"]
     assert "router" not in row_of(advice, "FP8 KV")["how"]

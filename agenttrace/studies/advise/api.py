@@ -30,7 +30,7 @@ from agenttrace.studies.advise.search import (
 )
 from agenttrace.studies.capacity.api import capacity_notes, described, frame
 from agenttrace.studies.capacity.search import Limit, bracket, find_limits, with_more_seeds
-from agenttrace.studies.costs import HOURS_PER_MONTH, monthly_usd
+from agenttrace.studies.costs import HOURS_PER_MONTH, gpu_rents, monthly_usd
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.workload.caveats import workload_caveats
 from agenttrace.workload.snapshot import Workload
@@ -40,6 +40,11 @@ from agenttrace.workload.source import Source
 _QUICK_ERROR = 0.05
 # The search for the capacity with FP8 KV starts at this many times the load without it.
 _USUAL_FP8_GAIN = 1.3
+_SHORT_RUNS_NOTE = (
+    "Only the present and the best deployment get the full search. The other rows come from "
+    f"short runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise. Where KV "
+    "memory is the limit, they can be 15% off."
+)
 
 
 def present_deployment(experiment: AdviseOptions) -> tuple[Design, Scenario]:
@@ -100,7 +105,7 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
         evaluator.unsupported | refusals,
         _workload_text(evaluator),
         workload_caveats(evaluator.workload),
-        [*capacity_notes([present]), *_advice_notes(experiment)],
+        [*capacity_notes([present]), _price_note(base, experiment), _SHORT_RUNS_NOTE],
     )
 
 
@@ -155,7 +160,8 @@ def _priced(row: Row, limit: Limit, experiment: AdviseOptions) -> Row:
     prices = experiment.gpu_usd_per_hour, experiment.memory_usd_per_gb_month
     usd = monthly_usd(limit.scenario.cluster, *prices)
     millions = row["requests_per_hour"] * HOURS_PER_MONTH / 1e6
-    return row | {"monthly_usd": usd, "million_requests_usd": usd / millions if millions else None}
+    million_usd = usd / millions if usd and millions else None
+    return row | {"monthly_usd": usd, "million_requests_usd": million_usd}
 
 
 def _workload_text(evaluator: Evaluator) -> str:
@@ -169,12 +175,12 @@ def _workload_text(evaluator: Evaluator) -> str:
     )
 
 
-def _advice_notes(experiment: AdviseOptions) -> list[str]:
-    return [
-        f"Costs take a GPU at ${experiment.gpu_usd_per_hour:g} an hour and tier memory at "
-        f"${experiment.memory_usd_per_gb_month:g} a GB a month. The cost of a million requests "
-        "is for a cluster that is at capacity all month.",
-        "Only the present and the best deployment get the full search. The other rows come from "
-        f"short runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise. Where KV "
-        "memory is the limit, they can be 15% off.",
-    ]
+def _price_note(present: Scenario, experiment: AdviseOptions) -> str:
+    rents = gpu_rents(present.cluster, experiment.gpu_usd_per_hour)
+    if unpriced := [name for name, usd in rents.items() if usd is None]:
+        return f"{unpriced[0]} has no usual rent. To see costs, give --gpu-usd-per-hour."
+    gpus = ", ".join(f"one {name.upper()} at ${usd:.2f} an hour" for name, usd in rents.items())
+    return (
+        f"Costs take {gpus} and tier memory at ${experiment.memory_usd_per_gb_month:g} a GB a "
+        "month. The cost of a million requests is for a cluster that is at capacity all month."
+    )

@@ -58,10 +58,13 @@ class Advice(Result):
         text = f"{row['requests_per_hour']:,.0f} requests an hour ({rate_range(row)})"
         if row["gain"] is None:
             return text
+        gain = f"{row['gain']:.1f} times as much, {text}"
+        if row["million_requests_usd"] is None:
+            return gain
         cost = row["million_requests_usd"] / self.current["million_requests_usd"] - 1
         saving = f"{abs(cost):.0%} {'higher' if cost > 0 else 'lower'} cost per request"
         saving = saving if abs(cost) >= _SAME_COST else "the same cost per request"
-        return f"{row['gain']:.1f} times as much, {text}, at {saving}"
+        return f"{gain}, at {saving}"
 
     def _answer(self) -> Section:
         now, best = self.current, self.best

@@ -15,7 +15,7 @@ from agenttrace.engines.settings import engine_settings
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.studies.capacity.api import capacity_notes, frame, reachable_targets
-from agenttrace.studies.costs import GPU_USD_PER_HOUR, monthly_usd
+from agenttrace.studies.costs import gpu_rents, monthly_usd
 from agenttrace.studies.options import PlanOptions
 from agenttrace.studies.plan.designs import candidates
 from agenttrace.studies.plan.fleet import Fleet, size_fleet
@@ -65,8 +65,8 @@ def choices_of(given: PlanOptions) -> list[tuple[Question, float]]:
     ):
         question = Question.of(replace(given, model=model, gpu=gpu))
         candidates(question.experiment)
-        name = question.base.cluster.groups[0].gpu.name
-        if not (price := price or GPU_USD_PER_HOUR.get(name)):
+        name, price = gpu_rents(question.base.cluster, price).popitem()
+        if price is None:
             raise InputError(f"{name} has no usual price, so give gpu_usd_per_hour")
         choices.append((question, price))
     return choices
@@ -123,7 +123,9 @@ def _offer(
     }
     hours, costs = fleet.hours, None
     if row["meets_target"]:
-        replica_usd = monthly_usd(cluster, gpu_usd, given.memory_usd_per_gb_month) / row["replicas"]
+        fleet_usd = monthly_usd(cluster, gpu_usd, given.memory_usd_per_gb_month)
+        assert fleet_usd is not None
+        replica_usd = fleet_usd / row["replicas"]
         sized = team.people or _PARTS
         by_size = _costs(fleet, team, np.arange(1, max(_MOST_PEOPLE, 2 * sized) + 1) / sized)
         by_size = by_size.with_columns((pl.col("^monthly_usd.*$") + given.spare) * replica_usd)
