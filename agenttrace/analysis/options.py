@@ -28,15 +28,19 @@ class BillingOptions(PriceOptions):
 
 
 class AnalysisOptions(BillingOptions, PrecisionOptions, SelectionOptions):
-    only: list[str] = option("NAMES", "Analyses, such as tool_latency,turns.", several=True)
-    logged_model: list[str] = option("NAMES", "Keep these; * matches anything.", several=True)
+    only: list[str] = option(
+        "NAMES", "Run only these analyses, such as tool_latency,turns.", several=True
+    )
+    logged_model: list[str] = option(
+        "NAMES", "Keep the calls to these models; * matches anything.", several=True
+    )
     agent: list[str] = option("NAMES", "Keep these agents.", several=True)
     format: list[str] = option("NAMES", "Keep logs of these formats.", several=True)
     by: "str | DataFrame | None" = option(
         "COLUMN", "Split every table by a column, format, day, or a file of your labels."
     )
     split_at: Moment = option("TIME", "Split every table into before and after this.")
-    control: str | None = option("GROUP", "Set each other group beside this one.")
+    control: str | None = option("GROUP", "With --by, compare every other group with this one.")
     model: str | None = option(
         "NAME", f"The served model, for KV sizes. Default: {DEFAULT_MODEL} in {DEFAULT_KV_DTYPE}."
     )

@@ -15,7 +15,7 @@ NOT_GOOD_ENOUGH, NOTHING_NEW = 3, 4
 
 @with_flags(FitOptions)
 def fit(source: SourceArgument, *, as_json: JsonOption = False, **given: Any) -> None:
-    """Train predictors and export them as ONNX.
+    """Train predictors, and export them as a bundle: a folder of ONNX files.
 
     With --promote-if-better, it exits with 3 if it refuses the new bundle, and with 4 if the logs
     have nothing new."""
@@ -41,7 +41,7 @@ def evaluate(
     as_json: JsonOption = False,
     **given: Any,
 ) -> None:
-    """Score a bundle on logs, beside simple baselines and its figures at fit."""
+    """Score fitted predictors on logs, beside baselines and their scores at fit."""
     evaluation = agenttrace.evaluate(models, source, **given)
     _show(evaluation, as_json)
     if fail_on_drift and not evaluation.table["drift"].count():
@@ -51,7 +51,7 @@ def evaluate(
 
 
 def restore(models: Annotated[Path, typer.Argument(help="The bundle's folder.")]) -> None:
-    """Put back the bundle that the last fit replaced."""
+    """Put back the predictors that the last fit replaced."""
     agenttrace.restore(models)
     tell(f"Restored {models}")
 

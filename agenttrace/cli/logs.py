@@ -62,12 +62,14 @@ def ingest(
     paths: Annotated[
         list[Path], typer.Argument(metavar="PATH...", help="Log files, folders or archives.")
     ],
-    store: Annotated[Path, typer.Option(help="The store to create or add to.")],
+    store: Annotated[Path, typer.Option(metavar="FOLDER", help="The store to create or add to.")],
     *,
     pairs: Annotated[
         list[str] | None,
         typer.Option(
-            "--map", metavar="COLUMN=FIELD", help="What a table's column holds. Repeatable."
+            "--map",
+            metavar="COLUMN=FIELD",
+            help="Say which field a table's column holds, as in ts=timestamp. Repeatable.",
         ),
     ] = None,
     as_json: JsonOption = False,
@@ -78,7 +80,7 @@ def ingest(
 
 
 def clean(store: Annotated[Path, typer.Argument(help="The store to change in place.")]) -> None:
-    """Take paths out of a store, and what earlier releases kept of arguments."""
+    """Take paths out of a store, and the tool arguments that older releases kept."""
     agenttrace.clean(store)
     tell(f"Cleaned {store}")
 

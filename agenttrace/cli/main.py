@@ -20,29 +20,14 @@ BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    run.demo,
-    studies.advise,
-    studies.capacity,
-    studies.calibrate,
-    logs.fetch,
-    logs.ingest,
-    logs.clean,
-    logs.export,
-    logs.sql,
-    studies.analyze,
-    studies.session,
-    studies.compare,
-    fit.fit,
-    fit.evaluate,
-    fit.restore,
-    studies.replay,
-    studies.simulate,
-    studies.tune,
-    studies.plan,
-    run.run,
+    *(run.demo, logs.ingest, studies.analyze, studies.session, studies.compare),
+    *(studies.plan, studies.advise, studies.capacity, studies.calibrate),
+    *(studies.simulate, studies.replay, studies.tune, fit.fit, fit.evaluate, fit.restore),
+    *(run.run, logs.sql, logs.export, logs.fetch, logs.clean, studies.catalog),
 ):
-    app.command()(command)
-app.command("list")(studies.catalog)
+    # The list of commands would cut a summary off at the end of its line.
+    summary = str(command.__doc__).partition("\n")[0]
+    app.command("list" if command is studies.catalog else None, short_help=summary)(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,7 +45,10 @@ def _options(
         ),
     ] = False,
 ) -> None:
-    """Characterize LLM agent logs, train predictors, and score KV-cache policies on them."""
+    """Analyze the logs of LLM agents, size a cluster to serve them, and train predictors on them.
+
+    Start with `agenttrace demo`. `agenttrace COMMAND --help` lists a command's options.
+    """
 
 
 class _ProgressLines(logging.Handler):

@@ -35,13 +35,21 @@ def run(
 
 def demo(
     logs: Annotated[
-        list[Path] | None, typer.Argument(help="Log files or folders. Default: synthetic ones.")
+        list[Path] | None,
+        typer.Argument(metavar="[LOGS]", help="Log files or folders. Default: synthetic ones."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Default: agenttrace-out/demo.")] = None,
-    people: Annotated[int | None, typer.Option(help="Plan for this many. Default: 300.")] = None,
-    logged_people: Annotated[int | None, typer.Option(help="How many made the logs.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Where results go. Default: agenttrace-out/demo."),
+    ] = None,
+    people: Annotated[
+        int | None, typer.Option(metavar="COUNT", help="Plan for this many people. Default: 300.")
+    ] = None,
+    logged_people: Annotated[
+        int | None, typer.Option(metavar="COUNT", help="How many people made the logs.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run the whole chain, on your logs or on a synthetic workload."""
+    """Analyze logs, plan a fleet and write a report, all in one go."""
     given = {"logs": logs, "out": out, "people": people, "logged_people": logged_people}
     show(agenttrace.run(shipped_folder("pipelines") / "demo.toml", **given), as_json)

@@ -26,7 +26,11 @@ from agenttrace.studies.options import (
 
 _WhatIfs = Annotated[
     list[str] | None,
-    typer.Option(help="Such as compact:threshold=80k,share-kv; a+b is both. Default: all."),
+    typer.Option(
+        metavar="NAMES",
+        help="The changes to try, such as compact:threshold=80k,share-kv; a+b applies both. "
+        "Default: all that `agenttrace list what-ifs` shows and that need no setting.",
+    ),
 ]
 
 
@@ -85,7 +89,7 @@ def compare(
     as_json: JsonOption = False,
     **given: Any,
 ) -> None:
-    """Set what-ifs, such as compaction or shared KV, beside the workload as it was."""
+    """Show what a change to the agent, such as earlier compaction, would save."""
     comparison = agenttrace.compare(source, what_if, **given)
     show(comparison, as_json, html, page_title("What-ifs", source))
 
@@ -100,7 +104,7 @@ def catalog(
     as_json: JsonOption = False,
     **dtypes: Any,
 ) -> None:
-    """Describe the readers, predictors and policies, with their parameters."""
+    """List the log formats, models, GPUs, policies and routers, with their parameters."""
     from agenttrace.hardware.models import optional_model
     from agenttrace.studies.catalog import ModelSizes
 
@@ -120,7 +124,7 @@ def calibrate(
     as_json: JsonOption = False,
     **given: Any,
 ) -> None:
-    """Fit the step costs to your own server, and write a file for --calibration.
+    """Measure your own server's latencies, and write a file for --calibration.
 
     To a URL it sends a short load of random words. The options say what that server runs.
     """
@@ -149,13 +153,16 @@ def _command(name: str, options: Any, summary: str) -> Callable[..., None]:
     return command
 
 
-replay = _command("replay", ReplayOptions, "Score eviction policies against Belady on one cache.")
+replay = _command(
+    "replay", ReplayOptions, "Score eviction policies on one cache, against the optimum (Belady)."
+)
 simulate = _command(
     "simulate",
     SimulateOptions,
-    "Serve the logs on a simulated cluster, and say why blocks were missed.\n\n"
-    "Options in the plural take comma-separated lists, and every combination is run. With no part "
-    "of a design named, six routers are compared.",
+    "Serve the logs on a simulated cluster, and report latencies and cache misses.\n\n"
+    "Options in the plural take comma-separated lists, and every combination is run. A design is "
+    "a router, a policy, a queue, an admission rule and a prefetch rule. If you name none of "
+    "these, six routers are compared.",
 )
 capacity = _command(
     "capacity",
@@ -166,13 +173,13 @@ capacity = _command(
 advise = _command(
     "advise",
     AdviseOptions,
-    "Rank changes to your deployment by the capacity that each gains, with costs and settings.\n\n"
-    "The options describe what you run now.",
+    "Find the best settings for the GPUs that you have, and what each change gains.\n\n"
+    "The options describe what you run now, as in: --model qwen3-coder-30b --gpu h200 --replicas 2",
 )
 tune = _command(
     "tune",
     TuneOptions,
-    "Search a design's parameters, and score them on held-out sessions.\n\n"
+    "Search a router's, queue's or policy's parameters, and score them on held-out sessions.\n\n"
     "NAME:key=value fixes a parameter, and NAME:key=low..high bounds it. With several loads, sizes "
     "or seeds, the objective is their mean. A policy alone is tuned on one cache.",
 )
@@ -180,6 +187,8 @@ plan = _command(
     "plan",
     PlanOptions,
     "Find the GPUs that --people need, and their cost against the API bill.\n\n"
-    "For another load, it finds the fewest replicas or the least memory, and chooses among the "
-    "routers and policies named, or else the engine's. --replicas is how many you run now.",
+    "Most plans need only these: --people 40 --logged-people 8 --model NAME --gpu NAME\n\n"
+    "Given a --concurrency, --rate or --speedup instead, it finds the fewest replicas or the least "
+    "memory. It chooses among the routers and policies named, or else among the engine's. "
+    "--replicas is how many you run now.",
 )

@@ -54,14 +54,17 @@ class CacheOptions(PrecisionOptions):
 
     # Names, or a user's own EvictionPolicy or CurvePolicy.
     policy: list[Any] = _part("policy", "Eviction policies")
-    config: File = option("FILE", "Add the design that tune wrote to this file.")
-    models: "Bundle | File" = option("DIR", "A bundle that fit wrote.")
+    config: File = option("FILE", "Also run the design in this file, which tune wrote.")
+    models: "Bundle | File" = option(
+        "DIR", "The folder of predictors that fit wrote, for rules that need them."
+    )
     what_if: list[str] = option(
         "NAMES", "Change the workload: see `agenttrace list what-ifs`.", several=True
     )
     model: str | None = option(
         "NAME",
-        f"A preset or a config.json. A cluster's default: {DEFAULT_MODEL} in FP8.",
+        "The served model: a name from `agenttrace list served-models`, or a config.json. "
+        f"A cluster's default: {DEFAULT_MODEL} in FP8.",
     )
     capacity: list[Size] = option(
         "SIZES", "KV of one cache or of each replica, as 1M tokens or 80GiB.", several=True
@@ -84,23 +87,37 @@ class Experiment(CacheOptions):
     queue: list[str] = _part("queue", "Queue orders")
     admission: list[str] = _part("admission", "Admission rules")
     prefetch: list[str] = _part("prefetch", "Prefetch rules")
-    system: list[str] = option("NAMES", "Presets of all five parts, or all.", several=True)
+    system: list[str] = option(
+        "NAMES",
+        "Named sets of router, policy, queue, admission and prefetch, or all.",
+        several=True,
+    )
     noise: list[float] = option(
-        "SHARES", "Spoil this share of predictions.", None, (0, 1.0), several=True
+        "SHARES",
+        "Spoil this share of predictions, to see how much a rule relies on them.",
+        None,
+        (0, 1.0),
+        several=True,
     )
 
     engine: str | None = option(
         "NAME", f"One of {', '.join(ENGINE_NAMES)}. Default: vllm.", choices=ENGINE_NAMES
     )
     replicas: list[int] = option(
-        "COUNTS", f"Default: {DEFAULT_REPLICAS}.", None, (1, MAX_REPLICAS), several=True
+        "COUNTS",
+        f"How many copies of the model serve. Default: {DEFAULT_REPLICAS}.",
+        None,
+        (1, MAX_REPLICAS),
+        several=True,
     )
     prefill_replicas: list[int] = option(
         "COUNTS", "How many of the replicas only prefill.", None, (0, MAX_REPLICAS), several=True
     )
     ssd_capacity: Size | None = option("SIZE", "SSD for KV, on each replica.")
     shared_capacity: Size | None = option("SIZE", "A KV tier that all replicas share.")
-    gpu: str | None = option("NAME", f"A preset or a TOML file. Default: {DEFAULT_GPU}.")
+    gpu: str | None = option(
+        "NAME", f"A kind of GPU, such as b200, or a TOML file. Default: {DEFAULT_GPU}."
+    )
     tensor_parallel: int | None = _count(
         "GPUs of a rank. Default: the least power of two that leaves 40% of a GPU free.",
         1024,
@@ -114,10 +131,15 @@ class Experiment(CacheOptions):
         1024,
     )
     context_limit: Size | None = option(
-        "TOKENS", "Reject prompts over 128k, say, or `model`. Default: agents compact to fit."
+        "TOKENS",
+        "Reject longer prompts. Give a size such as 128k, or `model` for the model's own limit. "
+        "Default: agents compact their prompts to fit.",
     )
     speculative_acceptance: float | None = option(
-        "SHARE", "Speculate, with this chance for each draft token.", None, (0, 1.0)
+        "SHARE",
+        "Turn on speculative decoding, which accepts each draft token with this chance.",
+        None,
+        (0, 1.0),
     )
     speculative_tokens: int | None = _count(
         f"Draft tokens a step. Default: {DRAFT_TOKENS}.", MAX_DRAFTS
@@ -130,13 +152,17 @@ class Experiment(CacheOptions):
         "a long cold one: vLLM's --long-prefill-token-threshold.",
         2**30,
     )
-    cluster_file: File = option("FILE", "Replicas and tiers, in TOML.")
-    calibration: "DataFrame | File" = option("FILE", "Measured latencies to fit the costs to.")
+    cluster_file: File = option("FILE", "A TOML file that describes each replica and memory tier.")
+    calibration: "DataFrame | File" = option(
+        "FILE", "A file from calibrate, or measured latencies. Default: estimates."
+    )
 
     as_model: str | list[str] | dict[str, str] | None = option(
         "[LOGGED=]SERVED", "Which model serves which logged one.", repeats=True
     )
-    max_gap_s: float | None = option("SECONDS", "Shorten longer idle gaps.", None, (0, 1e9))
+    max_gap_s: float | None = option(
+        "SECONDS", "Cut every idle gap in a session to at most this long.", None, (0, 1e9)
+    )
     subagents: str = option(
         "MODE",
         "When a parent waits for a subagent: as recorded, never (beside) or always (block).",
@@ -145,7 +171,7 @@ class Experiment(CacheOptions):
         noun="subagent mode",
     )
     annotations: "DataFrame | File" = option(
-        "FILE", "Tenants, deadlines and confidences by session_id."
+        "FILE", "A table that gives sessions a tenant, deadline or confidence, by session_id."
     )
 
     slo_ttft_s: float = option(
@@ -178,7 +204,7 @@ class LoadOptions(Experiment):
         "COUNTS", "Run this many sessions at once.", None, (1, 10**9), several=True
     )
     rate: list[float] = option(
-        "NUMBERS", "Sessions that start a second.", None, (1e-6, 1e9), several=True
+        "NUMBERS", "Start this many sessions a second.", None, (1e-6, 1e9), several=True
     )
     speedup: list[float] = option(
         "NUMBERS",
@@ -203,11 +229,14 @@ class CapacityOptions(Experiment):
     """For a study that finds the load itself."""
 
     slo_share: float | None = option(
-        "SHARE", f"Of requests, to meet both targets. Default: {SLO_SHARE}.", None, (0.001, 1.0)
+        "SHARE",
+        f"The share of requests that must meet both targets. Default: {SLO_SHARE}.",
+        None,
+        (0.001, 1.0),
     )
     slo_p99_ttft_s: float | None = option(
         "SECONDS",
-        "Target for the p99 time to the first token. Default: 6 x slo_ttft_s.",
+        "Target for the p99 time to the first token. Default: 6 x the target for the first token.",
         None,
         _SECONDS,
     )

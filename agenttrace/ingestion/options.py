@@ -17,16 +17,21 @@ class IngestOptions(Options):
     format: str | None = option("NAME", "Read every file as this format. Default: detect.")
     strict: bool = option("", "Fail on a damaged record, which is otherwise skipped.", False)
     block_size: int | None = option(
-        "TOKENS", "Of a block, where a log sets none. Default: 64.", None, (1, MAX_BLOCK_SIZE)
+        "TOKENS",
+        "Tokens in a KV block, where a log sets none. Default: 64.",
+        None,
+        (1, MAX_BLOCK_SIZE),
     )
     tokenizer: str | None = option(
         "NAME", "A Hugging Face model or tokenizer.json, for logs of prompt text."
     )
-    redact: bool = option("", "Store no arguments or names of files, for good.", False)
+    redact: bool = option(
+        "", "Store no tool arguments or file names, now or in later ingests.", False
+    )
     keep_paths: bool = option("", "Store paths as they are, and not as digests.", False)
     tenant_from_path: bool = option("", "Take each log's tenant from its first folder.", False)
     jobs: int | None = option(
-        "COUNT", "Processes that read. Default: as many as pay off.", None, (1, 10**6)
+        "COUNT", "How many processes read the logs. Default: as many as pay off.", None, (1, 10**6)
     )
     cluster: str | None = option("ADDRESS", "Run on this Dask scheduler, as tcp://HOST:8786.")
 

@@ -5,7 +5,7 @@ from agenttrace.base.keywords import Options, option
 
 class Retiming(Options):
     concurrency: int | None = option(
-        "COUNT", "Re-time sessions onto this many slots.", None, (1, 10**9)
+        "COUNT", "Run this many sessions at once, and not at their logged times.", None, (1, 10**9)
     )
 
 

@@ -12,6 +12,12 @@ from support.stores import hashed_request, store_of
 MOONCAKE = Path(__file__).parents[1] / "ingest/samples/mooncake"
 
 
+def test_the_list_of_commands_cuts_no_summary_short(capsys):
+    _, out, _ = run_command(capsys, "--help")
+    assert "..." not in out.partition("Commands:")[2]
+    assert "against the API bill." in " ".join(out.split())
+
+
 def test_json_is_alone_on_stdout(capsys, tmp_path):
     log = write_lines(tmp_path / "log.jsonl", reply(1, "m1"), "{cut")
     code, out, err = run_command(capsys, "ingest", log, "--store", tmp_path / "s", "--json")
