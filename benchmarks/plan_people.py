@@ -7,7 +7,7 @@ of those, at random, moved by up to half an hour. It is ingested as a table of c
 `simulate`, on the planned replicas less the spare, and on one fewer and one more.
 """
 
-# Smoke run: {data} --people 4 --days 1 --large 8
+# Smoke run: {data}/teams --people 4 --days 1 --large 8
 
 import argparse
 import json

@@ -67,7 +67,7 @@ def test_a_cluster_file_with_a_shared_tier_merges_two_causes(unseen_store, tmp_p
     assert row["missed_blocks"]["routing"] is None
     assert row["transferred_bytes"] > 0
     assert "2 prefill replicas of qwen3-coder-480b with fp8 weights" in repr(result)
-    assert "on 8 x h200 (tensor parallel 8), 846k tokens" in repr(result)
+    assert "on 8 x h200 (tensor parallel 8, expert parallel 8), 846k tokens" in repr(result)
 
 
 def test_all_leaves_out_what_cannot_run_and_says_why(unseen_store, synthetic_models):
@@ -108,7 +108,7 @@ def test_larus_gap_counts_from_the_finish(unseen_store):
 
     class Uniform(Predictions):
         def predictor(self, name, method=None):
-            return SimpleNamespace(settings={"age_edges_s": edges_s})
+            return SimpleNamespace(settings={"age_edges_s": edges_s}, input_names=())
 
         def predict(self, predictor, outputs=None):
             return {"survival": np.tile(1 - edges_s / 200, (len(took_s), 1))}
