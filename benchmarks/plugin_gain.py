@@ -20,6 +20,7 @@ from statistics import fmean
 import polars as pl
 
 import agenttrace
+from agenttrace.studies.capacity.search import measure
 from agenttrace.workload.source import load_workload
 from reference_suite import SUITE, TEST_SEEDS, climbed, evaluator_of, limits, tuned_stock
 
@@ -38,14 +39,17 @@ def tuned_plugin(evaluator, stock, rounds):
     return climbed(evaluator, start, choices, rounds)
 
 
+def described(row):
+    return ", ".join(f"{each} {row[each] or 0:.3g}" for each in ("slo_share", *SHOWN))
+
+
 def report(name, evaluator, settings, baseline=None):
     (limit,) = limits(evaluator, [settings], TEST_SEEDS)
     row, rate = limit.row(), fmean(limit.rates)
     spread = (max(limit.rates) - min(limit.rates)) / (rate or 1)
-    measures = ", ".join(f"{each} {row[each] or 0:.3g}" for each in ("slo_share", *SHOWN))
-    ratio = rate / (baseline or rate or 1)
-    print(f"  {name}: {rate:,.0f} ({ratio:.3f}; seeds {spread:.1%}) {measures}", flush=True)
-    return rate
+    ratio = rate / (fmean((baseline or limit).rates) or 1)
+    print(f"  {name}: {rate:,.0f} ({ratio:.3f}; seeds {spread:.1%}) {described(row)}", flush=True)
+    return limit
 
 
 def main():
@@ -80,7 +84,9 @@ def main():
             for name, test in loads.items():
                 evaluator = evaluator_of(test, deployment, whole)
                 base = report(f"{name}, tuned stock", evaluator, stock)
-                report(f"{name}, plug-in", evaluator, plugin, base)
+                ours = report(f"{name}, plug-in", evaluator, plugin, base)
+                run = measure((evaluator, ours.scenario), max(1, round(base.sessions)))
+                print(f"    at stock's load: {described(run)}", flush=True)
                 if is_ablated:
                     unaided = evaluator_of(evaluator.logged, deployment)
                     report(f"{name}, no bundle", unaided, alone, base)

@@ -52,7 +52,9 @@ def main(names: list[str]) -> int:
     scripts = [here.with_stem(name) for name in names] or [
         path
         for path in sorted(here.parent.glob("*.py"))
-        if path != here and '__name__ == "__main__"' in path.read_text()
+        if path != here
+        and '__name__ == "__main__"' in path.read_text()
+        and "# Smoke run: in conformance" not in path.read_text()
     ]
     failed = 0
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,10 @@
 import os
 
+import pytest
+
+import agenttrace
+from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
+
 # Before vLLM is imported: it reports nothing, fetches nothing, and stays on this machine.
 os.environ.update(
     VLLM_NO_USAGE_STATS="1",
@@ -9,3 +14,11 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo",
     VLLM_LOGGING_LEVEL="ERROR",
 )
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    """For the plug-in, fitted on synthetic logs."""
+    folder = tmp_path_factory.mktemp("fit")
+    write_synthetic_logs(folder / "logs", 12, 0)
+    return agenttrace.fit(folder / "logs", predictor="reuse", out=folder / "models").models

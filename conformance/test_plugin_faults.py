@@ -13,8 +13,6 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
-import agenttrace
-from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 from agenttrace_predictors.plugin import entry, metrics, pacing
 from host_copies import HostCopies
 from vllm_scheduler import Layers, create_scheduler
@@ -25,13 +23,6 @@ KINDS = {
     "mamba": Layers(32, recurrent_groups=2),
 }
 TARGETS = {"slo_ttft_s": 0.5, "slo_tpot_s": 0.02}
-
-
-@pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fit")
-    write_synthetic_logs(folder / "logs", 12, 0)
-    return agenttrace.fit(folder / "logs", predictor="reuse", out=folder / "models").models
 
 
 @pytest.fixture

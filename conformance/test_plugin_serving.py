@@ -8,17 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-import agenttrace
 from agenttrace.engines.plugin_flags import plugin_flags
 from agenttrace.experiment.cluster.scenario import Design
-from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 from servers import modelless_vllm
 
 
 @pytest.mark.parametrize("is_hybrid", [False, True])
-def test_sessions_are_answered_and_cached_and_counted(is_hybrid, tmp_path):
-    write_synthetic_logs(tmp_path / "logs", 12, 0)
-    bundle = agenttrace.fit(tmp_path / "logs", predictor="reuse", out=tmp_path / "models").models
+def test_sessions_are_answered_and_cached_and_counted(is_hybrid, bundle, tmp_path):
     flags = " ".join(shlex.split(plugin_flags(Design(queue="slack", policy="reuse"), bundle)))
     flags += " --max-model-len 4096 --num-gpu-blocks-override 600 --enable-prompt-tokens-details"
     # This gives vLLM 0.35 another kind of queue.

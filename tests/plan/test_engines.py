@@ -6,13 +6,14 @@ import pytest
 import agenttrace
 from agenttrace.engines.registry import ENGINES
 from agenttrace.engines.settings import engine_settings
-from agenttrace.engines.support import HINT, MARKS, ORACLE, PATCH, STOCK
+from agenttrace.engines.support import HINT, MARKS, ORACLE, PATCH, PLUGIN, STOCK
 from agenttrace.experiment.cluster.cluster import build_cluster
 from agenttrace.experiment.cluster.cluster_file import ClusterPlan, TierPlan, uniform_plan
 from agenttrace.experiment.cluster.rules import Rule
 from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
 from agenttrace.hardware.models import presets
 from agenttrace_predictors.gateway.command import _parser
+from agenttrace_predictors.plugin.models import Models
 from support.stores import hashed_request, store_of
 
 KV_BYTES_PER_TOKEN = 327_680
@@ -252,3 +253,20 @@ def test_a_plan_recommends_only_what_the_engine_offers():
     assert tail_first.select("role", "policy").row(0) == ("recommended", "tlru:retire_s=0")
     with pytest.raises(agenttrace.InputError, match="runs unpatched"):
         agenttrace.plan(store, engine="vllm", hit_rate=0.3, policy="lfu")
+
+
+def test_the_plugin_takes_its_printed_options_and_is_only_offered_where_it_runs():
+    command = settings_of("vllm", "sticky", "reuse", queue="slack:burst=0.1")["4 replicas"]
+    assert (
+        Models(json.loads(after(command, "--additional-config"))["agenttrace"]).settings.burst
+        == 0.1
+    )
+    tier = json.loads(after(command, "--kv-transfer-config"))["kv_connector_extra_config"]
+    assert tier["eviction_policy"] == "TierPolicy"
+
+    def mark(engine="vllm", prefills=0, **parts):
+        design = Design(**{"router": "sticky", "queue": "slack", "policy": "reuse"} | parts)
+        return ENGINES[engine].mark_of(design, build_cluster(uniform_plan(2, prefills)))
+
+    assert mark() == PLUGIN
+    assert {mark("sglang"), mark(prefills=1), mark(policy="lru"), mark(queue="fcfs")} == {PATCH}

@@ -1,12 +1,16 @@
 import json
+import re
+import shutil
 
 import pytest
 
 import agenttrace
 from agenttrace import InputError
+from agenttrace.experiment.cluster import steady
 from agenttrace.training.split import split
 from agenttrace.workload.source import load_workload
 from agenttrace_predictors import Predictor
+from agenttrace_predictors.plugin.settings import tuned_values
 from support.command import run_command
 from support.stores import workload_of
 
@@ -164,3 +168,21 @@ def test_a_bad_config_is_named_before_any_log_is_read(text, message, tmp_path):
 def test_bad_options_are_refused_before_any_log_is_read(options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         agenttrace.tune(tmp_path / "no-logs", **options)
+
+
+def test_the_plugins_tuning_is_kept_with_the_bundle_and_used_from_there(
+    synthetic_models, unseen_store, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(steady, "SCORED_REQUESTS", 200)
+    monkeypatch.setattr(steady.Pace, "most_sessions", 20)
+    models = shutil.copytree(synthetic_models, tmp_path / "models")
+    options = {"system": "plugin", "models": models, "replicas": 1, "max_gap_s": 10, "seed": 0}
+    tuning = agenttrace.tune(unseen_store, trials=2, **options)
+    assert (tuning.objective, tuning.config) == ("requests_per_hour", models / "plugin.toml")
+    assert set(tuning.tuned) == {"queue", "policy"} and tuned_values(models)["max_wait"]
+
+    text = tuning.config.read_text()
+    tuning.config.write_text(re.sub(r"burst=[\d.]+", "burst=0.123", text))
+    simulation = agenttrace.simulate(unseen_store, concurrency=2, **options)
+    assert "burst=0.123" in simulation.table["queue"][0]
+    assert "which a model or a tuning has seen" in " ".join(repr(simulation).split())

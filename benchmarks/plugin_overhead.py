@@ -1,10 +1,12 @@
 """The CPU time that the plug-in adds to vLLM's scheduler, on contexts of 100,000 tokens.
 
-    python conformance/plugin_overhead.py --models BUNDLE [--host-tokens 4000000] [--block-size 16]
+    .venv-conformance/bin/python benchmarks/plugin_overhead.py --models BUNDLE
 
 Synthetic sessions keep about twenty streams running and the caches evicting. The plug-in's share is
 the time inside its own methods over the rest of the scheduler's, in one run, step by step.
 """
+
+# Smoke run: in conformance/test_plugin_benchmarks.py, which has vLLM
 
 import argparse
 import os
@@ -15,7 +17,9 @@ from collections import defaultdict
 from pathlib import Path
 
 os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", VLLM_LOGGING_LEVEL="ERROR")
-sys.path.append(str(Path(__file__).parent / "no_gpu"))
+sys.path += [
+    str(Path(__file__).parents[1] / name) for name in ("conformance", "conformance/no_gpu")
+]
 
 import numpy as np
 

@@ -1,12 +1,14 @@
 """What the plug-in gains on vLLM's own scheduler and connector, beside what the simulator says.
 
-    python conformance/plugin_capacity.py TEST --models BUNDLE [--deployment gqa] [--seed 1]
+    .venv-conformance/bin/python benchmarks/plugin_on_vllm.py TEST --models BUNDLE
 
 One replica of a deployment of the reference suite runs on a virtual clock, with the simulator's
 step costs. Each design gets a short steady run at three loads around its simulated limit, the same
 runs for vLLM and for the simulator. Its capacity is where a line through them reaches the SLO.
 vLLM has blocks of 256 tokens here, since the connector's time grows with their number.
 """
+
+# Smoke run: in conformance/test_plugin_benchmarks.py, which has vLLM
 
 import argparse
 import os
@@ -15,7 +17,9 @@ from dataclasses import replace
 from pathlib import Path
 
 os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", VLLM_LOGGING_LEVEL="WARNING")
-sys.path += [str(Path(__file__).parent / name) for name in ("no_gpu", "../benchmarks")]
+sys.path += [
+    str(Path(__file__).parents[1] / name) for name in ("conformance", "conformance/no_gpu")
+]
 
 import numpy as np
 
@@ -99,7 +103,9 @@ def main():
         plugin = {"models": options.models, "slo_ttft_s": slo.ttft_s, "slo_tpot_s": slo.tpot_s}
         print(f"{design}: the full search gives {limit.rates[0]:,.0f} requests an hour")
         for share in LOAD_SHARES:
-            load = Load(round(share * limit.sessions), steady=True)
+            load = Load(
+                min(round(share * limit.sessions), evaluator.pace.most_sessions), steady=True
+            )
             scenario = replace(limit.scenario, load=load, seed=options.seed)
             simulator = evaluator.simulator_for(scenario, LENGTH)
             simulated = simulator.run(scenario)
