@@ -3,7 +3,8 @@
     .venv-conformance/bin/python benchmarks/plugin_overhead.py --models BUNDLE
 
 Synthetic sessions keep about twenty streams running and the caches evicting. The plug-in's share is
-the time inside its own methods over the rest of the scheduler's, in one run, step by step.
+the time inside its own methods over the rest of the scheduler's, in one run, step by step. Left out
+is a lookup of each running request's limit, which is quicker than the timer.
 """
 
 # Smoke run: in conformance/test_plugin_benchmarks.py, which has vLLM
@@ -22,12 +23,14 @@ sys.path += [
 ]
 
 import numpy as np
+from vllm.v1.core.sched.scheduler import Scheduler
 
 from agenttrace.hardware.cost import Cost
 from virtual_replica import Call, VirtualReplica
 from vllm_scheduler import Layers
 
 COST = Cost(0.012, 4e-5, 5e-10, 4e-9)
+METHODS = ("add_request", "schedule", "update_from_output")
 SESSIONS, GPU_TOKENS, PROMPT_TOKENS = 32, 2_800_000, 100_000
 
 
@@ -46,6 +49,8 @@ def timed(owner, name, into_s):
 def run(options):
     """Each method's times, from when the first half of the requests has ended."""
     size, draw, times_s = options.block_size, random.Random(0), defaultdict(list)
+    for name in METHODS:
+        timed(Scheduler, name, times_s["inside vLLM"])
     replica = VirtualReplica(
         GPU_TOKENS,
         COST,
@@ -55,11 +60,13 @@ def run(options):
         plugin={"models": options.models, "slo_tpot_s": 0.04},
     )
     replica._steps_alike = lambda request: 1
-    for name in ("add_request", "schedule", "update_from_output"):
+    for name in METHODS:
         timed(replica.scheduler, name, times_s[name])
     for name in ("arrive", "finish"):
         timed(replica.scheduler.plugin, name, times_s[name])
-    timed(replica.scheduler, "_ask", times_s["own"])
+    timed(replica.scheduler.plugin.replica.gpu, "victims", times_s["victims"])
+    if options.host_tokens:
+        timed(replica.scheduler.plugin.replica.host, "victims", times_s["victims"])
     sent, ended, now_s, firsts = 0, 0, 0.0, [n << 32 for n in range(SESSIONS)]
     lengths, coming, sessions = [PROMPT_TOKENS] * SESSIONS, dict.fromkeys(range(SESSIONS), 0.0), {}
     while ended < options.requests:
@@ -90,8 +97,9 @@ def main():
     parser.add_argument("--requests", type=int, default=400)
     options = parser.parse_args()
     times_s = run(options)
-    own_s = sum(times_s["own"])
-    whole_s = sum(sum(times_s[name]) for name in ("add_request", "schedule", "update_from_output"))
+    whole_s = sum(sum(times_s[name]) for name in METHODS)
+    # vLLM's own methods call back for these two.
+    own_s = whole_s - sum(times_s["inside vLLM"]) + sum(times_s["victims"]) + sum(times_s["finish"])
     steps = len(times_s["schedule"])
     print(
         f"{1e6 * whole_s / steps:.0f} us a step; the plug-in adds {own_s / (whole_s - own_s):.1%}"

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from vllm.v1.core.sched.scheduler import Scheduler
 
 from agenttrace.experiment.cluster import steady
 from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
@@ -24,6 +25,9 @@ def test_it_runs(name, arguments, last_words, bundle, tmp_path, monkeypatch, cap
     monkeypatch.setattr(steady, "SCORED_REQUESTS", 50)
     monkeypatch.setattr(steady, "REST_S", 20.0)
     monkeypatch.setattr(steady.Pace, "most_sessions", 8)
+    # The benchmark wraps these in timers, which the fixture will take off again.
+    for method in "add_request", "schedule", "update_from_output":
+        monkeypatch.setattr(Scheduler, method, getattr(Scheduler, method))
     monkeypatch.syspath_prepend(BENCHMARKS)
     words = arguments.format(logs=tmp_path).split()
     monkeypatch.setattr(sys, "argv", [name, "--models", str(bundle), *words])

@@ -18,6 +18,8 @@ from agenttrace_predictors.plugin.models import Models
 Request = Any
 # A request that vLLM did not take when it was offered is offered again after this long.
 _RETRY_S = 0.25
+# One that does not fit is looked at again after this long, or when a request comes or ends.
+_FULL_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,10 @@ class Policy:
         if stream and _generated(stream) < tokens and not unready(stream):
             return {}
         settings, now_s = self.models.settings, self._next_start_s(now_s)
+        if now_s < self._blocked_until_s and not any(
+            call.request.num_computed_tokens for call in self.prefilling.values()
+        ):
+            return {}
         ready = [
             c for c in self.prefilling.values() if c.retry_s <= now_s and not unready(c.request)
         ]
@@ -157,7 +163,7 @@ class Policy:
             if now_s < self._blocked_until_s or len(admitted) >= self.replica.max_running:
                 return False
             if admitted and not self._fits(call, prefill, admitted, now_s):
-                self._blocked_until_s = now_s + _RETRY_S
+                self._blocked_until_s = now_s + _FULL_S
                 return False
             admitted.append(call)
             return True
@@ -217,7 +223,10 @@ class Policy:
     def scheduled(self, tokens: dict[str, int], preempted: Iterable[str], now_s: float) -> None:
         """Requests already count these ``tokens`` as computed."""
         self._preempted(preempted)
-        chunks = [(call, tokens[key]) for key, call in self.prefilling.items() if key in tokens]
+        chunks = [(self.prefilling[key], tokens[key]) for key in self.prefilling.keys() & tokens]
+        if not chunks:
+            self._steps.append((now_s, (1, len(tokens), 0, 0), []))
+            return
         depths = sum(
             count * (call.request.num_computed_tokens - count / 2) for call, count in chunks
         )
