@@ -197,7 +197,7 @@ def _of_scheduling(present: Scenario, engine: Engine, tuned: Mapping[str, str]) 
     if "longest-prefix" in engine.offers["queue"]:
         yield Change("cached requests first", "queue", FLAG, _fixed(queue="longest-prefix"))
     if plugin_flags.PARTS["queue"] in engine.offers["queue"]:
-        asks = "our plug-in, and longer requests"
+        asks = "our plug-in (under which requests take longer)"
         parts = _fixed(**{**plugin_flags.PARTS, **tuned})
         yield Change("the vLLM plug-in", "queue", asks, parts, family="ours")
     for tokens in _STEP_TOKENS:
