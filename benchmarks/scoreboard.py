@@ -42,12 +42,18 @@ class Trace:
 
 
 TRACES = (
-    Trace("Weka", "weka", ["return-time", "next-agent"], [16, 32, 64], ["1M", "2M", "4M"]),
-    Trace("Mooncake", "mooncake", ["return-time"], [None], [512 * n * 1000 for n in (2, 4, 8, 16)]),
+    Trace("Weka", "weka", ["return-time", "reuse", "next-agent"], [16, 32, 64], ["1M", "2M", "4M"]),
+    Trace(
+        "Mooncake",
+        "mooncake",
+        ["return-time", "reuse"],
+        [None],
+        [512 * n * 1000 for n in (2, 4, 8, 16)],
+    ),
     Trace(
         "Claude Code",
         "claude-code",
-        ["return-time", "tool-latency", "next-agent"],
+        ["return-time", "reuse", "tool-latency", "next-agent"],
         [8, 16],
         ["0.25M", "0.5M", "1M"],
     ),
