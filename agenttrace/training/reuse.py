@@ -36,6 +36,8 @@ from agenttrace_predictors.plugin.retention import IDLE_EDGES_S
 _BINS = len(IDLE_EDGES_S)
 _BIN_NUMBERS = np.arange(_BINS, dtype=np.float32)[:, None]
 _MIN_RETURNS, _MAX_REQUESTS = 30, 100_000
+# A context that has been away this long, or for half of a shorter log, is scored as ended.
+_SETTLED_S = IDLE_EDGES_S[-1]
 _TREES = {
     "num_iterations": 100,
     "learning_rate": 0.08,
@@ -151,8 +153,8 @@ def _evaluate(predictor: Predictor, workload: Workload) -> Scores:
         raise UnsupportedError("no request in these logs continues an earlier one")
     rows = scored_rows(np.ones(len(kept), bool))
     answers, outcomes = history.predict(predictor, rows=rows), outcomes.take(rows)
-    # A context that was not watched to the last edge may yet come back.
-    is_known = outcomes.happened | (outcomes.survived == _BINS)
+    # Near a log's end, the returns are known and the ends are not, so neither is scored.
+    is_known = gaps_s(workload, history)[1][rows] >= min(_SETTLED_S, np.ptp(workload.time_us) / 2e6)
     share = np.where(is_known, kept[rows] * outcomes.happened, np.nan)
     losses = {
         "log_loss": outcomes.log_loss(answers["hazard"]),
