@@ -15,9 +15,10 @@ These values won, many of them within the noise:
                    gateway active_s=30; dualmap ttft_share=4; dynamo prefill_weight=100;
                    smetric overload_ratio=8, hit_threshold=0.1; lbgr token_s=0.05;
                    packserve recompute_share=0, window_s=200
-    gqa            learned price=0.5; mori silence_s=60; pbkv retire_s=120;
+    gqa            pin pin_s=150; mori silence_s=60; pbkv retire_s=120;
                    autellix first_bin_s=0.1, starve_ratio=0.5
-    small-no-tier  pin pin_s=30; cachewise max_wait_s=10; mori tick_s=0.5; pbkv retire_s=30;
+    small-no-tier  learned price=16; pin pin_s=15; cachewise max_wait_s=10;
+                   mori tick_s=0.5; pbkv retire_s=30;
                    vtc uncached_only=true, output_weight=0; gateway move_gap=2;
                    thunderagent tick_s=0.5, silence_s=60; sglang match_threshold=0.8
 """
