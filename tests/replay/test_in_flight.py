@@ -135,7 +135,7 @@ def test_a_deep_block_is_worth_more_prefill_than_a_shallow_one():
     # The first n tokens take n + n * n / 2 seconds: 4 for two of them, and 12 for four.
     compiled = compile_workload(workload_of(["abcd", "abxy"]))
     setting = Setting(compiled, cost=Cost(9, token_s=1, attention_s=1))
-    assert setting.prefill_saved(compiled.hit_blocks("lru", {}, 9)) == 4 / 24
+    assert setting.prefill_saved(setting.scored_tokens(compiled.hit_blocks("lru", {}, 9))) == 4 / 24
 
 
 def test_a_concurrency_beyond_the_log_is_kept_up_with_copies():

@@ -43,22 +43,30 @@ class Setting:
     def host_blocks(self) -> int:
         return self.compiled.blocks_in(self.host_tokens)
 
-    def scored_tokens(self, hit_blocks: Array) -> int:
-        return int(self.compiled.hit_tokens(hit_blocks)[self.first_scored :].sum())
+    def scored_tokens(self, hit_blocks: Array) -> Array:
+        return self.compiled.hit_tokens(hit_blocks)[self.first_scored :]
 
-    def prefill_saved(self, hit_blocks: Array) -> float | None:
+    @cached_property
+    def input_tokens(self) -> int:
+        return int(self.compiled.input_tokens[self.first_scored :].sum())
+
+    def prefill_saved(self, scored_tokens: Array) -> float | None:
         """The share of the time to prefill every scored prompt whole that these hits save."""
         if self.cost is None:
             return None
-        saved_s = self._prefill_s(self.cost, self.compiled.hit_tokens(hit_blocks))
-        return saved_s / self._whole_prefill_s if self._whole_prefill_s else 0.0
+        whole_s = self._whole_prefill_s
+        return self._prefill_s(self.cost, scored_tokens) / whole_s if whole_s else 0.0
 
-    def _prefill_s(self, cost: Cost, tokens: Array) -> float:
-        return float(cost.prefill_work_s(0, tokens[self.first_scored :]).sum())
+    @staticmethod
+    def _prefill_s(cost: Cost, tokens: Array) -> float:
+        """The sum of ``cost.prefill_work_s(0, tokens)``, with no array between."""
+        squares = np.einsum("i,i", tokens, tokens, dtype=np.float64)
+        return float(cost.token_s * tokens.sum() + cost.attention_s * squares / 2)
 
     @cached_property
     def _whole_prefill_s(self) -> float:
-        return self._prefill_s(self.cost, self.compiled.input_tokens) if self.cost else 0.0
+        prompts = self.compiled.input_tokens[self.first_scored :]
+        return self._prefill_s(self.cost, prompts) if self.cost else 0.0
 
     def overflow(self, capacity_tokens: int) -> dict[str, object]:
         """With requests in flight, how often running prompts alone would not fit."""
@@ -106,15 +114,16 @@ def _run(setting: Setting, contestant: Contestant, tokens: int, stop: threading.
             lower_hits = compiled.run(arguments, lower_blocks)["hit_blocks"]
             hits = lower_hits if setting.host_mode == EXCLUSIVE else np.maximum(hits, lower_hits)
     seconds = time.thread_time() - started
-    hit_tokens = setting.scored_tokens(hits)
+    scored = setting.scored_tokens(hits)
+    hit_tokens = int(scored.sum())
     return Outcome(
         contestant.spec,
         tokens,
         hit_tokens,
         int(hits[setting.first_scored :].sum(dtype="int64")),
-        compiled.hit_rate(hits, setting.first_scored),
-        setting.prefill_saved(hits),
-        hit_tokens - setting.scored_tokens(device_hits) if host_blocks else 0,
+        hit_tokens / max(setting.input_tokens, 1),
+        setting.prefill_saved(scored),
+        hit_tokens - int(setting.scored_tokens(device_hits).sum()) if host_blocks else 0,
         seconds,
         hits if setting.keeps_request_hits else None,
         result.get("evictions"),
