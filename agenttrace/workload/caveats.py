@@ -35,29 +35,29 @@ def with_whole_prompts(workload: Workload) -> Workload:
     return replace(workload, requests=requests, notes=(*workload.notes, note))
 
 
-def _caveats(store: Snapshot, covered: float) -> list[str]:
+def _caveats(store: Snapshot, sessions: pl.LazyFrame, requests: pl.LazyFrame) -> list[str]:
     """Gaps in the data are warnings too."""
     unknown = pl.col("input_tokens", "output_tokens").is_null().mean()
-    shares = store.scan("requests").select(unknown).collect(engine="in-memory").row(0)
+    shares = requests.select(unknown).collect(engine="in-memory").row(0)
     gaps = [
         f"{share:.0%} of requests have no {kind} count, so figures that rest on {kind} tokens "
         "describe only part of the traffic."
         for kind, share in zip(("input", "output"), shares, strict=True)
         if (share or 0) > _MOST_UNCOUNTED_SHARE
     ]
-    if covered < _LEAST_COVERED_SHARE:
+    if (covered := _covered_share(requests)) < _LEAST_COVERED_SHARE:
         gaps.append(f"Block ids cover only {covered:.0%} of the tokens. The rest count as new.")
     for gap in gaps:
         warn(gap)
     selections = [f"Only requests with: {text}." for text in store.selections]
-    return [*synthetic_notes(store.scan("sessions")), *selections, *gaps]
+    return [*synthetic_notes(sessions), *selections, *gaps]
 
 
 def data_caveats(store: Snapshot) -> list[str]:
-    return _caveats(store, _covered_share(store.scan("requests")))
+    return _caveats(store, store.scan("sessions"), store.scan("requests"))
 
 
 def workload_caveats(workload: Workload) -> list[str]:
     """Those of its store, and what has been done to it."""
-    covered = _covered_share(workload.requests.lazy())
-    return [*_caveats(workload.store, covered), *workload.notes]
+    tables = workload.sessions.lazy(), workload.requests.lazy()
+    return [*_caveats(workload.store, *tables), *workload.notes]

@@ -77,10 +77,15 @@ class Workload:
             # The time before a selection is not idle time.
             first_us = requests.select(pl.col("time_us").min()).collect().item()
             requests = requests.with_columns(pl.col("time_us") - (first_us or 0))
+        calls = store.scan("tool_calls").collect()
         starts = requests.select("request_index", request_start_us="start_us")
         tool_calls = (
-            store.scan("tool_calls")
-            .join(starts, on="request_index", maintain_order="left")
+            calls.lazy()
+            .join(
+                starts if calls.height else starts.clear(),
+                on="request_index",
+                maintain_order="left",
+            )
             .with_columns(offset_s=(pl.col("start_us") - pl.col("request_start_us")) / 1e6)
             .drop("request_id", "session_id", "context_id", "start_us", "request_start_us")
         )
