@@ -17,11 +17,11 @@ _CONCURRENCY = 32
 _MOST_REQUESTS = 50_000
 
 
-def claims_of(compiled: Compiled, worth: Array) -> Arguments:
-    """For the ``reuse`` policy: see core/cache/claims.h."""
+def claims_of(compiled: Compiled, worth: Array, edges_s: Array = IDLE_EDGES_S) -> Arguments:
+    """``worth`` has a column for each bin of idle age: see core/cache/claims.h."""
     return {
         "full_blocks": int32s(compiled.input_tokens // compiled.block_size),
-        "age_edges_us": int64s(IDLE_EDGES_S * 1e6),
+        "age_edges_us": int64s(np.round(edges_s * 1e6)),
         "retention": np.ascontiguousarray(worth, np.float32),
     }
 

@@ -4,7 +4,9 @@ import numpy as np
 
 from agenttrace.core import Arguments, Array, int32s, int64s
 from agenttrace.experiment.cache.inputs import PolicyContext
+from agenttrace.training.belady_share import claims_of
 from agenttrace_predictors.hints import retention_hints
+from agenttrace_predictors.plugin.retention import worth_of
 
 # How far ahead a return counts: so many times the present idle age, and so many seconds more. A
 # cache that evicts at some age will next look at about such a distance. Chosen on Weka's training
@@ -35,16 +37,9 @@ def retention_curves(context: PolicyContext) -> Arguments:
     """See core/cache/claims.h."""
     compiled = context.compiled
     edges_s, still_away = context.still_away()
-    # A context is evicted from its deep end to its start, so its blocks cost their mean.
-    mean_cost = 1 + context.cost_slope * compiled.input_tokens / compiled.block_size / 2
-    weight = mean_cost ** float(context.parameters["cost_power"])
-    worth = return_rates(edges_s, still_away) * weight[:, None]
-    return {
-        "thread": int32s(compiled.workload.thread),
-        "full_blocks": int32s(compiled.input_tokens // compiled.block_size),
-        "age_edges_us": int64s(np.round(edges_s * 1e6)),
-        "retention": np.ascontiguousarray(worth, np.float32),
-    }
+    slope, power = context.cost_slope / compiled.block_size, float(context.parameters["cost_power"])
+    worth = worth_of(return_rates(edges_s, still_away), compiled.input_tokens, slope, power)
+    return {"thread": int32s(compiled.workload.thread), **claims_of(compiled, worth, edges_s)}
 
 
 def hint_inputs(context: PolicyContext) -> Arguments:
