@@ -31,11 +31,8 @@ def engine_settings(
     flags = tuple(offer.replica for offer in offers.values() if offer.replica)
     settings: dict[str, str] = {}
     notes: dict[str, str] = {}
-    if (
-        has_plugin := "queue" in offers
-        and offers["queue"].is_plugin
-        and runs_plugin(design, cluster)
-    ):
+    has_plugin = "queue" in offers and offers["queue"].is_plugin and runs_plugin(design, cluster)
+    if has_plugin:
         flags += (plugin_flags(design, bundle),)
         notes["plug-in"] = "install agenttrace-predictors beside vLLM 0.34 or 0.35"
     if cluster is None:

@@ -61,8 +61,10 @@ def tuned_on(file: str | os.PathLike[str] | None) -> list[str]:
 
 
 def plugin_folder(models: Bundle | None) -> Path | None:
-    is_loadable = models is not None and "reuse" in models and models.path.is_dir()
-    return models.path if models is not None and is_loadable else None
+    """The folder from which the plug-in could load these models, if there is one."""
+    if models is not None and "reuse" in models and models.path.is_dir():
+        return models.path
+    return None
 
 
 def plugin_file(models: Bundle | None) -> Path | None:

@@ -49,10 +49,10 @@ class Compiled:
     def hit_tokens(self, hit_blocks: Array) -> Array:
         return np.minimum(int64s(hit_blocks) * self.block_size, self.input_tokens)
 
-    def hit_rate(self, hit_blocks: Array, first_scored: int = 0) -> float:
+    def hit_rate(self, hit_blocks: Array) -> float:
         """Of all input tokens, so a cache gains nothing by rejecting long prompts."""
-        hit_tokens = int(self.hit_tokens(hit_blocks)[first_scored:].sum())
-        return hit_tokens / max(int(self.input_tokens[first_scored:].sum()), 1)
+        hit_tokens = int(self.hit_tokens(hit_blocks).sum())
+        return hit_tokens / max(int(self.input_tokens.sum()), 1)
 
     @property
     def hit_rate_ceiling(self) -> float:
