@@ -54,7 +54,7 @@ def session_section(one: Session, caveats: Sequence[str] = ()) -> Section:
     text = f"{counted(calls.height, 'model call')} in {contexts}"
     if one.tool_calls.height:
         text += f", and {counted(one.tool_calls.height, 'tool call')}"
-    if span_s := calls.select((pl.col("start_s") + pl.col("duration_s").fill_null(0)).max()).item():
+    if span_s := calls.select(session_picture.CALL_END_S.max()).item():
         text += f", over {duration(span_s)}"
     cost_usd, lost_usd = calls.select(pl.col("cost_usd", "lost_usd").sum()).row(0)
     text += f". The bill is {dollars(cost_usd)}." if calls["cost_usd"].count() else "."
@@ -63,7 +63,7 @@ def session_section(one: Session, caveats: Sequence[str] = ()) -> Section:
         text += f", which cost {dollars(lost_usd)}." if misses["lost_usd"].count() else "."
     if not misses["is_reported"].all():
         text += " They are modelled where the provider gave no cache count."
-    dearest = misses.sort("lost_usd", "lost_tokens", descending=True, nulls_last=True)
+    dearest = session_picture.dearest_first(misses)
     shown = dearest.head(_MISSES_SHOWN).select(*_MISS_COLUMNS, "after_tool")
     if misses.height > shown.height:
         text += f" The table has the {shown.height} dearest misses."

@@ -30,14 +30,18 @@ _WAITS = {
     "person": (COLORS[3], ["user", "approval", "stalled tool", "stalled agent"]),
     "unknown": (GREY, ["unknown"]),
 }
-_END_S = pl.col("start_s") + pl.col("duration_s").fill_null(0)
+CALL_END_S = pl.col("start_s") + pl.col("duration_s").fill_null(0)
+
+
+def dearest_first(misses: pl.DataFrame) -> pl.DataFrame:
+    return misses.sort("lost_usd", "lost_tokens", descending=True, nulls_last=True)
 
 
 class _Clock:
     """Places the session's seconds from 0 to 1."""
 
     def __init__(self, calls: pl.DataFrame) -> None:
-        moments_s = calls.select(pl.concat([pl.col("start_s"), _END_S])).to_series().to_numpy()
+        moments_s = calls.select(pl.concat([pl.col("start_s"), CALL_END_S])).to_series().to_numpy()
         self.moments_s = np.unique(np.append(moments_s, max(moments_s.max(), 1)))
         self.gaps_s = np.diff(self.moments_s)
         is_long = self.gaps_s > _LONG_SILENCE_S
@@ -126,7 +130,7 @@ def _prompts(axes: Axes, clock: _Clock, calls: pl.DataFrame) -> None:
             places = clock(own["start_s"])
             axes.vlines(places, own["read_tokens"], own["top"], color, linewidth=1.5)
             axes.plot(places, own["top"], "v", color=color, label=f"miss: {cause}")
-    dearest = misses.sort("lost_usd", "lost_tokens", descending=True, nulls_last=True)
+    dearest = dearest_first(misses)
     labelled: list[float] = []
     for place, miss in zip(clock(dearest["start_s"]), dearest.iter_rows(named=True), strict=True):
         if len(labelled) < _LABELLED_MISSES and all(
@@ -152,7 +156,7 @@ def _contexts(axes: Axes, clock: _Clock, calls: pl.DataFrame) -> None:
     for name, (color, kinds) in _WAITS.items():
         waits = rows.filter(pl.col("waited_for").is_in(kinds), pl.col("wait_s") > 0)
         _spans(axes, clock, waits, (start_s - pl.col("wait_s"), start_s), color, f"wait: {name}")
-    _spans(axes, clock, rows, (start_s, _END_S), COLORS[0], "model call")
+    _spans(axes, clock, rows, (start_s, CALL_END_S), COLORS[0], "model call")
     _name_lanes(axes, rows)
     legend_above(axes, 5)
 
