@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from agenttrace.core import Array
-from agenttrace.store import doubts, local_ids, namesakes, row_groups, twins
+from agenttrace.store import doubts, local_ids, namesakes, twins
 from agenttrace.store.distinct import DistinctCalls, distinct_calls, distinct_tool_calls, repeated
 from agenttrace.store.facts import CONTEXT_ID, Context, Fact, Problem, Request, SourceFile, ToolCall
 from agenttrace.store.forest import Uses
@@ -21,7 +21,7 @@ from agenttrace.store.redaction import Numbering
 from agenttrace.store.relayed_counts import with_cache_counted_once
 from agenttrace.store.timeline import Timeline, build_timeline
 
-_MIN_CHUNK_GROUPS = 4
+MIN_CHUNK_ROWS = 1 << 16
 # A chunk may have to read every part, so a bound on their number keeps the work linear.
 _MAX_CHUNKS = 20
 
@@ -84,8 +84,7 @@ def resolve_calls(
 
 
 def _chunks(rows: int) -> Iterator[slice]:
-    group = row_groups.ROWS_PER_GROUP
-    size = group * max(_MIN_CHUNK_GROUPS, -(-rows // (_MAX_CHUNKS * group)))
+    size = max(MIN_CHUNK_ROWS, -(-rows // _MAX_CHUNKS))
     return (slice(first, min(first + size, rows)) for first in range(0, max(rows, 1), size))
 
 

@@ -3,12 +3,11 @@
 A source's rows stay adjacent and in the order they were read, which ``prefix_back`` relies on.
 """
 
-import io
 import uuid
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -34,8 +33,6 @@ _PARTS_KEPT, _PARTS_KEPT_UNDER_A_CAP = 10, 3
 # For each table of facts, the names of its parts in order.
 PartNames = dict[str, list[str]]
 Item = TypeVar("Item")
-# The latest part of each kind, by its file's name, until the commit takes it in place of the file.
-_LAST_WRITTEN: dict[type[Fact], tuple[str, pl.DataFrame]] = {}
 
 
 def write_part(folder: Path, kind: type[Fact], facts: pl.DataFrame) -> str:
@@ -44,8 +41,8 @@ def write_part(folder: Path, kind: type[Fact], facts: pl.DataFrame) -> str:
     # Most logs fill few of the fields, and a column that is left out is read as its default.
     defaults = fact_defaults(kind)
     unused = [c.name for c in facts if c.name in defaults and _is_all(c, defaults[c.name])]
-    write_parquet(facts.drop(unused), folder / name, statistics=False)
-    _LAST_WRITTEN[kind] = Path(name).name, facts
+    with writing_to(folder / name) as path:
+        facts.drop(unused).write_parquet(path, compression_level=1, statistics=False)
     return name
 
 
@@ -53,18 +50,6 @@ def _is_all(column: pl.Series, value: object) -> bool:
     if value is None or column.has_nulls():
         return value is None and column.null_count() == len(column)
     return column.first() == value and (column == value).all()
-
-
-def encoded(table: pl.DataFrame, **options: Any) -> io.BytesIO:
-    """As Parquet. Polars is quicker into memory than into a file, and misnames a full disk."""
-    file = io.BytesIO()
-    table.write_parquet(file, compression_level=1, **options)
-    return file
-
-
-def write_parquet(table: pl.DataFrame, path: Path, *, statistics: bool = True) -> None:
-    with writing_to(path):
-        path.write_bytes(encoded(table, statistics=statistics).getbuffer())
 
 
 class PartWriter:
@@ -171,9 +156,6 @@ class FactTable:
 
     @cached_property
     def _parts(self) -> list[tuple[pl.LazyFrame, int]]:
-        name, facts = _LAST_WRITTEN.pop(self._kind, (None, pl.DataFrame()))
-        if [name] == [path.name for path in self._paths]:
-            return [(facts.lazy(), facts.height)]
         parts = [_scan(path) for path in self._paths]
         most_kept = _PARTS_KEPT_UNDER_A_CAP if memory_cap_bytes() else _PARTS_KEPT
         if len(parts) > most_kept and sum(map(fullness, self._paths)) > most_kept:

@@ -1,14 +1,17 @@
 """Changes a store as one transaction. layout.py describes the protocol."""
 
 import contextlib
+import itertools
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from agenttrace.base.atomic import flush_to_disk
+from agenttrace.base.disk_errors import writing_to
 from agenttrace.base.errors import InputError, warn
 from agenttrace.base.locks import locked
 from agenttrace.base.progress import announce
@@ -20,7 +23,6 @@ from agenttrace.store.facts import FACT_TABLES, Fact
 from agenttrace.store.keys import KEY_IN_STORE, key_file, read_key, save_key
 from agenttrace.store.parts import FactTable, PartNames
 from agenttrace.store.redaction import Privacy
-from agenttrace.store.row_groups import write_table
 
 # Merging rewrites facts, so it waits until a table has this many parts.
 _PARTS_BEFORE_MERGING = 8
@@ -54,12 +56,11 @@ class Transaction:
     @property
     def has_current_tables(self) -> bool:
         """Whether a commit without new facts would change nothing."""
-        is_current = self._manifest.written_by == __version__
-        return is_current and all(map(self._is_sound_table, _TABLE_FILES))
-
-    def _is_sound_table(self, name: str) -> bool:
         checksums = self._manifest.checksums
-        return name in checksums and is_sound(self._store / name, checksums[name])
+        return self._manifest.written_by == __version__ and all(
+            name in checksums and is_sound(self._store / name, checksums[name])
+            for name in _TABLE_FILES
+        )
 
     def adopt(self, written: PartNames) -> None:
         """Add parts that a PartWriter has put in ``staging``."""
@@ -115,9 +116,7 @@ class Transaction:
         for kind in FACT_TABLES:
             self._merge_small_parts(kind)
         for name, chunks in derive_tables({kind: self.facts(kind) for kind in FACT_TABLES}):
-            file = f"{name}.parquet"
-            earlier = self._store / file if self._is_sound_table(file) else None
-            write_table(chunks, self.staging / file, earlier)
+            write_table(chunks, self.staging / f"{name}.parquet")
         self._manifest.written_by = __version__
         # A part never changes, so its checksum is taken once.
         known = self._manifest.checksums
@@ -169,6 +168,14 @@ class Transaction:
             return parts.write_part(self.staging, kind, facts.collect())
 
         self._set_names(kind, [merged(group) if group[1:] else group[0] for group in groups])
+
+
+def write_table(chunks: Iterable[pl.DataFrame], path: Path) -> None:
+    """Each chunk is written as it is made, so a large table is never in memory whole."""
+    first = next(others := iter(chunks))
+    rows = register_io_source(lambda *_: itertools.chain([first], others), schema=first.schema)
+    with writing_to(path):
+        rows.sink_parquet(path, compression_level=1)
 
 
 def _leave_in_memory(path: Path) -> None:

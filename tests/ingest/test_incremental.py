@@ -14,7 +14,7 @@ import pytest
 import agenttrace
 from agenttrace.ingestion.api import ingest_with
 from agenttrace.ingestion.options import ReadOptions
-from agenttrace.store import layout, parts, row_groups
+from agenttrace.store import derive, layout, parts
 from support.claude_logs import reply, result, tool_use, write_lines
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -82,7 +82,7 @@ def test_strict_still_fails_on_damage_that_was_let_through(tmp_path):
 
 
 def test_many_small_ingests_give_the_same_tables_in_few_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_groups, "ROWS_PER_GROUP", 9)
+    monkeypatch.setattr(derive, "MIN_CHUNK_ROWS", 9)
     folders = sorted(SAMPLES.iterdir(), reverse=True)[:10]
     for folder in folders:
         agenttrace.ingest(folder, tmp_path)
@@ -93,7 +93,7 @@ def test_many_small_ingests_give_the_same_tables_in_few_parts(tmp_path, monkeypa
 def test_small_parts_and_chunks_give_the_same_tables(monkeypatch):
     whole = agenttrace.open(SAMPLES)
     monkeypatch.setattr(parts, "ROWS_PER_PART", 7)
-    monkeypatch.setattr(row_groups, "ROWS_PER_GROUP", 9)
+    monkeypatch.setattr(derive, "MIN_CHUNK_ROWS", 9)
     same_tables(whole, SAMPLES)
 
 

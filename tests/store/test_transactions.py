@@ -15,7 +15,7 @@ import pytest
 import agenttrace
 from agenttrace.base.locks import locked
 from agenttrace.base.table_files import save_table
-from agenttrace.store import layout, parts, row_groups, writing
+from agenttrace.store import derive, layout, writing
 from support.claude_logs import reply, write_lines
 
 
@@ -112,7 +112,9 @@ def test_a_full_disk_is_one_message_and_changes_nothing(store, tmp_path):
     assert contents(store) == before
 
 
-@pytest.mark.parametrize("write", [parts.write_parquet, save_table])
+@pytest.mark.parametrize(
+    "write", [lambda table, path: writing.write_table([table], path), save_table]
+)
 def test_a_disk_that_fills_up_in_a_files_footer_is_named_too(tmp_path, write):
     """There polars says only that the file is out of specification."""
     table = pl.DataFrame({f"column {n}": [n] for n in range(200)})
@@ -196,7 +198,7 @@ def test_a_lock_whose_holder_deleted_it_is_taken_anew(tmp_path):
 
 
 def test_damage_in_a_large_table_is_not_copied_into_the_next(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_groups, "ROWS_PER_GROUP", 2)
+    monkeypatch.setattr(derive, "MIN_CHUNK_ROWS", 2)
     log = write_lines(tmp_path / "one.jsonl", *(reply(n, f"m{n}") for n in range(4)))
     agenttrace.ingest(log, store := tmp_path / "store")
     path = store / "requests.parquet"
