@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 from agenttrace.base.cores import on_all_cores
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.progress import tracked
-from agenttrace.experiment.cache.inputs import PolicyContext
+from agenttrace.experiment.cache.inputs import PolicyContext, recent_answers
 from agenttrace.experiment.cache.policy import policy_arguments
-from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cache.rows import Contestant, Outcome, Setting, run_rows
 from agenttrace.experiment.cluster.group import usual_cost
 from agenttrace.experiment.cluster.load import Load
@@ -71,7 +70,7 @@ class Evaluator:
         self._caches: dict[int | None, PolicyContext] = {}
         self._contestants: dict[tuple[int | None, str], Contestant] = {}
         self._draws: dict[tuple[Evaluator, DrawSize], Simulator] = {}
-        self._recent = RecentAnswers(_ANSWERS_KEPT)
+        self._recent = recent_answers(_ANSWERS_KEPT)
         self._lock = threading.Lock()
         # What was left out or stood in for, and why.
         self.unsupported: dict[str, str] = {}

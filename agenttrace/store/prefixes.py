@@ -72,7 +72,7 @@ def inferred_prefixes(requests: pl.DataFrame) -> tuple[Forest, Array, Array]:
     def column(expression: pl.Expr) -> Array:
         return requests.select(expression).to_series().to_numpy()
 
-    base = _previous_alike(column(_joint_key("context", "model", "block_size")))
+    base = previous_rows(column(_joint_key("context", "model", "block_size")))
     tokens, block_size = column(pl.col("input_tokens").fill_null(0)), column(pl.col("block_size"))
     cached_tokens = column(pl.col("cached_tokens"))
     was_compacted = np.zeros(len(base), bool)
@@ -111,13 +111,19 @@ def inferred_prefixes(requests: pl.DataFrame) -> tuple[Forest, Array, Array]:
     )
 
 
-def _previous_alike(keys: Array) -> Array:
-    """For each key, the place of the last one before it that equals it, or -1."""
+def previous_rows(keys: Array) -> Array:
+    """For each row, the last one before it that has the same key, or -1."""
     order = np.argsort(keys, kind="stable").astype(np.int32)
     previous = np.full(len(keys), -1, np.int32)
     ascending = keys[order]
     previous[order[1:]] = np.where(ascending[1:] == ascending[:-1], order[:-1], -1)
     return previous
+
+
+def next_rows(keys: Array) -> Array:
+    """For each row, the first one after it that has the same key, or -1."""
+    from_end = previous_rows(keys[::-1])[::-1]
+    return np.where(from_end < 0, -1, len(keys) - 1 - from_end)
 
 
 def _system_prefix_tokens(base: Array, scopes: Array, cached_tokens: Array) -> Array:

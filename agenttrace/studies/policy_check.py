@@ -1,8 +1,6 @@
 """``check_policy``: the contract that every built-in policy meets, for a user's own."""
 
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +13,12 @@ from agenttrace.core import Array
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.policies import PolicyChoice, find_policies, find_policy
 from agenttrace.experiment.cache.policy import Policy, policy_arguments
-from agenttrace.ingestion.synthetic_logs import write_synthetic_logs
 from agenttrace.training.bundles import Models, open_models
 from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.options import Retiming
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source, load_workload
+from agenttrace.workload.synthetic_store import synthetic_store
 
 _SAMPLE_SESSIONS, _SAMPLE_CONCURRENCY = 24, 8
 _CUTS = (0.15, 0.3, 0.5, 0.7, 0.9)
@@ -71,7 +69,8 @@ def check_policy(
     if len(specs) != 1:
         raise InputError(f"check_policy takes one policy, not {len(specs)}")
     if source is None:
-        source, concurrency = _sample_workload(), concurrency or _SAMPLE_CONCURRENCY
+        source = synthetic_store(sessions=_SAMPLE_SESSIONS)
+        concurrency = concurrency or _SAMPLE_CONCURRENCY
     workload = load_workload(source).retime(Retiming(concurrency=concurrency).concurrency)
     bundle = None if models is None else open_models(models)
     compiled = compile_workload(workload)
@@ -108,12 +107,6 @@ def check_policy(
     ]
     table = pl.DataFrame(rows, ["check", "passed", "detail"], orient="row")
     return PolicyCheck(specs[0].label, table)
-
-
-def _sample_workload() -> Workload:
-    with tempfile.TemporaryDirectory() as folder:
-        write_synthetic_logs(Path(folder), _SAMPLE_SESSIONS, 0)
-        return load_workload(folder)
 
 
 def _first_difference(hits: Array, expected: Array) -> str | None:

@@ -5,7 +5,7 @@ import os
 import polars as pl
 
 import agenttrace_predictors
-from agenttrace.base.errors import InputError, warn
+from agenttrace.base.errors import InputError, UnsupportedError, warn
 from agenttrace.training.overlap import trained_on
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Bundle, BundleError, Predictor
@@ -32,7 +32,7 @@ def predictor_in(bundle: Bundle, name: str) -> Predictor:
     try:
         return bundle[name]
     except BundleError as error:
-        raise InputError(str(error)) from None
+        raise UnsupportedError(str(error)) from None
 
 
 def name_uses(workload: Workload) -> dict[str, pl.DataFrame]:

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from agenttrace.core import Array
+from agenttrace.store.prefixes import previous_rows
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Predictor
 from agenttrace_predictors.inputs import INPUTS, Input
@@ -187,13 +188,6 @@ def has_ended(workload: Workload, groups: Array) -> Array:
     silence, usual = time.max() - time.max().over("group"), time.diff().over("group").quantile(0.99)
     table = pl.DataFrame({"group": groups, "time_us": workload.time_us})
     return table.select(silence > usual.fill_null(0)).to_series().to_numpy()
-
-
-def previous_rows(groups: Array) -> Array:
-    """For each row, the one before it in its group, or -1."""
-    rows = pl.DataFrame({"group": groups}).with_row_index()
-    previous = pl.col("index").cast(pl.Int64).shift().over("group").fill_null(-1)
-    return rows.select(previous).to_series().to_numpy()
 
 
 def follow(first: Array, link: Array, steps: int) -> Array:

@@ -47,7 +47,7 @@ def _loaded(table: pl.LazyFrame, compact: bool) -> pl.DataFrame:
     return loaded
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
     """``requests`` is sorted by ``time_us``, then ``log_order``. ``request_index`` and
     ``session_index`` stay those of the store, whatever is filtered or re-timed. In ``tool_calls``,

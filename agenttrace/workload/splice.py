@@ -44,13 +44,6 @@ def paths(prompts: Prompts) -> pl.DataFrame:
     return pl.concat(levels).cast(pl.Int64).sort("row", "start")
 
 
-def neighbours(workload: Workload, step: int) -> Array:
-    """The row of the previous (``step`` 1) or next (-1) request of each one's thread, or -1."""
-    rows = pl.DataFrame({"thread": workload.thread}).with_row_index()
-    shifted = pl.col("index").cast(pl.Int64).shift(step).over("thread").fill_null(-1)
-    return rows.select(shifted).to_series().to_numpy()
-
-
 def common_blocks(workload: Workload, other: Array) -> Array:
     """How long a prefix each prompt shares with that of row ``other``, which may be -1."""
     own = paths(workload.prompts)

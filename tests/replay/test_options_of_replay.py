@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 
 import agenttrace
+from agenttrace.experiment.cache.inputs import recent_answers
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.policies import POLICIES
-from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cache.variations import in_another_order, with_shared_prefix
 from agenttrace.workload.compiled import Compiled
 from support import block_model
@@ -174,17 +174,9 @@ def test_each_victim_is_exported_with_its_true_next_use(name, tmp_path):
     assert seen_hits == hits(workload, name, 30)
 
 
-class Constant:
-    def __init__(self, **outputs):
-        self.outputs = outputs
-
-    def predict_batch(self, inputs, outputs):
-        return self.outputs
-
-
 def test_inverted_predictions_swap_high_for_low():
-    predictor = Constant(retention=np.array([[1, 9], [4, 2]]), cdf=np.array([[0, 1], [0.5, 1]]))
-    noisy = with_noise(predictor, "inverted").predict_batch({})
+    answers = {"retention": np.array([[1, 9], [4, 2]]), "cdf": np.array([[0, 1], [0.5, 1]])}
+    noisy = with_noise(answers, "inverted")
     assert noisy["retention"].tolist() == [[9, 1], [2, 4]]
     assert noisy["cdf"].tolist() == [[0.5, 1], [0, 1]]
 
@@ -192,7 +184,7 @@ def test_inverted_predictions_swap_high_for_low():
 @pytest.mark.parametrize(("noise", "share"), [("shuffled", 1), ("0.3", 0.3)])
 def test_shuffled_predictions_change_places(noise, share):
     rows = np.arange(2000)
-    noisy = with_noise(Constant(a=rows, b=-rows), noise).predict_batch({})
+    noisy = with_noise({"a": rows, "b": -rows}, noise)
     assert np.mean(noisy["a"] != rows) == pytest.approx(share, abs=0.03)
     assert sorted(noisy["a"]) == rows.tolist()
     assert (noisy["b"] == -noisy["a"]).all()
@@ -202,14 +194,18 @@ def test_only_the_same_question_is_answered_from_memory():
     asked = []
 
     class Doubling:
-        def predict_batch(self, inputs, outputs):
-            asked.append(inputs["x"][0])
-            return {"y": 2 * inputs["x"]}
+        input_names = ("input_tokens",)
 
-    predictor = RecentAnswers().in_front_of(Doubling())
-    answers = [predictor.predict_batch({"x": np.array([x, np.nan])}, ["y"]) for x in (1, 1, 3)]
-    assert [answer["y"][0] for answer in answers] == [2, 2, 6]
-    assert asked == [1, 3]
+        def predict_batch(self, inputs, outputs):
+            asked.append(inputs["input_tokens"][0])
+            return {"y": 2 * inputs["input_tokens"]}
+
+    short, long = workload_of(["a"]), workload_of(["abc"])
+    predictor, recent = Doubling(), recent_answers()
+    answers = [recent(predictor, each, "logged", "y")["y"][0] for each in (short, short, long)]
+    tokens = short.block_size()
+    assert answers == [2 * tokens, 2 * tokens, 6 * tokens]
+    assert asked == [tokens, 3 * tokens]
 
 
 def test_noise_adds_a_row_for_each_policy_with_predictions(unseen_store, synthetic_models):

@@ -1,6 +1,7 @@
 """What policies need beyond the prompts: each function gives the arrays of one kind of policy."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,12 +11,43 @@ from agenttrace.base.errors import UnsupportedError
 from agenttrace.base.options import Value
 from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cache.noise import with_noise
-from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.hardware.cost import Cost
+from agenttrace.training.bundles import predictor_in
 from agenttrace.workload.compiled import Compiled, recorded_durations_s
-from agenttrace.workload.history import LOGGED_REPLY_S, TYPICAL_REPLY_S, RequestHistory
-from agenttrace_predictors import Bundle, BundleError, Predictor
+from agenttrace.workload.history import (
+    LOGGED_REPLY_S,
+    TYPICAL_REPLY_S,
+    RequestHistory,
+    ToolCallHistory,
+)
+from agenttrace.workload.snapshot import Workload
+from agenttrace_predictors import Bundle, Predictor
 from agenttrace_predictors.return_curves import BELIEVES, as_declared
+
+# How long a predictor may be told that each reply took.
+_REPLY_S = {
+    "logged": LOGGED_REPLY_S,
+    "typical": TYPICAL_REPLY_S,
+    "none": pl.repeat(np.nan, pl.len()),
+}
+
+RecentAnswers = Callable[..., dict[str, Array]]
+
+
+def recent_answers(most: int = 1) -> RecentAnswers:
+    """Caches predictions, so that a policy's noisy copies and further draws of the same sessions do
+    not run the model again. Only the ``most`` latest are kept, since they take much memory."""
+
+    @functools.lru_cache(most)
+    def answers(
+        predictor: Predictor, workload: Workload, reply_time: str | None, *outputs: str
+    ) -> dict[str, Array]:
+        """For each request, or without a ``reply_time`` for each tool call."""
+        if reply_time is None:
+            return ToolCallHistory(workload).predict(predictor, outputs)
+        return RequestHistory(workload, _REPLY_S[reply_time]).predict(predictor, outputs)
+
+    return answers
 
 
 @dataclass(frozen=True)
@@ -24,7 +56,7 @@ class PolicyContext:
     models: Bundle | None
     # Those of the policy being prepared.
     parameters: Mapping[str, Value] = field(default_factory=dict)
-    recent: RecentAnswers = field(default_factory=RecentAnswers, kw_only=True)
+    recent: RecentAnswers = field(default_factory=recent_answers, kw_only=True)
     # Of the served model. Without it, all blocks cost the same.
     cost: Cost | None = field(default=None, kw_only=True)
 
@@ -41,34 +73,35 @@ class PolicyContext:
         return self.compiled.end_us is not None
 
     @property
-    def reply_s(self) -> pl.Expr:
+    def _reply_time(self) -> str:
         """How long a predictor is told that each reply took. Only a replay in flight lets the
         logged time pass. A cluster's replies take their own time, so it gets one that follows from
         the reply's length. In an instant replay, all of that time is still to come."""
         if self.compiled.end_us is not None:
-            return LOGGED_REPLY_S
-        return TYPICAL_REPLY_S if self.counts_from_finish else pl.repeat(np.nan, pl.len())
+            return "logged"
+        return "typical" if self.counts_from_finish else "none"
 
     def predictor(self, name: str, method: str | None = None) -> Predictor:
         if self.models is None:
             raise UnsupportedError(f"it needs the {name} predictor: fit one and pass it as models")
-        try:
-            predictor = self.models[name]
-        except BundleError as reason:
-            raise UnsupportedError(str(reason)) from None
-        if method is not None:
-            if method not in predictor.methods:
-                raise UnsupportedError(f"the {name} predictor has no {method} method: fit it again")
-            predictor = predictor.methods[method]
-        noise = str(self.parameters.get("noise", "none"))
-        return with_noise(self.recent.in_front_of(predictor), noise)
+        predictor = predictor_in(self.models, name)
+        if method is not None and method not in predictor.methods:
+            raise UnsupportedError(f"the {name} predictor has no {method} method: fit it again")
+        return predictor if method is None else predictor.methods[method]
 
-    def predict(self, predictor: Predictor, outputs: list[str] | None = None) -> dict[str, Array]:
+    def spoilt(self, answers: Mapping[str, Array]) -> dict[str, Array]:
+        return with_noise(answers, str(self.parameters.get("noise", "none")))
+
+    def predict(self, predictor: Predictor, outputs: Sequence[str] = ()) -> dict[str, Array]:
         """A row for each request of the workload. Copies of a request share its answer."""
         workload = self.compiled.workload
         original, rows = workload.predicted_as or (workload, slice(None))
-        answers = RequestHistory(original, self.reply_s).predict(predictor, outputs)
+        answers = self.spoilt(self.recent(predictor, original, self._reply_time, *outputs))
         return {name: values[rows] for name, values in answers.items()}
+
+    def predict_calls(self, predictor: Predictor, outputs: Sequence[str] = ()) -> dict[str, Array]:
+        """A row for each tool call of the workload."""
+        return self.spoilt(self.recent(predictor, self.compiled.workload, None, *outputs))
 
     def still_away(self) -> tuple[Array, Array]:
         """Idle ages in seconds, and for each request the chance of no return by each of them."""
@@ -78,7 +111,7 @@ class PolicyContext:
         if self.counts_from_finish:
             took_s = recorded_durations_s(workload)
             if "reply_s" in predictor.input_names and self.compiled.end_us is None:
-                took_s = workload.requests.select(self.reply_s).to_series().to_numpy()
+                took_s = workload.requests.select(_REPLY_S[self._reply_time]).to_series().to_numpy()
             survival = _from_finish(edges_s, survival, took_s)
         return edges_s, survival
 
@@ -90,16 +123,19 @@ class PolicyContext:
         if not len(rows) or BELIEVES in predictor.settings:
             return self.predict(predictor, [output])[output]
         answers = self.predict(predictor, list(dict.fromkeys([output, "survival"])))
-        told_s = self.reply_s if "reply_s" in predictor.input_names else LOGGED_REPLY_S
+        told_s = (
+            _REPLY_S[self._reply_time] if "reply_s" in predictor.input_names else LOGGED_REPLY_S
+        )
         reply_s = requests.select(told_s).to_series().to_numpy()[rows]
-        answers[output][rows] = as_declared(
+        believed = answers[output].copy()
+        believed[rows] = as_declared(
             answers["survival"][rows],
             np.array(predictor.settings["age_edges_s"]),
             ends=ends.to_numpy()[rows],
             wait_s=wait_s.to_numpy()[rows],
             reply_s=np.full(len(rows), np.nan) if method == "before-reply" else reply_s,
         )[output]
-        return answers[output]
+        return believed
 
 
 def _from_finish(edges_s: Array, survival: Array, took_s: Array) -> Array:

@@ -1,13 +1,11 @@
 """Corrupts a predictor's answers, to show how much a policy leans on them."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Mapping
 
 import numpy as np
 
 from agenttrace.base.errors import InputError
 from agenttrace.core import Array
-from agenttrace_predictors import Predictor
 
 _NAMED_SHARES = {"none": 0.0, "shuffled": 1.0, "inverted": 1.0}
 # Says which step a request is, which is a fact and no forecast.
@@ -27,42 +25,29 @@ def corrupted_share(noise: str) -> float:
     return share
 
 
-def with_noise(predictor: Predictor, noise: str) -> Predictor:
-    if not corrupted_share(noise):
-        return predictor
-    return cast(Predictor, _NoisyPredictor(predictor, noise))
+def with_noise(answers: Mapping[str, Array], noise: str) -> dict[str, Array]:
+    """Each of a predictor's ``answers`` has a row for each request or tool call."""
+    is_noisy = corrupted_share(noise) > 0
+    return {
+        name: _corrupt(name, values, noise) if is_noisy and name not in _FACTS else values
+        for name, values in answers.items()
+    }
 
 
-class _NoisyPredictor:
-    def __init__(self, predictor: Predictor, noise: str) -> None:
-        self._predictor, self._noise = predictor, noise
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._predictor, name)
-
-    def predict_batch(
-        self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None, **options: Any
-    ) -> dict[str, Array]:
-        answers = self._predictor.predict_batch(inputs, outputs, **options)
-        return {
-            name: values if name in _FACTS or not len(values) else self._corrupt(name, values)
-            for name, values in answers.items()
-        }
-
-    def _corrupt(self, name: str, values: Array) -> Array:
-        if self._noise != "inverted":
-            # The same seed for every output keeps a row's outputs together.
-            random = np.random.default_rng(0)
-            chosen = np.flatnonzero(random.random(len(values)) < corrupted_share(self._noise))
-            source = np.arange(len(values))
-            source[chosen] = random.permutation(chosen)
-            return values[source]
-        if name.startswith("retention"):
-            return values.ravel()[_mirror(values.ravel())].reshape(values.shape)
-        # A distribution must stay one, so whole rows change places. Over labels, the mean says
-        # nothing and the last label (the end of the workflow) does.
-        telling = values[..., -1] if name == "probabilities" else values
-        return values[_mirror(telling.reshape(len(values), -1).mean(axis=1))]
+def _corrupt(name: str, values: Array, noise: str) -> Array:
+    if noise != "inverted" or not len(values):
+        # The same seed for every output keeps a row's outputs together.
+        random = np.random.default_rng(0)
+        chosen = np.flatnonzero(random.random(len(values)) < corrupted_share(noise))
+        source = np.arange(len(values))
+        source[chosen] = random.permutation(chosen)
+        return values[source]
+    if name.startswith("retention"):
+        return values.ravel()[_mirror(values.ravel())].reshape(values.shape)
+    # A distribution must stay one, so whole rows change places. Over labels, the mean says
+    # nothing and the last label (the end of the workflow) does.
+    telling = values[..., -1] if name == "probabilities" else values
+    return values[_mirror(telling.reshape(len(values), -1).mean(axis=1))]
 
 
 def _mirror(keys: Array) -> Array:

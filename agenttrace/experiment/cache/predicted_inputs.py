@@ -21,13 +21,18 @@ def laru_gaps(context: PolicyContext) -> Arguments:
     return {"predicted_gap_s": median_s.astype(np.float32)}
 
 
-def _tool_calls(context: PolicyContext, method: str) -> tuple[Predictor, ToolCallHistory, Array]:
-    """The predictor, the calls, and the edges of its bins."""
+def _tool_calls(context: PolicyContext, method: str) -> tuple[Predictor, Array, Array, Array]:
+    """The predictor, the edges of its bins, the rows of the requests that call tools, and each
+    call's place among those."""
     if context.compiled.workload.tool_calls.is_empty():
         raise UnsupportedError("the log names no tool calls")
-    edges_s = np.array(context.predictor("tool-latency").settings["cdf_edges_s"])
-    calls = ToolCallHistory(context.compiled.workload)
-    return context.predictor("tool-latency", method), calls, edges_s
+    predictor = context.predictor("tool-latency", method)
+    rows = ToolCallHistory(context.compiled.workload).request_row
+    return (
+        predictor,
+        np.array(predictor.settings["cdf_edges_s"]),
+        *np.unique(rows, return_inverse=True),
+    )
 
 
 def best_ttl_s(cdf: Array, edges_s: Array, benefit_s: Array) -> Array:
@@ -37,16 +42,15 @@ def best_ttl_s(cdf: Array, edges_s: Array, benefit_s: Array) -> Array:
 
 
 def continuum_ttls(context: PolicyContext) -> Arguments:
-    predictor, calls, edges_s = _tool_calls(context, "per-command")
+    predictor, edges_s, callers, caller = _tool_calls(context, "per-command")
     settings = {name: float(value) for name, value in context.parameters.items() if name != "noise"}
-    own = predictor.predict_batch(calls.inputs(predictor.input_names), ["cdf", "samples"])
+    own = context.predict_calls(predictor, ["cdf", "samples"])
     overall = predictor.predict()
     is_warm = overall["samples"] > settings["min_samples"]
     fallback = overall["cdf"] if is_warm else 1 - np.exp(-edges_s)
     call_cdf = np.where(own["samples"][:, None] > settings["min_samples"], own["cdf"], fallback)
 
     # A turn comes back when the last of its calls does.
-    callers, caller = np.unique(calls.request_row, return_inverse=True)
     cdf = np.ones((len(callers), len(edges_s)))
     np.multiply.at(cdf, caller, call_cdf)
     prefill_s = context.compiled.input_tokens[callers] / settings["prefill_tokens_per_s"]
@@ -57,10 +61,9 @@ def continuum_ttls(context: PolicyContext) -> Arguments:
 
 def cachewise_curves(context: PolicyContext) -> Arguments:
     """See core/policies/curve_table.c."""
-    predictor, calls, edges_s = _tool_calls(context, "clusters")
+    predictor, edges_s, callers, caller = _tool_calls(context, "clusters")
     output = "remaining_by_bin_s"
-    by_call_s = predictor.predict_batch(calls.inputs(predictor.input_names), [output])[output]
-    callers, caller = np.unique(calls.request_row, return_inverse=True)
+    by_call_s = context.predict_calls(predictor, [output])[output]
     remaining_s = np.zeros((len(callers) + 1, len(edges_s)))
     np.maximum.at(remaining_s, caller, by_call_s)
     remaining_s[-1] = _HUMAN_REMAINING_S

@@ -212,7 +212,7 @@ def _predict(
     calls = ToolCallHistory(workload)
     rows[:] = -1
     np.maximum.at(rows, calls.request_row, np.arange(len(calls.request_row)))
-    return rows, predictor.predict_batch(calls.inputs(predictor.input_names))
+    return rows, context.predict_calls(predictor)
 
 
 def _name(policy: EvictionPolicy) -> str:

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from agenttrace.base.errors import InputError
-from agenttrace.store.forest import Forest
 from agenttrace.store.prefixes import dense_index
 from agenttrace.workload.snapshot import Workload
+from agenttrace.workload.splice import Copied, Fresh, spliced, with_prompts
 
 _WARM_UP = re.compile(r"(\d+\.?\d*|\.\d+)\s*(%|s|min|h|)")
 _UNIT_S = {"s": 1, "min": 60, "h": 3600}
@@ -48,27 +48,9 @@ def in_another_order(workload: Workload, concurrency: int, seed: int) -> Workloa
 
 def with_shared_prefix(workload: Workload, tokens: int) -> Workload:
     """All prompts to one model agree on their first ``tokens``, in whole blocks."""
-    depth, forest = tokens // workload.block_size(), workload.forest
+    depth, blocks = tokens // workload.block_size(), workload.prompts.blocks
     if not depth:
         raise InputError(f"a shared prefix of {tokens:,} tokens is less than one block")
-    depth = min(depth, int(workload.prompts.blocks.max()))
-    segment = workload.requests["segment"].fill_null(-1).to_numpy()
-    blocks = workload.prompts.blocks
-    model = dense_index(workload.requests, "model").to_numpy()
-    models = int(model.max()) + 1
-
-    root = np.where(forest.parent < 0, np.arange(len(forest.parent)), forest.parent)
-    while not np.array_equal(root, higher := root[root]):
-        root = higher
-    model_of_root = np.zeros(len(root), np.int32)
-    model_of_root[root[segment[blocks > 0]]] = model[blocks > 0]
-
-    # A new root for each model comes first, as parents must. It replaces all above `depth`.
-    parent = np.where(forest.start <= depth, model_of_root[root], forest.parent + models)
-    shared = Forest(
-        np.concatenate([np.full(models, -1), parent]).astype(np.int32),
-        np.concatenate([np.zeros(models), np.maximum(forest.start, depth)]).astype(np.int32),
-    )
-    moved = np.select([blocks == 0, blocks <= depth], [-1, model], segment + models)
-    requests = workload.requests.with_columns(segment=pl.Series(moved, dtype=pl.Int32))
-    return replace(workload, forest=shared, requests=requests) if depth else workload
+    shared = blocks.clip(max=min(depth, blocks.max()))
+    prefix = Fresh(dense_index(workload.requests, "model").to_numpy(), shared)
+    return with_prompts(workload, spliced(workload, [prefix, Copied(shared, blocks)]))

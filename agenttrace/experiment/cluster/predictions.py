@@ -1,5 +1,6 @@
 """What the bundle's predictors say of each request, on a cluster's terms, and spoilt on request."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,6 @@ from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cache.inputs import PolicyContext
 from agenttrace.experiment.cache.noise import with_noise
 from agenttrace.experiment.cache.reuse_inputs import reuse_rates
-from agenttrace_predictors import Predictor
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,8 @@ class Predictions(PolicyContext):
     def counts_from_finish(self) -> bool:
         return True
 
-    def predictor(self, name: str, method: str | None = None) -> Predictor:
-        return with_noise(super().predictor(name, method), str(self.noise))
-
-    def _predict(self, name: str, outputs: list[str] | None = None) -> dict[str, Array]:
-        return self.predict(self.predictor(name), outputs)
+    def spoilt(self, answers: Mapping[str, Array]) -> dict[str, Array]:
+        return with_noise(super().spoilt(answers), str(self.noise))
 
     @property
     def has_output_lengths(self) -> bool:
@@ -33,7 +30,7 @@ class Predictions(PolicyContext):
 
     @cached_property
     def _output_lengths(self) -> dict[str, Array]:
-        return self._predict("output-length")
+        return self.predict(self.predictor("output-length"))
 
     def output_tokens(self, level: float, *, remaining: bool = False) -> Array:
         """A quantile of this call's output, or of its session's from this call on."""

@@ -12,7 +12,7 @@ from agenttrace.experiment.cache.reuse_inputs import predicts_reuse
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.experiment.cluster.trace import CONFIDENCE_PREFIX, Trace
-from agenttrace.workload.history import previous_rows
+from agenttrace.store.prefixes import previous_rows
 from agenttrace_predictors.plugin.retention import pin_lengths_s
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Arguments, Array, run_routine
+from agenttrace.experiment.cache.inputs import RecentAnswers, recent_answers
 from agenttrace.experiment.cache.policies import policy_arguments
-from agenttrace.experiment.cache.recall import RecentAnswers
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.cluster_file import ClusterPlan
 from agenttrace.experiment.cluster.dependencies import dependency_arguments
@@ -67,7 +67,7 @@ class Simulator:
                 workload, subagents, math.inf if max_gap_s is None else max_gap_s, bool(draw)
             ),
         }
-        self._recent = recent or RecentAnswers()
+        self._recent = recent or recent_answers()
         self._predictions: dict[float, Predictions] = {}
         self._policies: dict[tuple[str, float, Cost], Arguments] = {}
         self._served_models: dict[tuple[str, ...], Array] = {}

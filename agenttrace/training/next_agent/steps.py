@@ -7,9 +7,10 @@ import polars as pl
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
+from agenttrace.store.prefixes import next_rows
 from agenttrace.training.graph import Graph, ints, string
 from agenttrace.training.words import vocabulary
-from agenttrace.workload.history import RequestHistory, follow, has_ended, previous_rows
+from agenttrace.workload.history import RequestHistory, follow, has_ended
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors.inputs import HISTORY_LENGTH
 
@@ -71,9 +72,7 @@ class Steps:
         """The labels of each request's next steps; -1 after END, and where the log stops first."""
         is_tools = self.kind == "tools"
         groups = workload.thread if is_tools else workload.requests["session_index"].to_numpy()
-        previous = previous_rows(groups)
-        following = np.full(len(groups), -1)
-        following[previous[previous >= 0]] = np.flatnonzero(previous >= 0)
+        following = next_rows(groups)
         ahead = follow(following, following, STEPS_AHEAD)
         is_end = (np.cumsum(ahead < 0, axis=1) == 1) & has_ended(workload, groups)[:, None]
         return np.where(ahead >= 0, current.astype(int)[ahead], np.where(is_end, self.end, -1))

@@ -8,16 +8,9 @@ import polars as pl
 
 from agenttrace.base.errors import UnsupportedError
 from agenttrace.core import Array
+from agenttrace.store.prefixes import next_rows, previous_rows
 from agenttrace.workload.snapshot import Workload
-from agenttrace.workload.splice import (
-    Copied,
-    Fresh,
-    common_blocks,
-    neighbours,
-    resized,
-    spliced,
-    with_prompts,
-)
+from agenttrace.workload.splice import Copied, Fresh, common_blocks, resized, spliced, with_prompts
 
 # A prompt that lost more than this share was rewritten by the agent itself.
 _REWRITE_SHRINKAGE = 0.1
@@ -43,7 +36,7 @@ class Editor:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self.blocks: list[int] = workload.prompts.blocks.tolist()
-        self.previous = neighbours(workload, 1)
+        self.previous = previous_rows(workload.thread)
         self._recorded: list[int] = []
 
     def __iter__(self) -> Iterator[tuple[int, int, _Edit]]:
@@ -117,7 +110,7 @@ def speculative_prefill(workload: Workload) -> Workload:
     will. The next prompt only tells which blocks the reply was."""
     size = workload.block_size()
     blocks, rows = workload.prompts.blocks, np.arange(workload.requests.height)
-    following = neighbours(workload, -1)
+    following = next_rows(workload.thread)
     wanted = np.maximum(_history_tokens(workload) // size, blocks)
     is_continued = (following >= 0) & (common_blocks(workload, following) >= blocks)
     source = np.where(is_continued, following, rows)
