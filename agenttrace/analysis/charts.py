@@ -17,6 +17,7 @@ from agenttrace.base.charts import (
     count_axis,
     label,
     legend_above,
+    name_rows,
     percent_axis,
     seconds_axis,
 )
@@ -52,8 +53,7 @@ def side_by_side(chart: Drawing) -> None:
     chart.axes.hlines(range(rows.height), ends["low"], ends["high"], PALE, linewidth=4)
     chart.axes.plot(rows["relative_change"], range(rows.height), "o")
     chart.axes.axvline(0, color=GREY, linewidth=1)
-    chart.axes.set_yticks(range(rows.height), list(names))
-    chart.axes.invert_yaxis()
+    name_rows(chart.axes, list(names))
     chart.axes.set_xlabel(f"change from {label(chart.table['control'][0])}, with its 95% interval")
     percent_axis(chart.axes.xaxis)
 

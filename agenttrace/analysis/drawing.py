@@ -14,6 +14,7 @@ from agenttrace.base.charts import (
     count_axis,
     label,
     legend_above,
+    name_rows,
     percent_axis,
     seconds_axis,
 )
@@ -68,10 +69,7 @@ class Drawing:
         names = [_name(row) for row in rows.select(columns).rows()]
         if counts:
             names = [f"{name} ({count:,})" for name, count in zip(names, rows[counts], strict=True)]
-        self.axes.set_yticks(range(rows.height), names)
-        self.axes.set_ylim(rows.height - 0.4, -0.6)
-        self.axes.tick_params(axis="y", length=0)
-        self.axes.grid(visible=False, axis="y")
+        name_rows(self.axes, names)
         return rows
 
     def bars(

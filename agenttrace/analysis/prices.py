@@ -89,10 +89,12 @@ class Prices:
         self._models: set[str] = set()
         self._unpriced: set[str] = set()
         self._unpriced_tiers: set[str] = set()
+        # Every what-if asks for the same classes again.
+        self._ranges_of = functools.cache(lambda *key: list(self._ranges(*key)))
 
     def of(self, classes: pl.DataFrame) -> pl.DataFrame:
         """For each ``PRICE_CLASS`` that has a price, a row for each range of prompt lengths."""
-        rows = [(*key, *rates) for key in classes.iter_rows() for rates in self._ranges(*key)]
+        rows = [(*key, *rates) for key in classes.iter_rows() for rates in self._ranges_of(*key)]
         numbers = dict.fromkeys(("above_tokens", "up_to_tokens", *_RATES), pl.Float64)
         return pl.DataFrame(rows, PRICE_CLASS | numbers, orient="row")
 

@@ -3,7 +3,17 @@
 import numpy as np
 import polars as pl
 
-from agenttrace.base.charts import COLORS, GREY, INK, PALE, Axes, count_axis, label, legend_above
+from agenttrace.base.charts import (
+    COLORS,
+    GREY,
+    INK,
+    PALE,
+    Axes,
+    count_axis,
+    label,
+    legend_above,
+    name_rows,
+)
 from agenttrace.base.wording import dollars, duration, short_count
 from agenttrace.core import Array
 
@@ -102,9 +112,8 @@ def _spans(
 
 def _name_lanes(axes: Axes, rows: pl.DataFrame) -> None:
     names = rows.unique("lane").sort("lane")["lane_name"]
-    axes.set_yticks(range(len(names)), [label(name, 18) for name in names], size=9)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
+    name_rows(axes, [label(name, 18) for name in names])
+    axes.tick_params(axis="y", labelsize=9)
     axes.grid(visible=False)
 
 

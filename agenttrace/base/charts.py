@@ -1,7 +1,7 @@
 """What a result draws its charts with. Matplotlib is slow to import, so only drawing loads it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -40,6 +40,14 @@ def label(name: object, most_chars: int = 26) -> str:
         half = most_chars // 2
         text = f"{text[: half - 1]}…{text[-half:]}"
     return f" {text}" if text.startswith("_") else text
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """For a chart with a row at each of y = 0, 1, 2 and so on, the first at the top."""
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(visible=False, axis="y")
 
 
 def percent_axis(axis: Axis) -> None:

@@ -1,12 +1,10 @@
 """The processor cores that this process may use."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from loky import cpu_count
-
-from agenttrace.base.waiting import awaited
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
@@ -17,6 +15,13 @@ _MAX_THREADS = 16
 def usable_cores() -> int:
     """Respects the affinity mask and a container's CPU limit, which ``os.cpu_count`` ignores."""
     return int(cpu_count())
+
+
+def awaited(future: Future[Answer]) -> Answer:
+    # Polars' signal handler makes the system resume a wait, so one without end would ignore Ctrl-C.
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
 
 
 def on_all_cores(function: Callable[[Task], Answer], tasks: Iterable[Task]) -> Iterator[Answer]:

@@ -1,7 +1,9 @@
 """Long steps announce themselves here. Nothing is shown unless a front end listens."""
 
 import logging
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 logger = logging.getLogger("agenttrace.progress")
@@ -10,6 +12,14 @@ Item = TypeVar("Item")
 
 def announce(step: str) -> None:
     logger.info("%s", step)
+
+
+@contextmanager
+def timed(seconds: dict[str, float], step: str) -> Iterator[None]:
+    """Enters how long the block took in ``seconds``."""
+    started = time.perf_counter()
+    yield
+    seconds[step] = time.perf_counter() - started
 
 
 def tracked(items: Iterable[Item], count: int, step: str) -> Iterable[Item]:

@@ -5,10 +5,9 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from dataclasses import replace
 
-from agenttrace.base.cores import usable_cores
+from agenttrace.base.cores import awaited, usable_cores
 from agenttrace.base.errors import InputError
 from agenttrace.base.progress import announce
-from agenttrace.base.waiting import awaited
 from agenttrace.ingestion.containers import PACKING_SUFFIXES
 from agenttrace.ingestion.tasks import InputFile, ReadTask, Tally, run_task
 from agenttrace.store.parts import PartNames, packed

@@ -194,6 +194,12 @@ class FactTable:
         kept = (part.filter(keep).select(*columns, **named) for part, _ in self._parts)
         return pl.concat(map(_collected, kept))
 
+    def locate(self, keep: pl.Expr, *columns: pl.Expr | str, **named: pl.Expr) -> pl.DataFrame:
+        """As ``filter``, with each fact's ``row``."""
+        found = self.filter(keep, *columns, **named)
+        is_kept = self.select(keep).to_series() if found.height else pl.Series(dtype=pl.Boolean)
+        return found.with_columns(row=is_kept.arg_true())
+
     def take(self, rows: Array, *columns: pl.Expr | str, **named: pl.Expr) -> pl.DataFrame:
         """The given rows, in the order given."""
         if len(self._parts) == 1 or not len(rows):

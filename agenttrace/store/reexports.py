@@ -22,21 +22,15 @@ def is_replaced(requests: FactTable, sources: pl.DataFrame) -> Array:
     )
     if pairs.is_empty():
         return replaced
-    is_involved = pl.col("source_id").is_in([*pairs["source_id"], *pairs["next_id"]])
-    rows = requests.select(is_involved).to_series().arg_true().to_numpy()
-    readings = (
-        requests.take(
-            rows,
-            *("source_id", "start_us"),
-            counts=pl.struct("input_tokens", "output_tokens", "tenant").hash(),
-            # Without times, a row's session is all that places it.
-            place=pl.when(pl.col("start_us").is_null())
-            .then(pl.struct(local_ids.as_logged(pl.col("session_id")), "tenant").hash())
-            .otherwise(pl.struct("start_us", "tenant", "deployment").hash()),
-        )
-        .with_columns(row=rows)
-        .partition_by("source_id", as_dict=True)
-    )
+    readings = requests.locate(
+        pl.col("source_id").is_in([*pairs["source_id"], *pairs["next_id"]]),
+        *("source_id", "start_us"),
+        counts=pl.struct("input_tokens", "output_tokens", "tenant").hash(),
+        # Without times, a row's session is all that places it.
+        place=pl.when(pl.col("start_us").is_null())
+        .then(pl.struct(local_ids.as_logged(pl.col("session_id")), "tenant").hash())
+        .otherwise(pl.struct("start_us", "tenant", "deployment").hash()),
+    ).partition_by("source_id", as_dict=True)
     for old_id, new_id in pairs.rows():
         if (old_id,) in readings and (new_id,) in readings:
             replaced[_replaced_rows(readings[old_id,], readings[new_id,]).to_numpy()] = True

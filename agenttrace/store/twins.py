@@ -16,14 +16,6 @@ _FORMATS_OF_ROWS = ("table", "prompt-log", "mooncake")
 _ID = pl.col("request_id")
 
 
-def _where(
-    facts: FactTable, keep: pl.Expr, *columns: pl.Expr | str, **named: pl.Expr
-) -> pl.DataFrame:
-    found = facts.filter(keep, *columns, **named)
-    is_kept = facts.select(keep).to_series() if found.height else pl.Series(dtype=pl.Boolean)
-    return found.with_columns(row=is_kept.arg_true())
-
-
 def with_one_hour_writes(facts: FactTable) -> FactTable:
     """Claude Code's event tells how much was cached for an hour, where the call's span does not."""
     call = pl.struct("session_id", "input_tokens", "cached_tokens", "cache_write_tokens").hash()
@@ -41,11 +33,11 @@ def secondhand_rows(facts: FactTable) -> Array:
     The end may be a little off within one session. Under another session's id it must be exact.
     """
     counts = pl.struct("input_tokens", "cached_tokens").hash()
-    doubted = _where(facts, pl.col("secondhand") > 0, counts=counts)
+    doubted = facts.locate(pl.col("secondhand") > 0, counts=counts)
     if doubted.is_empty():
         return doubted["row"].to_numpy()
     is_alike = counts.is_in(doubted["counts"].implode()) & (pl.col("end_us") > 0)
-    records = _where(facts, is_alike, "secondhand", "end_us", "session_id", counts=counts)
+    records = facts.locate(is_alike, "secondhand", "end_us", "session_id", counts=counts)
     records = records.sort("end_us")
     found = [doubted["row"].clear()]
     for (rank,), own in records.filter(pl.col("secondhand") > 0).group_by("secondhand"):
@@ -75,11 +67,11 @@ def wrapper_rows(facts: FactTable) -> Array:
         pl.struct("input_tokens", "output_tokens").hash().alias("counts"),
         (pl.col("input_tokens").is_not_null() & ~pl.col("input_estimated")).alias("has_usage"),
     )
-    inner = _where(facts, pl.col("part_of").is_not_null(), *columns, trace=trace, parent=span)
+    inner = facts.locate(pl.col("part_of").is_not_null(), *columns, trace=trace, parent=span)
     if inner.is_empty():
         return inner["row"].to_numpy()
     trace, span = (_ID.str.split_exact(":", 1).struct[part] for part in (0, 1))
-    outer = _where(facts, trace.is_in(inner["trace"].implode()), *columns, trace=trace, span=span)
+    outer = facts.locate(trace.is_in(inner["trace"].implode()), *columns, trace=trace, span=span)
     is_split = pl.col("source_id").n_unique().over("trace") > 1
     start, end, outer_start, outer_end = (
         pl.col(name + side) for side in ("", "_right") for name in ("start_us", "end_us")
@@ -116,8 +108,7 @@ def corrected_rows(facts: FactTable, sources: pl.DataFrame) -> pl.DataFrame:
     session = local_ids.as_logged(pl.col("session_id"))
     is_named = pl.col("id_may_repeat") & (pl.col("session_id").is_not_null() | has_id)
     is_listed = pl.col("source_id").is_in(files["source_id"].implode())
-    rows = _where(
-        facts,
+    rows = facts.locate(
         is_listed & is_named & (pl.col("clock") == "utc"),
         *("source_id", "input_tokens", "output_tokens"),
         place=pl.struct("start_us", "tenant", "deployment", session, id=logged_id).hash(),

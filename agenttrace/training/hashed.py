@@ -1,6 +1,6 @@
 """Replaces the words of logs before training, so that no trainer can write one to a file."""
 
-from dataclasses import dataclass, fields
+from dataclasses import replace
 
 import polars as pl
 
@@ -8,14 +8,9 @@ from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors.hashing import hash_words, holds_log_words
 
 
-@dataclass(frozen=True)
-class _HashedWorkload(Workload):
-    salt: str = ""
-
-
 def as_trained(word: str, workload: Workload) -> str:
     """A word of agenttrace's own, such as a well-known tool's name, as this workload spells it."""
-    return hash_words(word, workload.salt) if isinstance(workload, _HashedWorkload) else word
+    return word if workload.hash_salt is None else hash_words(word, workload.hash_salt)
 
 
 def with_hashed_words(workload: Workload, salt: str) -> Workload:
@@ -26,6 +21,5 @@ def with_hashed_words(workload: Workload, salt: str) -> Workload:
             if holds_log_words(column.name) and not column.name.endswith("_id")
         )
 
-    parts = {field.name: getattr(workload, field.name) for field in fields(workload)}
-    parts.update(requests=hashed(workload.requests), tool_calls=hashed(workload.tool_calls))
-    return _HashedWorkload(**parts, salt=salt)
+    requests, tool_calls = hashed(workload.requests), hashed(workload.tool_calls)
+    return replace(workload, requests=requests, tool_calls=tool_calls, hash_salt=salt)

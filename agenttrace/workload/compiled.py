@@ -44,7 +44,7 @@ class Compiled:
         return {f"next_{name}": values for name, values in vars(self.next_uses).items()}
 
     def blocks_in(self, capacity_tokens: int) -> int:
-        return self.workload.capacity_blocks(capacity_tokens, self.block_size)
+        return self.workload.tokens_held(capacity_tokens) // self.block_size
 
     def hit_tokens(self, hit_blocks: Array) -> Array:
         return np.minimum(int64s(hit_blocks) * self.block_size, self.input_tokens)

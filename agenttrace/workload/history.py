@@ -131,7 +131,6 @@ class RequestHistory(History):
                 *stored, return_dtype=stored[name].dtype
             )
         if name == "shared_tokens":
-            # Not the store's reusable_tokens, which holds only for the recorded order.
             blocks = pl.Series(self.workload.prompts.previous_uses().deepest()[0])
             values = (pl.col("block_size") * blocks).clip(0, pl.col("input_tokens"))
         else:

@@ -15,9 +15,9 @@ from agenttrace.store.forest import Forest, Prompts
 from agenttrace.store.prefixes import dense_index
 from agenttrace.store.reading import Snapshot, Store, snapshot_of
 
-# Ids are long, and the indexes stand in for them.
+# Ids are long, and the indexes stand in for them. What is reusable changes with any re-timing.
 _LEFT_IN_STORE = (
-    *("request_id", "session_id", "context_id", "replica"),
+    *("request_id", "session_id", "context_id", "replica", "reusable_tokens"),
     *("start_time", "end_time", "start_us", "end_us"),
 )
 _LABELS = (
@@ -67,6 +67,8 @@ class Workload:
     copies: tuple[int, ...] = ()
     # The workload whose predictions hold for this one, and each request's row in it.
     predicted_as: "tuple[Workload, Array] | None" = None
+    # Set where the words of its logs have been replaced by hashes, for training.
+    hash_salt: str | None = None
 
     @classmethod
     def from_store(cls, store: Store, *, compact: bool = False) -> "Workload":
@@ -156,9 +158,6 @@ class Workload:
     def tokens_held(self, capacity_tokens: int) -> int:
         """The tokens that a cache of this capacity holds, after a what-if has resized KV."""
         return int(capacity_tokens / self.kv_scale)
-
-    def capacity_blocks(self, capacity_tokens: int, block_size: int) -> int:
-        return self.tokens_held(capacity_tokens) // block_size
 
     @cached_property
     def is_summary(self) -> Array:

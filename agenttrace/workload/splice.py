@@ -103,16 +103,11 @@ def placed_runs(
 def with_prompts(
     workload: Workload, placed: tuple[Forest, Array, Array], **columns: pl.Expr | pl.Series
 ) -> Workload:
-    """The workload with these prompts, and the columns that follow from them."""
+    """The workload with these prompts, and these other ``columns``."""
     forest, segment, blocks = placed
     requests = workload.requests.with_columns(segment=segment, blocks=blocks, **columns)
-    edited = replace(workload, forest=forest, requests=requests)
-    shared = pl.lit(pl.Series(int64s(edited.prompts.previous_uses().deepest()[0])))
-    requests = requests.with_columns(
-        pl.col("cached_tokens").clip(upper_bound="input_tokens"),
-        reusable_tokens=pl.min_horizontal(shared * pl.col("block_size"), "input_tokens"),
-    )
-    return replace(edited, requests=requests)
+    cached = pl.col("cached_tokens").clip(upper_bound="input_tokens")
+    return replace(workload, forest=forest, requests=requests.with_columns(cached))
 
 
 def resized(

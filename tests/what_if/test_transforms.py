@@ -24,7 +24,9 @@ def changed(facts, what_if):
 
 
 def sizes_and_hits(workload):
-    return workload.requests.select("input_tokens", "reusable_tokens").rows()
+    tokens = workload.requests["input_tokens"].to_numpy()
+    reusable = workload.prompts.previous_uses().deepest()[0] * workload.block_size()
+    return list(zip(tokens.tolist(), reusable.clip(max=tokens).tolist(), strict=True))
 
 
 def times_s(workload):

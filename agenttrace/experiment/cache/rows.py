@@ -10,9 +10,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from agenttrace.base.cores import usable_cores
+from agenttrace.base.cores import awaited, usable_cores
 from agenttrace.base.options import Spec
-from agenttrace.base.waiting import awaited
 from agenttrace.core import Arguments, Array
 from agenttrace.experiment.cache.lru_curve import InFlightLru, LruCurve
 from agenttrace.experiment.cache.policy import Policy

@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from agenttrace.base.charts import COLORS, GREY, Axes, Chart, label
+from agenttrace.base.charts import COLORS, GREY, Axes, Chart, label, name_rows
 from agenttrace.base.sections import Finding
 
 _TITLES = {
@@ -21,13 +21,12 @@ def _changes(table: pl.DataFrame, column: str, baseline: str, axes: Axes) -> Non
     bars = axes.barh(range(table.height), changes, 0.65, color=colors)
     axes.bar_label(bars, [f"{change:+.1%}" for change in changes], padding=3, size=9)
     axes.axvline(0, color=GREY, linewidth=1)
-    axes.set_yticks(range(table.height), [label(name, 36) for name in table["what_if"]])
+    name_rows(axes, [label(name, 36) for name in table["what_if"]])
     low, high = min(0, *changes), max(0, *changes)
     room = 0.4 * (high - low)
     axes.set(
         xlim=(low - room * (low < 0), high + room), xlabel=f"change from {baseline}", xticks=[]
     )
-    axes.invert_yaxis()
     axes.grid(visible=False)
 
 

@@ -1,8 +1,5 @@
 """``replay``: policies on one cache, scored against Belady."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +9,7 @@ import polars as pl
 from agenttrace.base.errors import InputError, UnsupportedError
 from agenttrace.base.keywords import with_keywords
 from agenttrace.base.options import Spec, listed, token_count
-from agenttrace.base.progress import announce
+from agenttrace.base.progress import announce, timed
 from agenttrace.base.table_files import (
     check_table_path,
     require_free_names,
@@ -65,19 +62,19 @@ def replay(source: Source | Workload, **options: Any) -> Scoreboard:
         require_free_names(curve_file, per_request, evictions)
 
     setup_seconds: dict[str, float] = {}
-    with _timed(setup_seconds, "load"):
+    with timed(setup_seconds, "load"):
         bundle = None if given.models is None else open_models(given.models)
         # Predictors and what-ifs take labels as strings; nothing else here needs them so.
         workload = load_workload(source, compact=bundle is None and not given.what_if)
         workload = with_whole_prompts(unseen_by(given, workload, bundle))
-    with _timed(setup_seconds, "compile"):
+    with timed(setup_seconds, "compile"):
         compiled = _compile(workload, given, order=0)
         first_scored = variations.first_scored(compiled.workload, warm_up)
         curve = LruCurve.of(compiled, first_scored)
     slots = compiled.workload.concurrency
     _check_load(compiled, [*capacities, host_tokens], orders)
     capacities = capacities or compiled.default_capacities()
-    with _timed(setup_seconds, "inference"):
+    with timed(setup_seconds, "inference"):
         contestants, unsupported = _prepare(
             specs, named, PolicyContext(compiled, bundle, cost=cost)
         )
@@ -154,13 +151,6 @@ def _duration_caveats(workload: Workload) -> list[str]:
     if unknown:
         return [f"{unknown:,} of {requests:,} requests have no logged end: they take the median."]
     return []
-
-
-@contextmanager
-def _timed(seconds: dict[str, float], step: str) -> Iterator[None]:
-    started = time.perf_counter()
-    yield
-    seconds[step] = time.perf_counter() - started
 
 
 def _with_noisy_copies(specs: list[Spec[Policy]], noise: object) -> list[Spec[Policy]]:

@@ -4,7 +4,17 @@ from functools import partial
 
 import polars as pl
 
-from agenttrace.base.charts import COLORS, GREY, INK, Axes, Chart, count_axis, label, percent_axis
+from agenttrace.base.charts import (
+    COLORS,
+    GREY,
+    INK,
+    Axes,
+    Chart,
+    count_axis,
+    label,
+    name_rows,
+    percent_axis,
+)
 from agenttrace.base.wording import short_count
 
 # Their markers differ too, since a single capacity draws no line.
@@ -70,11 +80,8 @@ def _gap_closed(gaps: pl.DataFrame, axes: Axes) -> None:
             )
     for reference in (0, 1):
         axes.axvline(reference, color=GREY, linewidth=1)
-    axes.set_yticks(places, [label(name) for name in gaps["policy"]])
-    axes.set(
-        ylim=(gaps.height - 0.5, -0.5),
-        xlabel="0 is LRU, 1 is Belady (pooled, and range over sizes)",
-    )
+    name_rows(axes, [label(name) for name in gaps["policy"]])
+    axes.set_xlabel("0 is LRU, 1 is Belady (pooled, and range over sizes)")
 
 
 def charts(table: pl.DataFrame, pooled: pl.DataFrame) -> list[Chart]:

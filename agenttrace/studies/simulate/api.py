@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from agenttrace.base.keywords import with_keywords
+from agenttrace.base.progress import timed
 from agenttrace.base.table_files import require_parquet_names, save_parquet
 from agenttrace.core import Array
 from agenttrace.experiment.cluster.causes import CAUSES
@@ -42,17 +43,14 @@ def simulate(source: Source | Workload, **options: Any) -> Simulation:
     designs = combined_designs(parts if any(parts.values()) else {"router": DEFAULT_ROUTERS})
     require_parquet_names(per_request := experiment.per_request)
 
-    marks_s = [time.perf_counter()]
-    evaluator = Evaluator.open(source, experiment)
-    marks_s.append(time.perf_counter())
-    simulator = evaluator.simulator
-    marks_s.append(time.perf_counter())
-    bases = evaluator.loaded(bases)
-    scenarios = [run for one in evaluator.runnable(designs, bases) for run in evaluator.seeded(one)]
-    marks_s.append(time.perf_counter())
-    setup_seconds = dict(
-        zip(("load", "compile", "inference"), np.diff(marks_s).tolist(), strict=True)
-    )
+    setup_seconds: dict[str, float] = {}
+    with timed(setup_seconds, "load"):
+        evaluator = Evaluator.open(source, experiment)
+    with timed(setup_seconds, "compile"):
+        simulator = evaluator.simulator
+    with timed(setup_seconds, "inference"):
+        runnable = evaluator.runnable(designs, evaluator.loaded(bases))
+        scenarios = [run for one in runnable for run in evaluator.seeded(one)]
 
     runs = evaluator.simulate(scenarios, partial(_summary, per_request is not None))
     if per_request is not None:

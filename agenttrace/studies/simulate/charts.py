@@ -14,6 +14,7 @@ from agenttrace.base.charts import (
     count_axis,
     label,
     legend_above,
+    name_rows,
     percent_axis,
     seconds_axis,
 )
@@ -38,12 +39,6 @@ _AXIS_TITLES = {
 _MAX_BARS = 30
 
 
-def _name_rows(runs: pl.DataFrame, axes: Axes) -> None:
-    axes.set_yticks(range(runs.height), [label(name) for name in runs["run"]])
-    axes.set_ylim(runs.height - 0.5, -0.5)
-    axes.grid(False, axis="y")
-
-
 def _causes(runs: pl.DataFrame, axes: Axes) -> None:
     shares = [cause_shares(row) for row in runs.iter_rows(named=True)]
     left = np.zeros(runs.height)
@@ -52,7 +47,7 @@ def _causes(runs: pl.DataFrame, axes: Axes) -> None:
             widths = np.array([row.get(cause, 0) for row in shares])
             axes.barh(range(runs.height), widths, 0.7, left, color=color, label=cause)
             left = left + widths
-    _name_rows(runs, axes)
+    name_rows(axes, [label(name) for name in runs["run"]])
     axes.set_xlabel("input blocks missed")
     percent_axis(axes.xaxis)
     legend_above(axes, 4)
@@ -63,7 +58,7 @@ def _first_tokens(runs: pl.DataFrame, axes: Axes) -> None:
     axes.hlines(places, runs["ttft_p50_s"], runs["ttft_p99_s"], "#b8c0cc")
     for quantile in ("p50", "p90", "p99"):
         axes.plot(runs[f"ttft_{quantile}_s"], places, "o", label=quantile)
-    _name_rows(runs, axes)
+    name_rows(axes, [label(name) for name in runs["run"]])
     axes.set_xlabel("time to first token")
     seconds_axis(axes.xaxis)
     legend_above(axes)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from agenttrace.base.charts import COLORS, GREY, INK, Axes, label, legend_above
+from agenttrace.base.charts import COLORS, GREY, INK, Axes, label, legend_above, name_rows
 from agenttrace.studies.tune.objectives import Objective
 
 
@@ -19,6 +19,5 @@ def search(trials: pl.DataFrame, objective: Objective, axes: Axes) -> None:
 def held_out(means: dict[str, float], objective: str, axes: Axes) -> None:
     colors = [{"tuned": COLORS[0], "default": INK}.get(design, GREY) for design in means]
     axes.barh(range(len(means)), list(means.values()), 0.7, color=colors)
-    axes.set_yticks(range(len(means)), [label(design) for design in means])
-    axes.set(ylim=(len(means) - 0.5, -0.5), xlabel=objective)
-    axes.grid(False, axis="y")
+    name_rows(axes, [label(design) for design in means])
+    axes.set_xlabel(objective)

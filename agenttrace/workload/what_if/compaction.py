@@ -93,7 +93,6 @@ def _with_summary_calls(
         *(pl.lit(None).alias(name) for name in unknown),
         request_index=-1 - pl.col("request_index"),
         input_tokens=tokens if most_tokens is None else np.minimum(tokens, most_tokens[rows]),
-        reusable_tokens=read["input_tokens"],
         output_tokens=summary_tokens[rows],
         output_exact=True,
         duration_s=0.0,
