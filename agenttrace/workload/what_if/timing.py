@@ -112,7 +112,8 @@ def _guessed_requests(workload: Workload, guesses: int, match: str) -> list[int]
     running: list[tuple[float, int, str | None, list[str | None]]] = []
     guessed = []
     columns = ("request_index", "context_index", "time_us", "duration_s", "calls")
-    for index, context, time_us, duration_s, made in requests.select(columns).fill_null(0).rows():
+    rows = requests.select(columns).fill_null(0).iter_rows()
+    for index, context, time_us, duration_s, made in rows:
         while running and running[0][0] <= time_us:
             _, _, after, seen = heapq.heappop(running)
             for call in filter(None, seen):
