@@ -1,8 +1,9 @@
 /* A cluster in time: the state that all its parts share.
  *
  * A request is released by its session (sessions.c), routed and let in (dispatch.c), queued
- * (waiting.c), given memory (memory.c, tiers.c) and stepped (engine.c). simulate.c is the event
- * loop, and rule.h is how routers, queues, admission and prefetch plug in. Times are in seconds. */
+ * (waiting.c), given memory (memory.c, tiers.c) and stepped (engine.c, strides.c). simulate.c is
+ * the event loop, and rule.h is how routers, queues, admission and prefetch plug in.
+ * Times are in seconds. */
 #ifndef AGENTTRACE_CLUSTER_H
 #define AGENTTRACE_CLUSTER_H
 
@@ -76,6 +77,12 @@ static inline int32_t tokens_in(const Cluster *cluster, const Job *job, int32_t 
 static inline double restore_s(const Cluster *cluster, const Replica *replica, double tokens) {
     if (!cluster->tier_count) return prefill_s(replica, 0, tokens);
     return channel_s(&replica->tiers[0].channel, tokens * replica->kv_bytes_per_token);
+}
+
+/* How many tokens the job's blocks have room for beyond those it knows. */
+static inline int64_t spare_tokens(const Cluster *cluster, const Job *job) {
+    int64_t blocks = job->lease.tip->end + job->lease.reserved_blocks;
+    return blocks * cluster->block_size - job_tokens(job);
 }
 
 #endif
