@@ -13,7 +13,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
-from agenttrace_predictors.plugin import entry, metrics, pacing
+from agenttrace_predictors.plugin import entry, internals, metrics, pacing
 from host_copies import HostCopies
 from vllm_scheduler import Layers, create_scheduler
 
@@ -310,6 +310,7 @@ def test_an_unknown_release_gets_the_stock_scheduler(monkeypatch, warnings):
     monkeypatch.setattr(entry, "version", lambda name: "0.99.1")
     engine = Engine(Layers(16), 2400, 6000)
     assert type(engine.scheduler) is Scheduler
+    assert type(internals.host_policy(engine.scheduler)).__module__.startswith("vllm.")
     check_nothing_is_lost(engine, run_sessions(engine, random.Random(0), 500))
     assert len(warnings) == 1 and "0.99.1" in warnings[0]
 

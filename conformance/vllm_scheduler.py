@@ -13,7 +13,6 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.structured_output import StructuredOutputManager
 
 from agenttrace.engines.plugin_flags import SCHEDULER as PLUGIN
-from agenttrace.engines.plugin_flags import TIER_CONFIG
 
 _LONGEST_TOKENS = 2_000_000
 # The connector counts its room in bytes, and rounds a block up to whole pages. None are allocated.
@@ -95,7 +94,6 @@ def create_scheduler(
         **{"async_scheduling": False, **batching_options},
     )
     host = {"cpu_bytes_to_use": host_tokens // layers.block_size * _BLOCK_BYTES}
-    host |= {} if plugin is None else TIER_CONFIG
     tier = KVTransferConfig(
         kv_connector="OffloadingConnector", kv_role="kv_both", kv_connector_extra_config=host
     )

@@ -12,10 +12,6 @@ from agenttrace_predictors.plugin.settings import Settings, tuned_values
 
 PARTS = {"queue": SYSTEMS["plugin"].queue, "policy": SYSTEMS["plugin"].policy}
 SCHEDULER = "agenttrace_predictors.plugin.entry.scheduler"
-TIER_CONFIG = {
-    "eviction_policy": "TierPolicy",
-    "cache_policy_module_path": "agenttrace_predictors.plugin.tier",
-}
 
 
 def can_serve(cluster: Cluster) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from agenttrace.engines.placement import BOOTSTRAP_PORT, PORT
-from agenttrace.engines.plugin_flags import TIER_CONFIG
 from agenttrace.engines.recipes import Parsers, checkpoint_of, needs_remote_code, parsers_of
 from agenttrace.experiment.cluster.group import Group
 from agenttrace.experiment.options import EXCLUSIVE
@@ -27,7 +26,6 @@ class Replica:
     host_bytes: int = 0
     # What the design's parts ask of the engine.
     flags: tuple[str, ...] = ()
-    has_plugin: bool = False
 
     @property
     def deployment(self) -> Deployment:
@@ -130,7 +128,7 @@ def vllm(replica: Replica) -> str:
         f"vllm serve {replica.checkpoint} {_LISTEN}",
         tools and f"--enable-auto-tool-choice --tool-call-parser {tools}",
         reasoning and f"--reasoning-parser {reasoning}",
-        _vllm_flags(replica, **(TIER_CONFIG if replica.has_plugin else {})),
+        _vllm_flags(replica),
     )
 
 

@@ -31,15 +31,14 @@ def engine_settings(
     flags = tuple(offer.replica for offer in offers.values() if offer.replica)
     settings: dict[str, str] = {}
     notes: dict[str, str] = {}
-    has_plugin = "queue" in offers and offers["queue"].is_plugin and runs_plugin(design, cluster)
-    if has_plugin:
+    if "queue" in offers and offers["queue"].is_plugin and runs_plugin(design, cluster):
         flags += (plugin_flags(design, bundle),)
         notes["plug-in"] = "install agenttrace-predictors beside vLLM 0.34 or 0.35"
     if cluster is None:
         settings["eviction"] = " ".join(flags) or "the engine's default"
     else:
         for group in cluster.groups:
-            replica = Replica(group, cluster.host_bytes(group), flags, has_plugin)
+            replica = Replica(group, cluster.host_bytes(group), flags)
             kind = "replica" if replica.role == "both" else f"{replica.role} replica"
             settings[counted(group.plan.count, kind)] = engine.replica_command(replica)
             notes |= _notes(engine, replica)

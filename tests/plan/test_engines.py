@@ -262,7 +262,7 @@ def test_the_plugin_takes_its_printed_options_and_is_only_offered_where_it_runs(
         == 0.1
     )
     tier = json.loads(after(command, "--kv-transfer-config"))["kv_connector_extra_config"]
-    assert tier["eviction_policy"] == "TierPolicy"
+    assert "eviction_policy" not in tier
 
     def mark(engine="vllm", prefills=0, **parts):
         design = Design(**{"router": "sticky", "queue": "slack", "policy": "reuse"} | parts)

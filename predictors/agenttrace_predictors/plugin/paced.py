@@ -36,7 +36,7 @@ def _unserved(scheduler: Any) -> str | None:
         or getattr(batching, "max_async_kv_loads_per_step", 0),
         "pipeline parallelism": config.parallel_config.pipeline_parallel_size > 1,
         "a model that does not generate": config.model_config.runner_type != "generate",
-        "a KV connector other than OffloadingConnector with TierPolicy": (
+        "a KV connector other than OffloadingConnector with its eviction_policy left unset": (
             scheduler.connector is not None and not has_our_tier
         ),
     }
@@ -56,8 +56,14 @@ class Paced(internals.Hooks):
 
     clock = staticmethod(time.monotonic)
 
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self: Any, *, vllm_config: Any, **arguments: Any) -> None:
+        transfer = vllm_config.kv_transfer_config
+        has_tier = transfer and transfer.kv_connector == "OffloadingConnector"
+        if has_tier and "eviction_policy" not in transfer.kv_connector_extra_config:
+            transfer.kv_connector_extra_config.update(
+                eviction_policy=TierPolicy.__name__, cache_policy_module_path=TierPolicy.__module__
+            )
+        super().__init__(vllm_config=vllm_config, **arguments)  # type: ignore[call-arg]
         self.limits, self.plugin = {}, None
         try:
             if feature := _unserved(self):
