@@ -58,6 +58,9 @@ def vllm_serve():
         given.structured_outputs_config.reasoning_parser = given.reasoning_parser
         cli_args.validate_parsed_serve_args(given)
         cli_args.validate_api_server_args(given)
+        if given.kv_events_config:
+            assert given.kv_events_config.enable_kv_cache_events is True
+            assert given.kv_events_config.topic.endswith(f":8000@{given.model_tag}")
         if given.speculative_config:
             assert given.speculative_config["method"] in typing.get_args(SpeculativeMethod)
 
@@ -132,7 +135,7 @@ def printed_commands():
         for design, cluster in deployments(engine):
             for where, text in engine_settings(engine, design, cluster).items():
                 is_command = "replica" in where or where == "router"
-                if is_command and not text.startswith(("nginx", "llm-d", "agenttrace")):
+                if is_command and not text.startswith(("printf", "agenttrace")):
                     yield re.sub(r"^(\w+=\S+ )*", "", text)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.group import Group
 
-PORT = 8000
+HOST, PORT = "${HOST:-127.0.0.1}", 8000
 # SGLang's decoders ask a prefill replica for its KV at this one.
 BOOTSTRAP_PORT = 8998
 # Between replicas on one machine. Data-parallel ranks take the ports just above their replica's.
@@ -20,8 +20,16 @@ class Place(NamedTuple):
     added_to_ports: int
 
     @property
+    def host(self) -> str:
+        return f"$HOST{self.machine}"
+
+    @property
+    def port(self) -> int:
+        return PORT + self.added_to_ports
+
+    @property
     def address(self) -> str:
-        return f"$HOST{self.machine}:{PORT + self.added_to_ports}"
+        return f"{self.host}:{self.port}"
 
 
 def places_of(cluster: Cluster) -> list[Place]:
@@ -51,7 +59,6 @@ def router_fields(places: list[Place]) -> dict[str, str]:
     return {
         "urls": each("http://{}"),
         "upstreams": each("--upstream http://{}"),
-        "servers": each("server {};"),
         "prefills": each("--prefill http://{}", "prefill"),
         "bootstrapped_prefills": each("--prefill http://{} {}", "prefill"),
         "decodes": each("--decode http://{}", "decode"),
@@ -61,14 +68,17 @@ def router_fields(places: list[Place]) -> dict[str, str]:
 def placement_note(places: list[Place]) -> str:
     last = places[-1].machine + places[-1].group.machines - 1
     machines = "the machine $HOST1" if last == 1 else f"the machines $HOST1 to $HOST{last}"
-    text = f"the replicas fill {machines} in the order above, each with HOST set to its machine"
+    text = (
+        f"the replicas fill {machines} in the order above, and the router runs on the first, each "
+        "with HOST set to its machine's IP address"
+    )
     if not (shared := {one.machine for one in places if one.first_gpu}):
         return text
     shares = dict.fromkeys(
         "CUDA_VISIBLE_DEVICES="
         + ",".join(map(str, range(one.first_gpu, one.first_gpu + one.group.gpus)))
-        + (f" and {one.added_to_ports} added to each port" if one.added_to_ports else "")
+        + (f" and {one.added_to_ports} added to its own ports" if one.added_to_ports else "")
         for one in places
         if one.machine in shared
     )
-    return f"{text}. Those that share one take, in turn: {'; '.join(shares)}"
+    return f"{text}. Replicas that share one take, in turn: {'; '.join(shares)}"

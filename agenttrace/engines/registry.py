@@ -2,6 +2,7 @@
 where each was checked."""
 
 from agenttrace.engines import replica_commands as commands
+from agenttrace.engines import router_files
 from agenttrace.engines.support import Engine, Router, Support
 
 _SESSION_HEADER = "the session's id in the {} header"
@@ -9,7 +10,7 @@ _SESSION_ID = _SESSION_HEADER.format("X-Session-ID")
 _ROUTING_KEY = _SESSION_HEADER.format("X-SMG-Routing-Key")
 _P2C_OF_REQUESTS = {"memory_weight": 0.0}
 
-_NGINX = Router("nginx, with an upstream block of {servers} that opens with")
+_NGINX = Router(router_files.nginx)
 _SMG = Router(
     "smg launch --worker-urls {urls}",
     "smg launch --pd-disaggregation {bootstrapped_prefills} {decodes}",
@@ -53,16 +54,11 @@ _VLLM = Engine(
                 program=_OURS,
             ),
             "llm-d": Support(
-                "prefix-cache-scorer <prefix_weight>, queue-scorer <queue_weight>, "
-                "kv-cache-utilization-scorer <memory_weight>. Give the first "
-                "prefixMatchInfoProducerName: precise-prefix-cache-producer, and add that plugin "
-                "(blockSizeTokens: 64, socketPort: 5556) and a token-producer",
-                replica=f"--block-size 64 {commands.kv_events_flag(5556, 'kv@POD_IP:8000@MODEL')}",
-                program=Router(
-                    "llm-d, with these weights in its scheduling profile:",
-                    by_rank="with each rank as an endpoint, which vLLM serves under "
-                    "--data-parallel-multi-port-external-lb",
-                ),
+                "prefix-cache-scorer=<prefix_weight> queue-scorer=<queue_weight> "
+                "kv-cache-utilization-scorer=<memory_weight>",
+                replica=router_files.LLM_D_REPLICA_FLAGS,
+                # A replica's ranks would all report their caches under one address.
+                program=Router(router_files.llm_d, by_rank=None),
             ),
         },
     },
@@ -174,10 +170,7 @@ _TENSORRT_LLM = Engine(
             ),
         },
     },
-    Router(
-        "nginx, with an upstream block of {servers}",
-        "trtllm-serve disaggregated -c SERVERS.yaml",
-    ),
+    Router(router_files.nginx, router_files.tensorrt_llm_pools),
     commands.tensorrt_llm,
     commands.tensorrt_llm_notes,
 )

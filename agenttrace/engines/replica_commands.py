@@ -5,16 +5,15 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from agenttrace.engines.placement import BOOTSTRAP_PORT, PORT
+from agenttrace.engines.placement import BOOTSTRAP_PORT, HOST, PORT
 from agenttrace.engines.recipes import Parsers, checkpoint_of, needs_remote_code, parsers_of
 from agenttrace.experiment.cluster.group import Group
 from agenttrace.experiment.options import EXCLUSIVE
 from agenttrace.hardware.deployment import Deployment
 
 _CAP_IS_VLLMS = "the cap on them is vLLM's, and this command does not set it"
-_HOST = "${HOST:-127.0.0.1}"
-_LISTEN = f"--host {_HOST} --port {PORT}"
-_NIXL_CHANNEL = f"VLLM_NIXL_SIDE_CHANNEL_HOST={_HOST} VLLM_NIXL_SIDE_CHANNEL_PORT=5600"
+_LISTEN = f"--host {HOST} --port {PORT}"
+_NIXL_CHANNEL = f"VLLM_NIXL_SIDE_CHANNEL_HOST={HOST} VLLM_NIXL_SIDE_CHANNEL_PORT=5600"
 
 
 @dataclass(frozen=True)
@@ -64,12 +63,6 @@ class Replica:
         return drafts.draft_tokens if drafts and self.deployment.model.shape.draft_layers else 0
 
 
-def kv_events_flag(port: int, topic: str) -> str:
-    """Has vLLM publish what it caches and evicts, for a router that follows that."""
-    events = {"enable_kv_cache_events": True, "publisher": "zmq", "endpoint": f"tcp://*:{port}"}
-    return f"--kv-events-config {_quoted(events | {'topic': topic})}"
-
-
 def _words(*words: object) -> str:
     return " ".join(str(word) for word in words if word)
 
@@ -112,7 +105,7 @@ def _vllm_flags(replica: Replica, **offloading: Any) -> str:
         and f"--long-prefill-token-threshold {group.plan.long_prefill_tokens}",
         gpu_bytes and f"--kv-cache-memory-bytes {gpu_bytes}",
         replica.own_drafts and f"--speculative-config {_quoted(drafting)}",
-        *replica.flags,
+        *(flag.replace("{checkpoint}", replica.checkpoint) for flag in replica.flags),
         *(f"--kv-transfer-config {_quoted(connector)}" for connector in connectors),
     )
 
@@ -134,6 +127,7 @@ def vllm(replica: Replica) -> str:
 
 def dynamo(replica: Replica) -> str:
     *_, tools, reasoning = replica.parsers
+    events = {"enable_kv_cache_events": True, "publisher": "zmq", "endpoint": "tcp://*:20080"}
     return _words(
         replica.role != "both" and _NIXL_CHANNEL,
         f"PYTHONHASHSEED=0 python -m dynamo.vllm --model {replica.checkpoint}",
@@ -141,7 +135,7 @@ def dynamo(replica: Replica) -> str:
         reasoning and f"--dyn-reasoning-parser {reasoning}",
         _mode(replica),
         _vllm_flags(replica, self_describing_kv_events=True),
-        kv_events_flag(20080, "kv-events"),
+        f"--kv-events-config {_quoted(events | {'topic': 'kv-events'})}",
     )
 
 

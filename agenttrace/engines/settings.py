@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from agenttrace.base.wording import byte_size, counted
-from agenttrace.engines.placement import placement_note, places_of, router_fields
+from agenttrace.engines.placement import placement_note, places_of
 from agenttrace.engines.plugin_flags import plugin_flags, runs_plugin
 from agenttrace.engines.recipes import checkpoint_of
 from agenttrace.engines.replica_commands import Replica
@@ -18,12 +18,11 @@ def engine_settings(
 ) -> dict[str, str]:
     """What to start, send or see to, by where it goes. Parts that need a patch are left out.
     ``cluster`` is None for one cache, which has only a policy. ``bundle`` is for the plug-in."""
-    is_split = cluster is not None and cluster.is_split
     specs = specs_of(design, cluster is not None)
     offers = {
         kind: offer.filled(spec.values)
         for kind, spec in specs.items()
-        if (offer := engine.support(kind, spec, is_split))
+        if (offer := engine.support(kind, spec, cluster))
     }
     # Dynamo's workers have no server of their own.
     if cluster is None or (cluster.ranks == 1 and engine.name != "dynamo"):
@@ -43,13 +42,8 @@ def engine_settings(
             settings[counted(group.plan.count, kind)] = engine.replica_command(replica)
             notes |= _notes(engine, replica)
     if cluster and (router := offers.get("router")):
-        program, places = router.program or engine.router, places_of(cluster)
-        command = (is_split and program.split) or program.pooled
-        ranks = cluster.groups[0].ranks
-        by_rank = program.by_rank.format(ranks=ranks) if ranks > 1 else ""
-        words = command.format(**router_fields(places)), router.setting, by_rank
-        settings["router"] = " ".join(filter(None, words))
-        settings["placement"] = placement_note(places)
+        settings["router"] = (router.program or engine.router).command(cluster, router.setting)
+        settings["placement"] = placement_note(places_of(cluster))
     if hints := [offer.hint for offer in offers.values() if offer.hint]:
         settings["each request"] = "; ".join(hints)
     return settings | notes

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agenttrace.base.options import Spec, Value, parse_spec, value_text
+from agenttrace.engines.placement import Place, places_of, router_fields
 from agenttrace.engines.plugin_flags import runs_plugin
 from agenttrace.engines.replica_commands import Replica
 from agenttrace.experiment.cluster.cluster import Cluster
@@ -12,18 +13,32 @@ from agenttrace.experiment.cluster.scenario import REGISTRIES, Design
 
 MARKS = ("stock flag", "request hint", "our plug-in", "needs a patch", "oracle")
 STOCK, HINT, PLUGIN, PATCH, ORACLE = MARKS
+Start = str | Callable[[list[Place], str], str]
 
 
 @dataclass(frozen=True)
 class Router:
-    """How a routing program is started, before pooled replicas and before split ones. The texts
-    name the fields of ``router_fields``."""
+    """How a routing program is started, before pooled replicas and before split ones: by a text
+    that names the fields of ``router_fields``, or by a function of the places and the setting."""
 
-    pooled: str
+    pooled: Start
     # None if it cannot route between prefill and decode replicas.
-    split: str | None = None
-    # What has it choose among a replica's ``{ranks}`` data-parallel ranks too.
-    by_rank: str = ""
+    split: Start | None = None
+    # What has it choose among a replica's ``{ranks}`` data-parallel ranks too. None if it cannot
+    # stand before such replicas.
+    by_rank: str | None = ""
+
+    def serves(self, cluster: Cluster) -> bool:
+        has_ranks = cluster.ranks > cluster.replicas
+        return bool(self.split or not cluster.is_split) and not (has_ranks and self.by_rank is None)
+
+    def command(self, cluster: Cluster, setting: str) -> str:
+        start, places = (cluster.is_split and self.split) or self.pooled, places_of(cluster)
+        if callable(start):
+            return start(places, setting)
+        ranks = cluster.groups[0].ranks
+        by_rank = self.by_rank.format(ranks=ranks) if self.by_rank and ranks > 1 else ""
+        return " ".join(filter(None, (start.format(**router_fields(places)), setting, by_rank)))
 
 
 @dataclass(frozen=True)
@@ -81,26 +96,25 @@ class Engine:
     replica_command: Callable[[Replica], str]
     notes: Callable[[Replica], dict[str, str]]
 
-    def support(self, kind: str, spec: Spec[Any], is_split: bool = False) -> Support | None:
+    def support(self, kind: str, spec: Spec[Any], cluster: Cluster | None = None) -> Support | None:
         found = self.offers[kind].get(spec.entry.name)
         if found is None or not found.covers(spec):
             return None
-        return None if is_split and found.program and not found.program.split else found
+        return None if cluster and found.program and not found.program.serves(cluster) else found
 
-    def mark(self, kind: str, spec: Spec[Any], is_split: bool = False) -> str:
+    def mark(self, kind: str, spec: Spec[Any], cluster: Cluster | None = None) -> str:
         """Whatever the engine is not known to offer needs a patch."""
         if spec.entry.oracle:
             return ORACLE
-        found = self.support(kind, spec, is_split)
+        found = self.support(kind, spec, cluster)
         if found is None:
             return PATCH
         return PLUGIN if found.is_plugin else HINT if found.hint else STOCK
 
     def mark_of(self, design: Design, cluster: Cluster | None) -> str:
         """As hard to deploy as the hardest of its parts."""
-        is_split = cluster is not None and cluster.is_split
         specs = specs_of(design, cluster is not None).items()
-        mark = max((self.mark(kind, spec, is_split) for kind, spec in specs), key=MARKS.index)
+        mark = max((self.mark(kind, spec, cluster) for kind, spec in specs), key=MARKS.index)
         return PATCH if mark == PLUGIN and not runs_plugin(design, cluster) else mark
 
 

@@ -206,7 +206,7 @@ def test_the_router_names_each_replica_where_it_is_placed():
         "--prefill http://$HOST1:8000 8998 --prefill http://$HOST1:8100 9098 "
         "--decode http://$HOST2:8000 --decode http://$HOST2:8100 "
     ) in split["router"]
-    assert "CUDA_VISIBLE_DEVICES=4,5,6,7 and 100 added to each port" in split["placement"]
+    assert "CUDA_VISIBLE_DEVICES=4,5,6,7 and 100 added to its own ports" in split["placement"]
     wide = settings_of("vllm", "random", tensor_parallel=16)
     assert " ".join(f"http://$HOST{n}:8000" for n in (1, 3, 5, 7)) in wide["router"]
     assert "$HOST1 to $HOST8 " in wide["placement"]

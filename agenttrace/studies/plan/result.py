@@ -187,4 +187,8 @@ class Plan(Result):
 
     def _settings(self) -> list[Section]:
         lines = [f"{where}: {setting}" for where, setting in self.settings.items()]
-        return [Section(f"Settings for {self.engine}", None, lines)] if lines else []
+        return (
+            [Section(f"Settings for {self.engine}", None, lines, has_commands=True)]
+            if lines
+            else []
+        )
