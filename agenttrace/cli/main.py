@@ -14,6 +14,7 @@ from agenttrace.base.errors import AgenttraceWarning, InputError
 from agenttrace.base.memory_cap import in_a_watched_child, memory_cap_bytes
 from agenttrace.base.version import __version__
 from agenttrace.cli import fit, logs, run, studies
+from agenttrace.cli.grouped_help import GroupedHelp
 from agenttrace.cli.shared import show_warning, shown_warnings, tell
 
 BAD_INPUT = 2
@@ -27,7 +28,8 @@ for command in (
 ):
     # The list of commands would cut a summary off at the end of its line.
     summary = str(command.__doc__).partition("\n")[0]
-    app.command("list" if command is studies.catalog else None, short_help=summary)(command)
+    name = "list" if command is studies.catalog else None
+    app.command(name, cls=GroupedHelp, short_help=summary)(command)
 
 
 def _print_version(wanted: bool) -> None:

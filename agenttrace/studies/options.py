@@ -138,7 +138,9 @@ class PlanOptions(PriceOptions, CapacityOptions, LoadOptions):
     traffic: float | None = option(
         "NUMBER", "Size and price a fleet for this many times the logged load.", None, (0.001, 1e6)
     )
-    spare: int = option("COUNT", "Spare replicas to add to such a fleet.", 1, (0, 1024))
+    spare: int = option(
+        "COUNT", "Spare replicas to add to a fleet for --people or --traffic.", 1, (0, 1024)
+    )
     model: Any = option(
         "NAMES",
         "Served models, by name or config.json. Several need --people or --traffic.",

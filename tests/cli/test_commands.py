@@ -1,10 +1,13 @@
+import inspect
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import agenttrace
 from support.claude_logs import reply, tool_use, write_lines
 from support.command import run_command
 from support.stores import hashed_request, store_of
@@ -63,3 +66,15 @@ def test_log_text_cannot_drive_the_terminal(capsys, tmp_path):
     log = write_lines(tmp_path / "log.jsonl", reply(1, "m1", tool_use("t", "[red]x\x1b[2J")))
     _, out, _ = run_command(capsys, "sql", log, "SELECT tool FROM tool_calls")
     assert "[red]x\\x1b[2J" in out
+
+
+@pytest.mark.parametrize("name", ["plan", "advise", "simulate"])
+def test_a_long_help_has_every_option_once_and_the_main_ones_first(name, capsys):
+    _, out, _ = run_command(capsys, name, "--help")
+    flags = re.findall(r"^  --([a-z0-9-]+)", out, re.MULTILINE)
+    keywords = inspect.signature(getattr(agenttrace, name)).parameters.keys() - {"source"}
+    assert len(flags) == len(set(flags))
+    assert {keyword.replace("_", "-") for keyword in keywords} < set(flags)
+    main = out.partition("Main options:")[2].partition("\n\n")[0]
+    assert "--model " in main
+    assert "--step-tokens" not in main
