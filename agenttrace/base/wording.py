@@ -30,8 +30,10 @@ def byte_size(size_bytes: float) -> str:
     return f"{number[:-1]} {number[-1]}B" if number[-1].isalpha() else f"{number} B"
 
 
-def dollars(usd: float) -> str:
-    return f"${usd:,.2f}"
+def dollars(usd: float, is_estimate: bool = False) -> str:
+    """An estimate has three digits, since more would claim too much."""
+    shown = float(f"{usd:.3g}") if is_estimate else usd
+    return f"${shown:,.{0 if is_estimate and usd >= 10 else 2}f}"
 
 
 def counted(count: int, noun: str) -> str:

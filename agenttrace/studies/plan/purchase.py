@@ -1,6 +1,7 @@
 """The result of a plan for a headcount, worded for whoever signs the order."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -8,15 +9,12 @@ import polars as pl
 from agenttrace.base.charts import COLORS, GREY, INK, Axes, Chart, legend_above
 from agenttrace.base.results import Finding, Section, json_rows
 from agenttrace.base.sections import not_run_notes
-from agenttrace.base.wording import counted, duration, short_count
+from agenttrace.base.wording import counted, dollars, duration, short_count
 from agenttrace.studies.capacity.result import carried
 from agenttrace.studies.plan.result import Plan
 from agenttrace.studies.plan.team import Team, people_text
 
-
-def dollars(usd: float) -> str:
-    """To three digits, since more would claim too much."""
-    return f"${float(f'{usd:.3g}'):,.{0 if usd >= 10 else 2}f}"
+_about = partial(dollars, is_estimate=True)
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,11 +75,11 @@ class Purchase(Plan):
         likely = _between(row["monthly_usd_low"], row["monthly_usd_high"])
         figures = [
             Finding(counted(row["gpus"], "GPU"), f"of type {row['gpu'].upper()}, for {fleet}."),
-            Finding(dollars(row["monthly_usd"]), f"a month to rent them{likely}."),
+            Finding(_about(row["monthly_usd"]), f"a month to rent them{likely}."),
         ]
         if (api_usd := self.api_monthly_usd) is not None:
             text = f"a month for the same work through the API{_between(*self._api_range())}."
-            figures.append(Finding(dollars(api_usd), text))
+            figures.append(Finding(_about(api_usd), text))
         if people := self.break_even_people:
             figures.append(
                 Finding(
@@ -110,7 +108,7 @@ class Purchase(Plan):
         if api_usd is None:
             return "The API bill is unknown, since the logged models have no list price."
         if (own_usd := row["monthly_usd"]) is None:
-            return f"The API bill is {dollars(api_usd)} a month."
+            return f"The API bill is {_about(api_usd)} a month."
         cheaper = "Running your own GPUs is" if own_usd <= api_usd else "The API is"
         is_clear = row["monthly_usd_high"] < api_low or row["monthly_usd_low"] > api_high
         sure = (
@@ -118,7 +116,7 @@ class Purchase(Plan):
             if is_clear
             else "The ranges overlap, so it could go either way"
         )
-        saving = dollars(abs(api_usd - own_usd))
+        saving = _about(abs(api_usd - own_usd))
         return f"{cheaper} cheaper by {saving} a month, before the cost of staff. {sure}."
 
     def _night_saving(self) -> str:
@@ -126,7 +124,7 @@ class Purchase(Plan):
             return ""
         return (
             " If GPUs can be handed back at night and on days off, and had again, that saves up to "
-            f"{dollars(usd)} of their rent."
+            f"{_about(usd)} of their rent."
         )
 
     def _sureness(self) -> str:
@@ -192,7 +190,7 @@ class Purchase(Plan):
                 "model": f"{row['model']} ({row['weight_dtype']}, KV in {row['kv_dtype']})",
                 "GPU": f"{row['gpu'].upper()} at ${row['gpu_usd_per_hour']:.2f}",
                 "how many": row["gpus"] if row["meets_target"] else None,
-                "a month": dollars(row["monthly_usd"])
+                "a month": _about(row["monthly_usd"])
                 + _between(row["monthly_usd_low"], row["monthly_usd_high"])
                 if row["meets_target"]
                 else "cannot meet the target",
@@ -255,7 +253,7 @@ class Purchase(Plan):
 def _between(low_usd: float | None, high_usd: float | None) -> str:
     if low_usd is None or high_usd is None or low_usd == high_usd:
         return ""
-    return f" (likely {dollars(low_usd)} to {dollars(high_usd)})"
+    return f" (likely {_about(low_usd)} to {_about(high_usd)})"
 
 
 def _percent(share: float | None) -> str:
