@@ -1,9 +1,13 @@
 import json
+from unittest import mock
 
 import pytest
 
 import agenttrace
 from agenttrace.experiment.cluster import steady
+from agenttrace.experiment.cluster.load import Load
+from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.studies.capacity import search
 from support.command import run_command
 from support.stores import hashed_request, store_of, workload_of
 
@@ -175,3 +179,22 @@ def test_it_says_when_rejected_prompts_leave_no_capacity(one_at_a_time):
     found = agenttrace.capacity(logs, cluster_file=one_at_a_time, context_limit=5, seed=0)
     assert found.table["requests_per_hour"].item() == 0
     assert "75% of requests are rejected" in repr(found)
+
+
+@pytest.mark.parametrize("rough_sessions", [90, 104, 125])
+def test_a_quick_sweep_finds_a_cliff_that_short_runs_put_elsewhere(rough_sessions, monkeypatch):
+    """Each session makes 100 requests an hour, until the cache thrashes past 100 sessions."""
+
+    def run(sessions, cliff):
+        rate, strain = (100 * sessions, 0.3) if sessions <= cliff else (4000, 9)
+        return {"concurrent_sessions": sessions, "requests_per_hour": rate, "strain": strain}
+
+    def measure(candidate, sessions, length, *_):
+        return run(sessions, 100 if length == 1 else rough_sessions)
+
+    monkeypatch.setattr(search, "measure", measure)
+    monkeypatch.setattr(search, "is_heavy", lambda *_: False)
+    candidate = mock.Mock(pace=mock.Mock(most_sessions=1000)), Scenario(None, Load())
+    ends = [run(rough_sessions + apart, rough_sessions) for apart in (-10, 10)]
+    sweep = search.settle(candidate, search.Sweep(ends, rough_sessions), is_quick=True)
+    assert sweep.requests_per_hour == pytest.approx(10_000, rel=0.03)

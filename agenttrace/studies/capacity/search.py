@@ -16,6 +16,7 @@ import numpy as np
 
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.cluster.steady import SCORED_REQUESTS
 from agenttrace.experiment.evaluator import Evaluator, Row, for_each
 
 # The first guess has this many requests running on each replica, and at most so many sessions open
@@ -25,6 +26,9 @@ _GUESSED_BATCH, _MOST_GUESSED_IDLE = 8, 20
 _SHORT_LENGTH, _BRACKET_RATIO = 0.25, 1.3
 # While the limit is not yet bracketed, strain is taken to grow as this power of the load.
 _USUAL_POWER, _STEP_RATIOS = 2, (1.25, 2.5)
+# An overloaded run is slow. So a heavy load rises by the smallest step, and one that is known to be
+# near the limit moves by it for this many runs.
+_CAREFUL_STEPS = 3
 # The least and the most that the power is found to be.
 _POWERS = (0.5, 12)
 # A seed's full runs aim at these logarithms of strain, in turn.
@@ -36,8 +40,8 @@ _SOUND_LOG_STRAIN = 0.2
 # A seed stops at this many sound runs if they agree to within the share, or else once their mean
 # is known as well as that of so many that agree.
 _SOUND_RUNS, _AGREEING_SHARE, _MOST_RUNS = 3, 0.015, 18
-# A quick sweep adds this many runs at a cliff, where waits break the SLO. Elsewhere it adds fewer.
-_QUICK_RUNS = 5
+# At a sheer cliff, a quick sweep closes in until a load that misses is this near to one that holds.
+_PINNED_RATIO = 1.03
 # With fewer sessions than this, a second run at one load would add nothing to the rounding.
 _LEAST_REPEATED_LOAD = 20
 # A lighter load sets the capacity if it carries this many times as much as the limit does.
@@ -51,13 +55,27 @@ _AT_CAPACITY = (
 Candidate = tuple[Evaluator, Scenario]
 
 
-def measure(candidate: Candidate, sessions: int, length: float = 1, to_the_end: bool = True) -> Row:
+def is_heavy(evaluator: Evaluator, sessions: float, share: float = 1) -> bool:
+    """Whether the warm-up alone has that share of the requests that a full run must score. A run's
+    cost then grows with its load, and half of its usual time is enough."""
+    pace = evaluator.pace
+    copies = pace.size(min(sessions, pace.most_sessions), 0).copies
+    return copies * evaluator.workload.requests.height >= share * SCORED_REQUESTS
+
+
+def measure(
+    candidate: Candidate,
+    sessions: int,
+    length: float = 1,
+    to_the_end: bool = True,
+    is_rough: bool = False,
+) -> Row:
     """One steady run. Its ``strain`` is that of the rule which is nearest to breaking. Only the
     slowdown of sessions needs it to go on ``to_the_end`` of them all."""
     evaluator, sessions = candidate[0], min(sessions, candidate[0].pace.most_sessions)
     scenario = replace(candidate[1], load=Load(sessions, steady=True))
-    simulator = evaluator.simulator_for(scenario, length)
-    run, slo = simulator.run(scenario, to_the_end, length < 1), scenario.slo
+    simulator = evaluator.simulator_for(scenario, length / (1 + is_heavy(evaluator, sessions)))
+    run, slo = simulator.run(scenario, to_the_end, is_rough), scenario.slo
     service = run.service()
     service["hit_rate"] = service.pop("offered_hit_rate")
     strains = slo.strain(service)
@@ -84,7 +102,8 @@ def measure(candidate: Candidate, sessions: int, length: float = 1, to_the_end: 
 
 def short_run(candidate: Candidate, sessions: int) -> Row:
     """Every design gets the same sessions in the same order, so such runs compare well."""
-    return measure((candidate[0], replace(candidate[1], seed=0)), sessions, _SHORT_LENGTH, False)
+    seeded = candidate[0], replace(candidate[1], seed=0)
+    return measure(seeded, sessions, _SHORT_LENGTH, to_the_end=False, is_rough=True)
 
 
 def _log_strain(run: Row) -> float:
@@ -120,6 +139,8 @@ class Sweep:
     def at_limit(self, name: str) -> float | None:
         """A measure, from a line through the sound runs, and within what they saw."""
         known = [run for run in self.sound if run[name] is not None]
+        # Under a heavy load, only the first run goes on to measure the slowdown of sessions.
+        known = known or [run for run in self.runs[:1] if run[name] is not None]
         loads, values = [*map(_load, known)], [run[name] for run in known]
         if not self.sessions or not known:
             return None
@@ -151,7 +172,10 @@ def bracket(
         runs[sessions] = run = run_at(candidate, sessions)
         kept, missed = (sessions, missed) if run["strain"] <= 1 else (kept, sessions)
         step = np.clip(math.exp(abs(_log_strain(run)) / _USUAL_POWER), *_STEP_RATIOS)
-        load = sessions * step if sessions == kept else sessions / step
+        is_rising = sessions == kept
+        if (near and len(runs) <= _CAREFUL_STEPS) or (is_rising and is_heavy(candidate[0], kept)):
+            step = _STEP_RATIOS[0]
+        load = sessions * step if is_rising else sessions / step
         if kept and missed in runs:
             load = math.sqrt(kept * missed)
     if kept and missed in runs:
@@ -161,7 +185,8 @@ def bracket(
 
 
 def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
-    """One seed's runs around the rough limit. A quick sweep adds a few short ones to the rough."""
+    """One seed's runs around the rough limit. Under a heavy load, and in a quick sweep, they need
+    not agree. Short runs would not do: they seldom see a cache thrash, so put a cliff too high."""
     if not rough.sessions or rough.is_cut_short:
         return rough
     ends = (
@@ -169,22 +194,20 @@ def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
         min((run for run in rough.runs if run["strain"] > 1), key=_load),
     )
     most, power, (evaluator, scenario) = candidate[0].pace.most_sessions, _power(ends), candidate
-    sweep = rough if is_quick else Sweep([], rough.sessions)
-    length, turns = (_SHORT_LENGTH, _QUICK_RUNS) if is_quick else (1, _MOST_RUNS)
-    for turn, aim in zip(range(turns), itertools.cycle(_AIMS), strict=False):
+    sweep, is_slow = Sweep([], rough.sessions), is_heavy(evaluator, rough.sessions)
+    for turn, aim in zip(range(_MOST_RUNS), itertools.cycle(_AIMS), strict=False):
         load = math.floor(sweep.sessions * math.exp(aim / max(power, _USUAL_POWER))) + (aim > 0)
         load = min(max(load, 1), most)
         if load >= _LEAST_REPEATED_LOAD or load not in map(_load, sweep.runs):
             # Each run has the sessions in another order. The user's seeds are all below 2**33.
             reordered = replace(scenario, seed=scenario.seed + (turn << 33))
-            to_the_end = not (is_quick or any(map(_is_sound, sweep.runs)))
-            run = measure((evaluator, reordered), load, length, to_the_end)
+            to_the_end = not (is_quick or (is_slow and turn) or any(map(_is_sound, sweep.runs)))
+            run = measure((evaluator, reordered), load, 1, to_the_end, is_quick)
             runs = [*sweep.runs, run | {"seed": scenario.seed}]
             telling = [run for run in runs if abs(_log_strain(run)) < _TELLING_LOG_STRAIN]
             power = _power([*ends, *telling])
             sweep = Sweep(runs, min(max(_crossing(runs, telling, power), 1), most))
-        is_smooth = all(run["rule"] == "slo_share" for run in sweep.runs if run["strain"] > 1)
-        if _is_settled(sweep, power) or (is_quick and is_smooth and len(sweep.sound) > 1):
+        if _is_settled(sweep, power) or ((is_quick or is_slow) and _has_found_the_limit(sweep)):
             break
     return replace(sweep, is_cut_short=sweep.sessions == most)
 
@@ -208,6 +231,14 @@ def _crossing(runs: list[Row], telling: list[Row], power: float) -> float:
 def _log_limit(run: Row, power: float) -> float:
     """Where this run alone puts the limit."""
     return math.log(_load(run)) - float(np.clip(_log_strain(run) / power, -0.2, 0.2))
+
+
+def _has_found_the_limit(sweep: Sweep) -> bool:
+    """Some run kept the SLO. Two are sound, or one among three, or a miss came just past it."""
+    kept = max((_load(run) for run in sweep.runs if run["strain"] <= 1), default=0)
+    is_pinned = any(kept < _load(run) <= _PINNED_RATIO * kept for run in sweep.runs)
+    sound, are_enough = sum(map(_is_sound, sweep.runs)), len(sweep.runs) >= _SOUND_RUNS
+    return kept > 0 and (sound > 1 or (are_enough and (sound > 0 or is_pinned)))
 
 
 def _is_settled(sweep: Sweep, power: float) -> bool:
