@@ -1,19 +1,26 @@
 """Sets the deployment that `advise` finds on TRAIN beside the best of a grid on TEST.
 
-    python benchmarks/advise_grid.py TRAIN TEST [--deployment NAMES] [--every N]
+    python benchmarks/advise_grid.py TRAIN TEST [--deployment NAMES] [--every N] [--optuna SEEDS]
 
 Each point that the engine can run gets a short run on TEST, at the load that the advised deployment
-just carries there. The least strained get a capacity from short runs, and the best of those the
+just carries there. The least strained get a quick capacity, and the best of those the
 full search. So the grid chooses on TEST itself, which `advise` never sees.
+
+With --optuna, TPE also searches `advise`'s own changes on TRAIN, from the same start and with as
+many short runs as the race made. Like the race, it raises the load when a design has room to spare.
 """
 
-# Smoke run: {data}/weka/train {data}/weka/test --deployment no-tier --every 100
+# Smoke run: {data}/weka/train {data}/weka/test --deployment no-tier --every 100 --optuna 1
 
 import argparse
 import contextlib
+import functools
 import itertools
 from dataclasses import replace
 from statistics import fmean
+from unittest import mock
+
+import optuna
 
 import agenttrace
 from agenttrace.engines.registry import ENGINES
@@ -21,6 +28,9 @@ from agenttrace.engines.support import PATCH
 from agenttrace.experiment.description import scenarios_of
 from agenttrace.experiment.designs import combined_designs, parts_of
 from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.studies.advise import race, search
+from agenttrace.studies.advise.api import present_deployment
+from agenttrace.studies.advise.changes import changes_to
 from agenttrace.studies.capacity.search import bracket, find_limits, settle, short_run
 from agenttrace.studies.options import AdviseOptions
 
@@ -65,6 +75,10 @@ def placed(evaluator, options):
     return evaluator, evaluator.place(design, base)
 
 
+def rate(evaluator, options):
+    return fmean(find_limits([placed(evaluator, options)], _SEEDS)[0].rates)
+
+
 def grid(evaluator, axes):
     """Every point has the largest tier that `advise` may use, since more memory never hurts."""
     given = evaluator.experiment
@@ -88,13 +102,62 @@ def grid(evaluator, axes):
                 yield candidate, point
 
 
+def by_optuna(deployments, changes, sessions, budget, sampler):
+    """The options of the best deployment that it finds within the budget of short runs."""
+    kinds = {kind: [one for one in changes if one.kind == kind] for kind in search.SEARCHED_KINDS}
+    run, study = (
+        functools.cache(short_run),
+        optuna.create_study(sampler=sampler, direction="maximize"),
+    )
+    study.enqueue_trial(dict.fromkeys(kinds, 0) | {"tier": len(kinds["tier"])})
+    rates, most_trials = {}, 50 * budget
+    while run.cache_info().currsize < budget and len(study.trials) < most_trials:
+        trial = study.ask()
+        picks = {
+            kind: trial.suggest_categorical(kind, range(len(kinds[kind]) + 1)) for kind in kinds
+        }
+        choice = tuple(kinds[kind][pick - 1] for kind, pick in picks.items() if pick)
+        # A deployment that cannot run, or was tried before, costs no run.
+        for candidate in deployments.possible([choice])[0]:
+            if choice not in rates:
+                rates[choice] = race.promise(found := run(candidate, sessions))
+                if found["strain"] < 0.75 or len(rates) == 1:
+                    rough = bracket(candidate, sessions, run)
+                    rates[choice] = rough.requests_per_hour
+                    sessions = max(sessions, round(rough.sessions))
+        study.tell(trial, rates.get(choice, 0))
+    return deployments.applied(max(rates, key=rates.get))[1]
+
+
+def against_optuna(train, present, on_test, seeds):
+    experiment = AdviseOptions.of(present)
+    evaluator, engine = Evaluator.open(train, experiment), ENGINES[experiment.engine]
+    design, base = present_deployment(experiment)
+    deployments = search.Deployments(evaluator, design, base, engine)
+    changes = changes_to(base, engine, experiment, evaluator.simulator.trace.input_tokens)
+    sessions = round(bracket(deployments.changed(())).sessions)
+    with mock.patch.object(race, "short_run", side_effect=short_run) as counted:
+        ours = on_test(deployments.applied(search.best_changes(deployments, changes, sessions))[1])
+    for is_joint in (False, True):
+        samplers = (optuna.samplers.TPESampler(seed=n, multivariate=is_joint) for n in range(seeds))
+        found = (by_optuna(deployments, changes, sessions, counted.call_count, s) for s in samplers)
+        shares = " ".join(f"{on_test(options) / ours:.3f}" for options in found)
+        print(
+            f"  in {counted.call_count} runs, TPE with multivariate={is_joint} has {shares} of the "
+            f"race's {ours:,.0f}",
+            flush=True,
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("train")
     parser.add_argument("test")
     parser.add_argument("--deployment", default=",".join(DEPLOYMENTS))
     parser.add_argument("--every", type=int, default=1, help="take only each Nth point")
+    parser.add_argument("--optuna", type=int, default=0, help="seeds of each TPE sampler to try")
     options = parser.parse_args()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
     for name in options.deployment.split(","):
         present, axes = DEPLOYMENTS[name]
         best = agenttrace.advise(options.train, **present).best
@@ -113,6 +176,10 @@ def main():
             f"  {fmean(top.rates):,.0f} with {points[top.evaluator, top.scenario]}",
             flush=True,
         )
+        if options.optuna:
+            against_optuna(
+                options.train, present, functools.partial(rate, evaluator), options.optuna
+            )
 
 
 if __name__ == "__main__":

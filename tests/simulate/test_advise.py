@@ -53,7 +53,7 @@ def test_a_change_carries_what_capacity_says_of_it(advice, unseen_store, change,
     row, now = row_of(advice, change), advice.current["requests_per_hour"]
     alone = agenttrace.capacity(unseen_store, **PRESENT | options).table.row(0, named=True)
     assert row["capacity_tokens"] == pytest.approx(alone["capacity_tokens"], abs=1)
-    assert row["requests_per_hour"] == pytest.approx(alone["requests_per_hour"], rel=0.15)
+    assert row["requests_per_hour"] == pytest.approx(alone["requests_per_hour"], rel=0.1)
     assert row["gain"] == row["requests_per_hour"] / now
 
 
@@ -79,28 +79,77 @@ def test_capacity_gives_the_best_deployments_figure_from_its_options(unseen_stor
     assert again["requests_per_hour"].item() == best["requests_per_hour"]
 
 
-def test_the_search_finds_two_changes_that_gain_only_together():
-    """Made-up capacities: the layout with least memory is the worst alone and the best with a tier,
-    and then it prefers short steps."""
-
-    def most_sessions(cluster):
-        group, has_tier = cluster.groups[0], cluster.tier_tokens("host") > 0
-        if group.gpus == 2:
-            return (300 if group.plan.step_tokens == 2048 else 200) if has_tier else 40
-        return {4: 100, 8: 120}[group.gpus] - 30 * cluster.is_split
+def best_changes_given(most_sessions, loads=None, **options):
+    """The search's choice, where a made-up function of the scenario is its capacity."""
 
     def run(candidate, sessions):
-        strain = (sessions / most_sessions(candidate[1].cluster)) ** 6
+        if loads is not None:
+            loads.append(sessions)
+        strain = (sessions / most_sessions(candidate[1])) ** 6
         return {"concurrent_sessions": sessions, "requests_per_hour": sessions, "strain": strain}
 
-    experiment = AdviseOptions.of({"model": "qwen3-32b", "tensor_parallel": 4, "replicas": 2})
+    experiment = AdviseOptions.of(options)
     logs = store_of([hashed_request(n, [n], session_id=f"s{n}") for n in range(9)], block_size=1)
     (base,), evaluator = scenarios_of(experiment), Evaluator.open(logs, experiment)
     deployments = search.Deployments(evaluator, Design(), base, ENGINES["vllm"])
     changes = changes_to(base, ENGINES["vllm"], experiment, np.array([2]))
     changes = [change for change in changes if change.name != "tensor parallelism 1"]
     with mock.patch.object(race, "short_run", run):
-        chosen = search.best_changes(deployments, changes, 100)
+        return search.best_changes(deployments, changes, 100)
+
+
+@pytest.mark.parametrize(
+    ("plugin_gain", "kinds"), [(1.3, ["layout", "speculation"]), (1.6, ["queue"])]
+)
+def test_the_plugin_is_weighed_against_speculation_and_ranks_but_never_joins_them(
+    plugin_gain, kinds
+):
+    """Speculation and data parallelism gain 1.2 times each, and so 1.44 together."""
+
+    def most_sessions(scenario):
+        group = scenario.cluster.groups[0]
+        others = 1.2 ** (bool(group.speculation) + (group.ranks > 1))
+        return 100 * others * (plugin_gain if scenario.queue == "slack" else 1)
+
+    chosen = best_changes_given(most_sessions, model="qwen3.5-397b-a17b", gpu="b200")
+    assert [change.kind for change in chosen] == kinds
+
+
+def test_a_large_cluster_races_on_a_part_of_itself(monkeypatch):
+    """A GPU carries 10 sessions, or 12 with short steps, and 100 sessions are a heavy load."""
+
+    def most_sessions(scenario):
+        cluster = scenario.cluster
+        return cluster.gpus * (12 if cluster.groups[0].plan.step_tokens == 2048 else 10)
+
+    monkeypatch.setattr(race, "is_heavy", lambda evaluator, sessions, share: sessions >= 100)
+    chosen = best_changes_given(most_sessions, loads := [], model="qwen3-32b", replicas=32)
+    assert [change.name for change in chosen] == ["steps of 2,048 tokens"]
+    assert np.median(loads) < 200 < 320 <= max(loads)
+
+
+def test_split_pools_are_tried_with_the_steps_and_the_cap_that_suit_them():
+    def most_sessions(scenario):
+        plan = scenario.cluster.groups[0].plan
+        suits = plan.step_tokens > 8192 and plan.long_prefill_tokens == 4096
+        return (120 if suits else 95) if scenario.cluster.is_split else 100
+
+    chosen = best_changes_given(most_sessions, model="qwen3-32b")
+    assert [change.kind for change in chosen] == ["pools", "step", "cap"]
+
+
+def test_the_search_finds_two_changes_that_gain_only_together():
+    """The layout with least memory is the worst alone and the best with a tier, and then it prefers
+    short steps."""
+
+    def most_sessions(scenario):
+        cluster = scenario.cluster
+        group, has_tier = cluster.groups[0], cluster.tier_tokens("host") > 0
+        if group.gpus == 2:
+            return (300 if group.plan.step_tokens == 2048 else 200) if has_tier else 40
+        return {4: 100, 8: 120}[group.gpus] - 30 * cluster.is_split
+
+    chosen = best_changes_given(most_sessions, model="qwen3-32b", tensor_parallel=4, replicas=2)
     assert [change.name for change in chosen] == [
         "tensor parallelism 2",
         "a KV tier in host memory",

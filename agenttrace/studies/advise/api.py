@@ -29,21 +29,26 @@ from agenttrace.studies.advise.search import (
     rivals_alone,
 )
 from agenttrace.studies.capacity.api import capacity_notes, described, frame
-from agenttrace.studies.capacity.search import Limit, bracket, find_limits, with_more_seeds
+from agenttrace.studies.capacity.search import (
+    Limit,
+    bracket,
+    find_limits,
+    is_heavy,
+    with_more_seeds,
+)
 from agenttrace.studies.costs import HOURS_PER_MONTH, gpu_rents, monthly_usd
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.workload.caveats import workload_caveats
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source
 
-# A capacity from short runs lay this near to that of the full search in nine cases of ten.
+# A capacity from a few runs lay this near to that of the full search in nine cases of ten.
 _QUICK_ERROR = 0.05
 # The search for the capacity with FP8 KV starts at this many times the load without it.
-_USUAL_FP8_GAIN = 1.3
-_SHORT_RUNS_NOTE = (
+_USUAL_FP8_GAIN = 1.15
+_QUICK_NOTE = (
     "Only the present and the best deployment get the full search. The other rows come from "
-    f"short runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise. Where KV "
-    "memory is the limit, they can be 15% off."
+    f"a few runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise."
 )
 
 
@@ -86,11 +91,11 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
     (chosen, found, with_fp8), *alone = for_each("Trying changes", operator.call, tasks, [])
     alone.sort(key=lambda each: -each[1].rates[0])
 
-    present, *others = with_more_seeds([rough, found] if chosen else [rough], experiment.seed)
+    present, *others = _in_full([rough, found] if chosen else [rough], experiment.seed)
     finalists = [((), present), *((chosen, limit) for limit in others)]
     for single, limit in [each for each in alone if each[0][0].kind in SEARCHED_KINDS][:1]:
         if single != chosen and all(_beats(limit, other) for _, other in finalists):
-            (in_full,) = with_more_seeds([replace(limit, sweeps=[])], experiment.seed)
+            (in_full,) = _in_full([replace(limit, sweeps=[])], experiment.seed)
             finalists.append((single, in_full))
     gaining = (each for each in finalists if _beats(each[1], present))
     chosen, best = max(gaining, key=lambda each: fmean(each[1].rates), default=finalists[0])
@@ -105,7 +110,7 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
         evaluator.unsupported | refusals,
         _workload_text(evaluator),
         workload_caveats(evaluator.workload),
-        [*capacity_notes([present]), _price_note(base, experiment), _SHORT_RUNS_NOTE],
+        [*capacity_notes([present]), _price_note(base, experiment), _QUICK_NOTE],
     )
 
 
@@ -120,6 +125,14 @@ def _searched(
     with_fp8, _ = deployments.possible((*chosen, one) for one in changes if one.kind == "precision")
     near = max(1, round(_USUAL_FP8_GAIN * found.rough.sessions))
     return chosen, found, [quickly_best(with_fp8, near)] if with_fp8 else []
+
+
+def _in_full(limits: list[Limit], seeds: list[int]) -> list[Limit]:
+    """A heavy load gets only the first seed, since its runs are slow and vary little."""
+    return [
+        one if is_heavy(one.evaluator, one.sessions) else with_more_seeds([one], seeds[1:])[0]
+        for one in with_more_seeds(limits, seeds[:1])
+    ]
 
 
 def _beats(one: Limit, other: Limit, error: float = 0) -> bool:

@@ -44,6 +44,8 @@ _ROUTERS = (
 )
 _STEP_TOKENS = (8192, 16384, 4096, 32768, 2048, 512)
 _LONG_PREFILL_TOKENS = (4096, 1024, 512)
+# A prefill pool stalls no replies with long steps, and a cap lets its short prompts past long ones.
+_FOR_PREFILL_POOLS = ("steps of 16,384 tokens", "a cap of 4,096 on long prefills")
 _NO_CAP = 2**30
 _DRAFT_TOKENS = (1, 2, 3)
 _MORE_REPLICAS_SHARE = 0.5
@@ -62,6 +64,8 @@ class Change:
     advice: str = ""
     # The best of each kind gets a row, and so does the best of each family within it.
     family: str = ""
+    # The names of changes that it seldom gains without, and so enters the search with.
+    helpers: tuple[str, ...] = ()
 
 
 def _fixed(**options: Any) -> Callable[[Cluster], Mapping[str, Any]]:
@@ -141,8 +145,8 @@ def _of_layout(cluster: Cluster, engine: Engine) -> Iterator[Change]:
             yield Change(name, "layout", FLAG, partial(_laid_out, degree, ranks), family=family)
     for share in _PREFILL_SHARES:
         name = f"split pools (about {share:.0%} for prefill)" if share else "one pool"
-        asks = "a fast network" if share else FLAG
-        yield Change(name, "pools", asks, partial(_pooled, share))
+        asks, helpers = ("a fast network", _FOR_PREFILL_POOLS) if share else (FLAG, ())
+        yield Change(name, "pools", asks, partial(_pooled, share), helpers=helpers)
 
 
 def _laid_out(degree: int, ranks: int, cluster: Cluster) -> Mapping[str, Any]:

@@ -2,14 +2,18 @@
 
 All entrants meet the same sessions, at the load that the best of them can just carry. Those that
 miss the SLO there are out. While the leader has room to spare, the load rises for the rest.
+Under a heavy load they race on a part of the cluster, so that a large one takes no longer.
 """
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from agenttrace.experiment.evaluator import Row
-from agenttrace.studies.capacity.search import Candidate, Sweep, bracket, short_run
+from agenttrace.studies.capacity.search import Candidate, Sweep, bracket, is_heavy, short_run
 
 # Near the limit, strain grows about as this power of the rate of requests.
 _STRAIN_POWER = 6
@@ -20,12 +24,27 @@ _TELLING_STRAINS = (0.75, 1.5)
 _LEAST_RISE = 1.03
 # An entrant ties with the leader if it has this share of its capacity.
 _TIED_SHARE = 0.99
+# A cluster is halved for a race where the warm-up has this share of a full run's requests.
+_HALVED_FROM_SHARE = 0.5
 
 
-def _promise(run: Row) -> float:
+def promise(run: Row) -> float:
     """The capacity that one run suggests."""
     rate = max(run["requests_per_hour"], 1e-9)
     return float(rate / max(run["strain"], _LEAST_STRAIN) ** (1 / _STRAIN_POWER))
+
+
+def _half(candidate: Candidate) -> Candidate | None:
+    """Half of each kind of replica, if that is the same design and leaves its router a choice."""
+    evaluator, scenario = candidate
+    cluster = scenario.cluster
+    is_uneven = any(group.plan.count % 2 for group in cluster.groups)
+    if is_uneven or cluster.replicas == 2 or any(tier.shared for tier in cluster.plan.tiers):
+        return None
+    plans = tuple(structs.replace(g.plan, count=g.plan.count // 2) for g in cluster.groups)
+    groups = tuple(replace(g, plan=plan) for g, plan in zip(cluster.groups, plans, strict=True))
+    half = replace(cluster, plan=structs.replace(cluster.plan, replicas=plans), groups=groups)
+    return evaluator, replace(scenario, cluster=half)
 
 
 def winner(shares: dict[Candidate, float]) -> Candidate:
@@ -49,17 +68,22 @@ class Races:
         self, entrants: Sequence[Candidate], sessions: int, each: Callable[..., Iterable[Any]] = map
     ) -> tuple[dict[Candidate, float], int]:
         """Each entrant's share of the leader's capacity, and the load at which the race ended."""
+        if sessions > 1 and is_heavy(entrants[0][0], sessions, _HALVED_FROM_SHARE):
+            halves = [half for one in entrants if (half := _half(one))]
+            if len(halves) == len(entrants):
+                shares, sessions = self.run(halves, sessions // 2, each)
+                return dict(zip(entrants, shares.values(), strict=True)), 2 * sessions
         shares, ranked_at = dict.fromkeys(entrants, 1.0), 0
         least, most = _TELLING_STRAINS
         while len(entrants) > 1:
             found = each(functools.partial(self._run, sessions=sessions), entrants)
             runs = dict(zip(entrants, found, strict=True))
-            promises = {one: _promise(run) for one, run in runs.items()}
+            promises = {one: promise(run) for one, run in runs.items()}
             leader = max(promises, key=promises.__getitem__)
             strain = runs[leader]["strain"]
             if strain > most and ranked_at:
                 return shares, ranked_at
-            shares |= {one: promise / promises[leader] for one, promise in promises.items()}
+            shares |= {one: rate / promises[leader] for one, rate in promises.items()}
             if least <= strain <= most:
                 break
             rough = self.rough(leader, sessions)

@@ -1,13 +1,13 @@
 """The search for the best whole deployment on the present GPUs, and for each change alone."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from agenttrace.base.cores import on_all_cores
 from agenttrace.base.errors import InputError
+from agenttrace.engines.plugin_flags import runs_plugin
 from agenttrace.engines.support import ORACLE, PATCH, Engine
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
@@ -19,6 +19,11 @@ from agenttrace.studies.capacity.search import Candidate, Limit, settle
 # In the order in which a round settles them. They keep the GPUs, the agent and the answers.
 SEARCHED_KINDS = (
     *("routing", "speculation", "layout", "step", "cap", "queue", "pools", "tier mode", "tier"),
+)
+# The kinds that go back to their present values to make room for a change, tried in this order.
+_GIVING_WAY = (
+    *((), ("queue",), ("speculation",), ("speculation", "layout")),
+    *(("pools", "queue", "routing"), ("pools", "queue", "routing", "speculation", "layout")),
 )
 _ROUNDS = 2
 # A value with less than this share of its race's best capacity enters no later round.
@@ -39,6 +44,7 @@ class Deployments:
         self._evaluator = evaluator
         self._with_what_ifs = functools.cache(evaluator.with_what_ifs)
         self._may_patch = engine.mark_of(design, base.cluster) in (PATCH, ORACLE)
+        self._may_be_untried = _is_untried(design, base.cluster)
 
     def applied(self, changes: Iterable[Change]) -> tuple[Cluster, dict[str, Any]]:
         """The cluster that they make, and the options of ``capacity`` that say the same."""
@@ -54,6 +60,8 @@ class Deployments:
         design = replace(self._design, **{part: options[part] for part in PARTS & options.keys()})
         if self._engine.mark_of(design, cluster) == PATCH and not self._may_patch:
             raise InputError(f"{self._engine.name} cannot run it with the rest of the deployment")
+        if _is_untried(design, cluster) and not self._may_be_untried:
+            raise InputError("the plug-in has not been run with speculation or data parallelism")
         own = (
             self._with_what_ifs((options["what_if"],)) if "what_if" in options else self._evaluator
         )
@@ -69,6 +77,12 @@ class Deployments:
             except InputError as reason:
                 refusal = str(reason).rstrip(".")
         return found, refusal
+
+
+def _is_untried(design: Design, cluster: Cluster) -> bool:
+    """The plug-in has served on a GPU with neither speculation nor data parallelism."""
+    has_either = any(group.speculation or group.ranks > 1 for group in cluster.groups)
+    return has_either and runs_plugin(design, cluster)
 
 
 def rivals_alone(
@@ -88,7 +102,7 @@ def rivals_alone(
 
 
 def quickly_best(entrants: dict[Candidate, Changes], sessions: int) -> tuple[Changes, Limit]:
-    """The winner of a race that starts at this load, with its capacity from short runs."""
+    """The winner of a race that starts at this load, with its capacity from a few runs."""
     races = Races()
     shares, sessions = races.run(list(entrants), sessions)
     best = winner(shares)
@@ -96,11 +110,11 @@ def quickly_best(entrants: dict[Candidate, Changes], sessions: int) -> tuple[Cha
     return entrants[best], Limit(*best, rough, [settle(best, rough, is_quick=True)])
 
 
-def best_changes(deployments: Deployments, changes: Sequence[Change], sessions: int) -> Changes:
+def best_changes(deployments: Deployments, changes: list[Change], sessions: int) -> Changes:
     """One kind at a time, its values race with the others held at their best so far. It starts
     with the largest tier, since memory decides which layouts and routers can do well."""
     left = {kind: [one for one in changes if one.kind == kind] for kind in SEARCHED_KINDS}
-    routers, races = tuple(left["routing"][:1]), Races()
+    races = Races()
     starts, _ = deployments.possible([tuple(left["tier"][-1:]), ()])
     start, best = next(iter(starts.items()))
     sessions = max(1, round(races.rough(start, sessions).sessions))
@@ -108,7 +122,7 @@ def best_changes(deployments: Deployments, changes: Sequence[Change], sessions: 
     for kind in SEARCHED_KINDS * _ROUNDS:
         if won_by.get(kind) == set(best):
             break
-        rivals = _rivals(deployments, best, kind, left[kind], routers)
+        rivals = _rivals(deployments, best, kind, left[kind], changes)
         entrants, _ = deployments.possible([*rivals, best])
         shares, sessions = races.run(list(entrants), sessions, on_all_cores)
         best = entrants[winner(shares)]
@@ -119,13 +133,18 @@ def best_changes(deployments: Deployments, changes: Sequence[Change], sessions: 
 
 
 def _rivals(
-    deployments: Deployments, best: Changes, kind: str, values: list[Change], router: Changes
+    deployments: Deployments, best: Changes, kind: str, values: list[Change], every: list[Change]
 ) -> Iterator[Changes]:
-    """The kind as it is at present, and then at each value, which comes last in its tuple. A value
-    that cannot run with the others' pools, queue or router gets the present ones and ``router``."""
-    others = tuple(change for change in best if change.kind != kind)
-    yield others
-    plain = tuple(change for change in others if change.kind not in ("pools", "queue", "routing"))
+    """The kind as it is at present, and then at each value, which comes last in its tuple. Where a
+    value cannot run with the others, some of those give way: a router to the first of ``every``."""
+    others = {change.kind: change for change in best if change.kind != kind}
+    yield tuple(others.values())
+    router = [change for change in every if change.kind == "routing" and kind != "routing"][:1]
     for value in values:
-        choices = (*others, value), (*plain, *(router if kind != "routing" else ()), value)
-        yield from itertools.islice((one for one in choices if deployments.possible([one])[0]), 1)
+        helped = others | {one.kind: one for one in every if one.name in value.helpers}
+        for gone in _GIVING_WAY:
+            kept = [one for one in helped.values() if one.kind not in gone]
+            choice = (*kept, *(router if "routing" in gone else ()), value)
+            if deployments.possible([choice])[0]:
+                yield choice
+                break
