@@ -17,7 +17,7 @@ quick weighs 1.5 times. The two constants for a cached token are fitted to the T
 runs that stalled, which agent_runs.py leaves out.
 
 The rows of Llama 3 70B, gpt-oss-120b and Kimi K2.5 (955) have errors of 24% for TTFT and 13% for
-TPOT. Those of DeepSeek-R1, GLM-5 and Qwen3.5 (684) have 32% and 18%. They may have speculated, so
+TPOT. Those of DeepSeek-R1, GLM-5 and Qwen3.5 (684) have 33% and 18%. They may have speculated, so
 only their TTFTs are fitted. Most of their SGLang servers looked for new requests only every 10 or
 30 steps, and that wait is added. docs/hardware.md gives both sets together, by kind of model.
 """
@@ -46,7 +46,7 @@ from fixed_lengths import ROUNDS, group_of, read_rows, simulated
 
 # Guesses, which each fit starts from and is drawn to. The shipped constants have seen every family.
 GUESS = Efficiency(
-    *(40e-6, 20e-6, 10e-6, 0.8, 0.8, 0.6, 0.3, 0.5, 0.7, 20e-6, 0.01, 2e-6, 10, 3e-3, 1e-3)
+    *(40e-6, 20e-6, 10e-6, 0.8, 0.6, 0.3, 0.5, 0.7, 20e-6, 0.01, 2e-6, 10, 3e-3, 1e-3)
 )
 GUESS_WEIGHT = 0.3
 # Engines differ twice as much in TTFT as in TPOT.

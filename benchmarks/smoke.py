@@ -54,7 +54,7 @@ def main(names: list[str]) -> int:
         for path in sorted(here.parent.glob("*.py"))
         if path != here
         and '__name__ == "__main__"' in path.read_text()
-        and "# Smoke run: in conformance" not in path.read_text()
+        and not re.search("# Smoke run: (in conformance|on a GPU)", path.read_text())
     ]
     failed = 0
     with tempfile.TemporaryDirectory() as folder:

@@ -101,6 +101,7 @@ def read_shape(values: Mapping[str, Any]) -> Shape:
         head_parameters=head,
         embedding_parameters=head * (1 if config.get("tie_word_embeddings") else 2),
         query_heads=config.size("num_attention_heads"),
+        head_width=config.head_width("global"),
         kv_heads=1 if is_latent else config.kv_heads("num_global_key_value_heads"),
         is_latent=is_latent,
         selected_tokens=config.size("index_topk", default=0)

@@ -13,6 +13,8 @@ Times = NDArray[np.float64]
 
 # Engines replay a recorded CUDA graph for a step of up to this many tokens.
 GRAPH_TOKENS = 512
+# A batch that its kernel spreads unevenly over the GPU takes this many times as long to read.
+UNEVEN_READS = 1.25
 
 
 class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,6 +42,8 @@ class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     launch_s: Seconds = 0.0
     # See read_tokens.
     attention_slots: Annotated[int, msgspec.Meta(ge=0, le=2**30)] = 0
+    # A batch of more decodes than this is spread unevenly. 0 means that none is.
+    even_decodes: Annotated[int, msgspec.Meta(ge=0, le=2**30)] = 0
 
     @property
     def each_decode_s(self) -> float:
@@ -61,7 +65,8 @@ class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         count = np.maximum(decodes, 1)
         padded = np.where(count > 4, 8 * np.ceil(count / 8), 2 ** np.ceil(np.log2(count)))
         width = self.attention_slots / np.maximum(1, self.attention_slots // padded)
-        return np.asarray(np.maximum(context_tokens, width * longest_tokens))
+        factor = np.where((count > self.even_decodes) & (self.even_decodes > 0), UNEVEN_READS, 1)
+        return np.asarray(factor * np.maximum(context_tokens, width * longest_tokens))
 
     def step_time_s(
         self,

@@ -17,6 +17,21 @@ from agenttrace.hardware.model import ServedModel
 _LATENT_TILE_HEADS = 64
 # Blackwell's has a smaller tile for GPUs with up to two tiles of heads. Each tile reads all the KV.
 _SMALL_TILE_HEADS = 16
+# What vLLM's FlashAttention 3 reached on an H200, by a head's width and whether its KV is FP8: a
+# prefill's operations a second, and the numbers of KV that decodes read in a second. So FP8 is far
+# from twice as quick, and with wide heads slower. benchmarks/attention_kernels.py measures them.
+_H100_ATTENTION_RATES = {
+    (64, False): (466e12, 1.42e12),
+    (64, True): (521e12, 1.74e12),
+    (128, False): (595e12, 1.73e12),
+    (128, True): (627e12, 2.34e12),
+    (256, False): (702e12, 1.68e12),
+    (256, True): (422e12, 1.47e12),
+}
+# With FP8 KV, it spreads a batch evenly while the decodes times a GPU's KV heads are at most this.
+_H100_EVEN_HEADS = 23
+# Of the memory's bandwidth, what it reached with 16-bit KV. All GPUs before Blackwell are given it.
+_KV_BANDWIDTH_SHARE = 0.72
 
 
 class Efficiency(NamedTuple):
@@ -24,28 +39,26 @@ class Efficiency(NamedTuple):
 
     # A layer's kernels take this long however small the batch; more with experts to route to, and
     # more for each doubling of the GPUs that must agree.
-    layer_s: float = 6.11e-05
-    expert_layer_s: float = 2.54e-05
-    all_reduce_s: float = 4.06e-06
+    layer_s: float = 6.12e-05
+    expert_layer_s: float = 2.58e-05
+    all_reduce_s: float = 4.42e-06
     bandwidth_share: float = 1
-    # Of the attention kernels of GPUs before Blackwell, which read KV more slowly than weights.
-    kv_bandwidth_share: float = 0.699
-    arithmetic_share: float = 0.796
-    expert_arithmetic_share: float = 0.19
-    link_share: float = 0.489
+    arithmetic_share: float = 0.812
+    expert_arithmetic_share: float = 0.191
+    link_share: float = 0.468
     # A format with n times the peak rate of 16 bits gains n to this power.
-    speedup_exponent: float = 0.398
-    decode_s: float = 1.41e-05
-    request_s: float = 0.0365
+    speedup_exponent: float = 0.441
+    decode_s: float = 8.84e-06
+    request_s: float = 0.0373
     # The host parses, tokenizes and hashes a whole prompt before it can look in the cache.
-    prompt_token_s: float = 3.32e-06
+    prompt_token_s: float = 3.3e-06
     # Each step of a prefill expands all earlier latents into keys and values. That takes as long
     # as this many passes over them in memory.
-    expansion_passes: float = 13.2
+    expansion_passes: float = 13.3
     # The host's time to launch a layer's prefill, in models with latent or recurrent layers, whose
     # prefills have many small kernels. vLLM compiles much of that away, and other engines do not.
-    launch_s: float = 0.00405
-    vllm_launch_s: float = 0.00187
+    launch_s: float = 0.00408
+    vllm_launch_s: float = 0.00186
 
 
 class LatencyError(NamedTuple):
@@ -63,13 +76,13 @@ class LatencyError(NamedTuple):
 FITTED = Efficiency()
 ERRORS_BY_KIND = {
     "dense": LatencyError(0.16, 0.09),
-    "mixture": LatencyError(0.33, 0.18),
-    "recurrent": LatencyError(0.26, 0.18),
+    "mixture": LatencyError(0.34, 0.17),
+    "recurrent": LatencyError(0.27, 0.17),
     "sparse-attention": LatencyError(0.33, 0.12),
 }
 # A real server's throughput on agent sessions, over the estimated one. The low end is the median of
 # benchmarks/llm_d_runs.py, and the high end is the median error of benchmarks/agent_runs.py.
-THROUGHPUT_RANGE = (1 / 1.41, 1.08)
+THROUGHPUT_RANGE = (1 / 1.24, 1.07)
 
 
 def model_kind(model: ServedModel) -> str:
@@ -127,6 +140,7 @@ def estimate_cost(
         decode_s=efficiency.decode_s + shared_token_s + (rank_token_s + state_s) / ranks,
         kv_read_s=attention.read_s / ranks,
         attention_slots=attention.slots * ranks,
+        even_decodes=attention.even_decodes * ranks,
         request_s=efficiency.request_s,
         prompt_token_s=efficiency.prompt_token_s,
     )
@@ -154,25 +168,27 @@ def shared_token_share(deployment: Deployment) -> float:
 
 
 class _Attention(NamedTuple):
-    """What the layers that keep every token cost one rank. See ``Cost`` for the first four."""
+    """What the layers that keep every token cost one rank. See ``Cost`` for the first five."""
 
     pair_s: float
     prefix_token_s: float
     read_s: float
     slots: int
+    even_decodes: int = 0
     # For each token, prefilled or decoded, to attend to those that an index selected for it.
     selection_s: float = 0.0
 
 
 def _attention(deployment: Deployment, efficiency: Efficiency, flops_per_s: float) -> _Attention:
-    shape, gpu, gpus = deployment.model.shape, deployment.gpu, deployment.tensor_parallel
-    share = efficiency.bandwidth_share if gpu.attention_slots else efficiency.kv_bandwidth_share
+    model, gpu, gpus = deployment.model, deployment.gpu, deployment.tensor_parallel
+    shape = model.shape
+    share = efficiency.bandwidth_share if gpu.attention_slots else _KV_BANDWIDTH_SHARE
     bytes_per_s = gpu.memory_gb_per_s * 1e9 * share
     index_s = shape.index_bytes_per_token / bytes_per_s
     prefix_s = kv_s = deployment.kv_bytes_per_token_per_gpu / bytes_per_s - index_s
     # A tile is the heads that one multiprocessor takes for a request.
     tiles = math.ceil(shape.kv_heads / deployment.kv_shards)
-    arithmetic_s = shape.decode_pair_flops / flops_per_s
+    arithmetic_s, even_decodes = shape.decode_pair_flops / flops_per_s, 0
     if shape.is_latent:
         heads = shape.query_heads / gpus
         has_small_tiles = gpu.attention_slots and heads <= 2 * _SMALL_TILE_HEADS
@@ -183,11 +199,17 @@ def _attention(deployment: Deployment, efficiency: Efficiency, flops_per_s: floa
         # A pair takes two operations for each expanded number, and each number takes two bytes.
         expanded_bytes = shape.prefill_pair_flops / gpus
         prefix_s += efficiency.expansion_passes * expanded_bytes / (gpu.memory_gb_per_s * 1e9)
+    elif gpu.is_like_h100:
+        width = min((64, 128, 256), key=lambda timed: abs(timed - shape.head_width))
+        gpu_flops_per_s, values_per_s = _H100_ATTENTION_RATES[width, model.kv_dtype == "fp8"]
+        flops_per_s = gpus * gpu_flops_per_s
+        arithmetic_s = shape.kv_values / deployment.kv_shards / values_per_s
+        even_decodes = max(1, _H100_EVEN_HEADS // tiles) if model.kv_dtype == "fp8" else 0
     read_s = max(kv_s, arithmetic_s)
     if shape.selected_tokens:
         # Every GPU ranks the whole context with its own copy of the indexer. Each token then reads
         # its own selection, as a decode does, so a prefill shares no reads among its tokens.
         pair_s = gpus * shape.index_pair_flops / flops_per_s
-        return _Attention(pair_s, index_s, index_s, 0, shape.selected_tokens * read_s)
+        return _Attention(pair_s, index_s, index_s, 0, 0, shape.selected_tokens * read_s)
     pair_s = shape.prefill_pair_flops / flops_per_s
-    return _Attention(pair_s, prefix_s, read_s, gpu.attention_slots // tiles)
+    return _Attention(pair_s, prefix_s, read_s, gpu.attention_slots // tiles, even_decodes)

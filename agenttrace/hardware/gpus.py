@@ -29,6 +29,8 @@ class Gpu(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # Its multiprocessors, if its attention kernels give each request of a batch equally many, as
     # Blackwell's do. Hopper's divide the work by the lengths of the contexts.
     attention_slots: Annotated[int, msgspec.Meta(ge=0, le=4096)] = 0
+    # It computes as an H100 SXM or an H200 does, whose attention kernels were timed.
+    is_like_h100: bool = False
 
     @property
     def memory_bytes(self) -> int:
@@ -47,8 +49,8 @@ GPUS = {
         Gpu("a100-40gb", 40, 1555, 300, 312),
         Gpu("a100", 80, 2039, 300, 312),
         Gpu("h20", 96, 4000, 450, 148, 296),
-        Gpu("h100", 80, 3350, 450, 989, 1979),
-        Gpu("h200", 140, 4800, 450, 989, 1979),
+        Gpu("h100", 80, 3350, 450, 989, 1979, is_like_h100=True),
+        Gpu("h200", 140, 4800, 450, 989, 1979, is_like_h100=True),
         Gpu("b200", 179, 7700, 900, 2250, 4500, 9000, attention_slots=148),
         Gpu("b300", 268, 7700, 900, 2250, 4500, 13500, attention_slots=148),
         Gpu("gb200", 185, 8000, 900, 2500, 5000, 10000, gpus_per_node=72, attention_slots=152),

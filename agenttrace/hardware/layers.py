@@ -44,6 +44,11 @@ class Config:
     def kv_heads(self, *first_keys: str) -> int:
         return self.size(*first_keys, "num_key_value_heads", "num_attention_heads")
 
+    def head_width(self, kind: str) -> int:
+        heads = self.size(f"{kind}_num_attention_heads", "num_attention_heads")
+        keys = f"{kind}_head_dim", "head_dim", "attention_head_dim"
+        return self.size(*keys, default=self.hidden // heads)
+
 
 def _grouped_query(config: Config, kind: str) -> tuple[int, int, int]:
     """Parameters, KV numbers a token, and flops a pair of tokens.
@@ -51,8 +56,7 @@ def _grouped_query(config: Config, kind: str) -> tuple[int, int, int]:
     Some models give one ``kind`` of layer, ``global`` or ``swa``, heads of its own."""
     heads = config.size(f"{kind}_num_attention_heads", "num_attention_heads")
     kv_heads = config.kv_heads(f"num_{kind}_key_value_heads", f"{kind}_num_key_value_heads")
-    head_keys = (f"{kind}_head_dim", "head_dim", "attention_head_dim")
-    key_size = config.size(*head_keys, default=config.hidden // heads)
+    key_size = config.head_width(kind)
     value_size = config.size(f"{kind}_v_head_dim", "v_head_dim", default=key_size)
     width, kv_values = heads * (key_size + value_size), kv_heads * (key_size + value_size)
     is_gated = config.get("attn_output_gate") or config.get("model_type") == "qwen3_next"

@@ -35,6 +35,8 @@ class Shape:
     expert_share: float = 0.0
 
     query_heads: int
+    # The numbers in one head's key, in the layers that keep every token.
+    head_width: int = 128
     # Tensor parallelism divides the KV among at most this many GPUs, and copies it beyond.
     kv_heads: int = 1
     is_latent: bool = False

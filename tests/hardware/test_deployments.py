@@ -11,7 +11,7 @@ from agenttrace.hardware.gpus import GPUS, find_gpu
 from agenttrace.hardware.models import find_model
 
 # Every peak is reached, and nothing else costs time.
-IDEAL = Efficiency(0, 0, 0, 1, 1, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0)
+IDEAL = Efficiency(0, 0, 0, 1, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0)
 OWN_GPU = "memory_gib = 100\nmemory_gb_per_s = 1000\nlink_gb_per_s = 100\nbf16_tflops = 100\n"
 
 
@@ -36,6 +36,35 @@ def test_gpus_beyond_the_kv_heads_hold_and_read_copies(model):
     assert estimate_cost(eight, no_arithmetic).kv_read_s == pytest.approx(token_bytes / 7.7e12)
 
 
+@pytest.mark.parametrize(
+    ("model", "gpus", "kv_dtype", "decodes", "context_tokens", "layer_us"),
+    [
+        ("qwen3-coder-480b", 8, "fp8", 16, 1_688_105, 166),
+        ("qwen3-coder-480b", 8, "fp8", 32, 3_861_233, 526),
+        ("qwen3-coder-30b", 2, "fp8", 8, 1_111_879, 218),
+        ("qwen3-coder-30b", 2, "fp8", 16, 1_688_105, 471),
+        ("qwen3-coder-30b", 2, "bf16", 16, 1_688_105, 525),
+    ],
+)
+def test_decodes_read_kv_as_slowly_as_they_did_on_an_h200(
+    model, gpus, kv_dtype, decodes, context_tokens, layer_us
+):
+    served = on("h200", model, gpus, kv_dtype=kv_dtype)
+    cost = estimate_cost(served)
+    read_s = cost.kv_read_s * cost.read_tokens(decodes, context_tokens, 170_000)
+    assert 1e6 * read_s / served.model.shape.layers == pytest.approx(layer_us, rel=0.13)
+
+
+@pytest.mark.parametrize(
+    ("model", "layers", "layer_us"),
+    [("qwen3-coder-480b", 62, 7951), ("qwen3.5-397b-a17b", 15, 7945)],
+)
+def test_a_prefill_attends_as_slowly_as_it_did_on_an_h200(model, layers, layer_us):
+    """The chunk has 8,192 tokens, after 100,000."""
+    cost = estimate_cost(on("h200", model, 8, kv_dtype="fp8"))
+    assert 1e6 * cost.attention_s * 8192 * 104_096 / layers == pytest.approx(layer_us, rel=0.07)
+
+
 def test_each_tile_of_heads_reads_the_latent_and_takes_a_slot():
     four = estimate_cost(on("b200", "deepseek-v3", 4, kv_dtype="fp8"), IDEAL)
     assert (four.kv_read_s, four.attention_slots) == (pytest.approx(2 * 35_136 / 7.7e12), 74)
@@ -47,7 +76,7 @@ def test_each_tile_of_heads_reads_the_latent_and_takes_a_slot():
 def test_every_gpu_runs_the_whole_indexer():
     cost = estimate_cost(on("h200", "glm-5", 8, weight_dtype="fp8"), IDEAL)
     assert cost.attention_s == pytest.approx(78 * 2 * 32 * 128 / 989e12)
-    assert cost.kv_read_s == pytest.approx(78 * 132 / 4.8e12)
+    assert cost.kv_read_s == pytest.approx(78 * 132 / (0.72 * 4.8e12))
 
 
 def test_launches_hold_up_latent_and_recurrent_models_by_their_engine():

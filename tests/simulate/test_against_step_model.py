@@ -35,6 +35,7 @@ def _random_settings(draw, block_size):
             *(draw.choice((0, 2.0**-k)) for k in (4, 7, 8)),
             prefix_token_s=draw.choice((0, 2.0**-6)),
             attention_slots=draw.choice((0, 2, 6, 16)),
+            even_decodes=draw.choice((0, 1, 3)),
         ),
     )
 

@@ -178,6 +178,8 @@ class Replica:
                 graph = next(n for n in (1, 2, 4, *range(8, 999, 8)) if n >= len(contexts))
                 slots_each = cost.attention_slots // graph or 1
                 read_tokens = max(read_tokens, max(contexts) * cost.attention_slots / slots_each)
+            if 0 < cost.even_decodes < len(contexts):
+                read_tokens *= 1.25
             self.step_end_s = now_s + cost.step_s + cost.kv_read_s * read_tokens + sum(
                 self.compute_s(r.computed, r.computed + r.chunk)
                 + cost.prefix_token_s * r.computed * bool(r.chunk)

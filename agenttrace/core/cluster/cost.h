@@ -5,12 +5,14 @@
 #define AGENTTRACE_CLUSTER_COST_H
 
 #include <math.h>
+#include <stdbool.h>
 
 enum { GRAPH_TOKENS = 512 };
+static const double UNEVEN_READS = 1.25;
 
 typedef struct {
     double step_s, token_s, attention_s, decode_s, kv_read_s, prompt_token_s;
-    double expert_s, expert_share, prefix_token_s, launch_s, attention_slots;
+    double expert_s, expert_share, prefix_token_s, launch_s, attention_slots, even_decodes;
     double shared_token_s; /* the part of token_s that all data-parallel ranks spend together */
     /* Under speculation a real step verifies draft_tokens more for each decode, and yields several
      * tokens. A simulated step yields one, so it stands for steps_per_token of a real one. */
@@ -40,6 +42,12 @@ static inline double padded_width(const Cost *cost, double decodes) {
     return cost->attention_slots / fmax(1, floor(cost->attention_slots / padded));
 }
 
+/* Reading one token's KV, in a batch of this many decodes. */
+static inline double read_s(const Cost *cost, double decodes) {
+    bool is_uneven = cost->even_decodes > 0 && decodes > cost->even_decodes;
+    return is_uneven ? UNEVEN_READS * cost->kv_read_s : cost->kv_read_s;
+}
+
 /* Reading the weights that this many tokens need. Each picks its experts independently. */
 static inline double weights_s(const Cost *cost, double tokens) {
     if (cost->expert_s == 0) return cost->step_s;
@@ -50,7 +58,7 @@ static inline double batch_s(const Cost *cost, Batch batch) {
     double verified = batch.decodes * (1 + cost->draft_tokens);
     double padded_tokens = padded_width(cost, batch.decodes) * batch.longest_tokens;
     double decoding_s = batch.decodes * (cost->decode_s + cost->draft_tokens * cost->token_s) +
-                        cost->kv_read_s * fmax(batch.context_tokens, padded_tokens);
+                        read_s(cost, batch.decodes) * fmax(batch.context_tokens, padded_tokens);
     double whole_s = weights_s(cost, verified + batch.prefill_tokens) + batch.prefill_s + decoding_s;
     if (batch.prefill_tokens > GRAPH_TOKENS) whole_s = fmax(whole_s, cost->launch_s);
     if (batch.decodes == 0 || cost->steps_per_token == 1) return whole_s;
@@ -64,7 +72,7 @@ typedef struct {
 } Growth;
 
 static inline Growth step_growth(const Cost *cost, Batch batch) {
-    double token_s = cost->steps_per_token * cost->kv_read_s;
+    double token_s = cost->steps_per_token * read_s(cost, batch.decodes);
     double width = padded_width(cost, batch.decodes);
     double padding_tokens = width * batch.longest_tokens - batch.context_tokens;
     if (padding_tokens <= 0 && width <= batch.decodes)

@@ -105,7 +105,7 @@ static Cost read_cost(Call *call, int32_t count, int32_t replica) {
     return (Cost){TERM(step_s),       TERM(token_s),        TERM(attention_s), TERM(decode_s),
                   TERM(kv_read_s),    TERM(prompt_token_s), TERM(expert_s),    TERM(expert_share),
                   TERM(draft_tokens), TERM(steps_per_token), TERM(launch_s),   TERM(prefix_token_s),
-                  TERM(attention_slots), TERM(shared_token_s)};
+                  TERM(attention_slots), TERM(even_decodes), TERM(shared_token_s)};
 #undef TERM
 }
 

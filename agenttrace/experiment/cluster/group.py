@@ -94,7 +94,7 @@ class Group:
         """The fields of the core's Cost."""
         cost, drafts = self.cost, self.speculation or Speculation(0, 0)
         on_gpu = ("step_s", "token_s", "attention_s", "kv_read_s", "expert_s", "prefix_token_s")
-        others = ("prompt_token_s", "launch_s", "expert_share", "attention_slots")
+        others = ("prompt_token_s", "launch_s", "expert_share", "attention_slots", "even_decodes")
         return {
             **{name: getattr(cost, name) / self.plan.speed for name in on_gpu},
             **{name: getattr(cost, name) for name in others},
