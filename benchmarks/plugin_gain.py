@@ -29,10 +29,10 @@ UNCOMPACTED_TOKENS = 200_000
 
 
 def tuned_plugin(evaluator, stock, rounds):
-    pins = [] if evaluator.experiment.host_capacity else [":pin_rate=0.005", ":pin_rate=0.02"]
+    pins = [] if evaluator.experiment.host_capacity else [":pin_rate=0.0025", ":pin_rate=10"]
     settings = ["", ":backlog=0.5", ":backlog=2.5", ":burst=0.1", *pins]
     choices = {
-        "router": list(dict.fromkeys(["sticky", stock["router"]])),
+        "router": list(dict.fromkeys(["sticky", "llm-d", stock["router"]])),
         "queue": [f"slack{each}" for each in settings],
     }
     start = stock | {"router": "sticky", "queue": "slack", "policy": "reuse"}

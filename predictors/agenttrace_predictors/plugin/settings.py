@@ -23,7 +23,7 @@ class Settings:
     max_wait: float = 20.0
     pin_wait: float = 15.0
     aging: float = 0.01
-    pin_rate: float = 0.01
+    pin_rate: float = 0.005
     cost_power: float = 1.0
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
