@@ -5,7 +5,8 @@
 Each case is one layer on one GPU, with the heads that tensor parallelism leaves it, random values
 and pages of 16 tokens in random order. It decodes contexts of uneven lengths, or continues one
 prompt by a chunk. As in vLLM, a step in a CUDA graph splits a context at most 32 ways. A rate is
-the work of all cases with that width of head and format of KV, over their time.
+the work of all cases with that width of head and format of KV, over their time, less what decodes
+take with hardly any context.
 """
 
 # Smoke run: on a GPU only
@@ -23,8 +24,9 @@ PAGE_TOKENS, GRAPH_TOKENS, GRAPH_SPLITS = 16, 512, 32
 # and on 1, Qwen3.5-397B on 8, and gpt-oss-120b on 2.
 SHARDS = ((12, 1, 128), (24, 2, 128), (16, 2, 128), (32, 4, 128), (4, 1, 256), (32, 4, 64))
 DTYPES = {"fp8": torch.float8_e4m3fn, "bf16": torch.bfloat16}
-# As the step cost has it. With FP8 KV, the larger batches read 1.20 to 1.25 times as slowly.
-EVEN_HEADS, UNEVEN_READS = 23, 1.25
+# A batch is uneven where its decodes times the KV heads are more than the first. Below the second,
+# the limit on splits leaves part of the GPU idle, and the batch is left out.
+EVEN_HEADS, LEAST_HEADS = 23, 4
 POOL_TOKENS = 4_400_000
 
 
@@ -83,25 +85,23 @@ def layer_s(cache, query_heads, queries, lengths):
 
 
 def main():
-    totals = defaultdict(Counter)
+    works, times_s = defaultdict(Counter), defaultdict(Counter)
     for (query_heads, kv_heads, width), name in itertools.product(SHARDS, DTYPES):
         shape = POOL_TOKENS // PAGE_TOKENS, PAGE_TOKENS, kv_heads, 2 * width
         cache = torch.randn(shape, dtype=torch.bfloat16, device="cuda").to(DTYPES[name])
-        total = totals[width, name]
+        work, took_s = works[width, name], times_s[width, name]
+        fixed_s = layer_s(cache, query_heads, [1] * 4, [2000] * 4)
         for contexts, chunk, before in steps():
             if chunk:
-                total["flops"] += 4 * query_heads * width * chunk * (before + chunk / 2)
-                total["prefill_s"] += layer_s(cache, query_heads, [chunk], [before + chunk])
-            else:
-                is_uneven = name == "fp8" and len(contexts) * kv_heads > EVEN_HEADS
-                total["values"] += 2 * kv_heads * width * sum(contexts) * UNEVEN_READS**is_uneven
-                total["decode_s"] += layer_s(cache, query_heads, [1] * len(contexts), contexts)
-    print(torch.cuda.get_device_name())
-    for (width, name), total in sorted(totals.items()):
-        prefill, decode = total["flops"] / total["prefill_s"], total["values"] / total["decode_s"]
-        print(
-            f"{width} wide, {name}: {prefill:.3g} operations a second; {decode:.3g} numbers of KV"
-        )
+                work["prefill"] += 4 * query_heads * width * chunk * (before + chunk / 2)
+                took_s["prefill"] += layer_s(cache, query_heads, [chunk], [before + chunk])
+            elif (heads := len(contexts) * kv_heads) >= LEAST_HEADS:
+                kind = "uneven decodes" if heads > EVEN_HEADS else "even decodes"
+                work[kind] += 2 * kv_heads * width * sum(contexts) * cache.itemsize
+                took_s[kind] += layer_s(cache, query_heads, [1] * len(contexts), contexts) - fixed_s
+    print(torch.cuda.get_device_name(), "in operations or bytes a second:")
+    for key, work in sorted(works.items()):
+        print(*key, ", ".join(f"{kind} {work[kind] / times_s[key][kind]:.3g}" for kind in work))
 
 
 if __name__ == "__main__":

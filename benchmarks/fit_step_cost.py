@@ -16,7 +16,7 @@ family. The fit also takes TPOTs from NVIDIA's runs of Llama 3 8B and Qwen3, and
 quick weighs 1.5 times. The two constants for a cached token are fitted to the TTFTs of the agent
 runs that stalled, which agent_runs.py leaves out.
 
-The rows of Llama 3 70B, gpt-oss-120b and Kimi K2.5 (955) have errors of 24% for TTFT and 13% for
+The rows of Llama 3 70B, gpt-oss-120b and Kimi K2.5 (955) have errors of 24% for TTFT and 12% for
 TPOT. Those of DeepSeek-R1, GLM-5 and Qwen3.5 (684) have 33% and 18%. They may have speculated, so
 only their TTFTs are fitted. Most of their SGLang servers looked for new requests only every 10 or
 30 steps, and that wait is added. docs/hardware.md gives both sets together, by kind of model.

@@ -11,10 +11,10 @@ router before vLLM 0.28, with Qwen3-Coder-30B in FP8, on four replicas or on one
 tokens. Each is simulated for five orders of our sessions. To match theirs, our replies are made 1.9
 times as long, and sessions that open with over 80,000 tokens are left out.
 
-Past the cliff both sides prefill about 85,000 tokens a second on four replicas, so output follows
-the ratio of reply to prompt. In the nine runs past a cliff, our throughput as a share of its peak
-is 0.94 to 1.15 of theirs, but for one at 0.74. With our sessions as logged it is 0.40 to 0.64, and
-with only the longer replies 0.58 to 0.79.
+Past the cliff both sides prefill 75,000 to 90,000 tokens a second on four replicas, so output
+follows the ratio of reply to prompt. In the nine runs past a cliff, our throughput as a share of
+its peak is 0.99 to 1.17 of theirs, but for one at 0.79. With our sessions as logged it is 0.43 to
+0.61, and with only the longer replies 0.61 to 0.82.
 """
 
 # Smoke run: {public} --orders 1

@@ -14,7 +14,7 @@ Times = NDArray[np.float64]
 # Engines replay a recorded CUDA graph for a step of up to this many tokens.
 GRAPH_TOKENS = 512
 # A batch that its kernel spreads unevenly over the GPU takes this many times as long to read.
-UNEVEN_READS = 1.25
+UNEVEN_READS = 1.45
 
 
 class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -17,17 +17,11 @@ from agenttrace.hardware.model import ServedModel
 _LATENT_TILE_HEADS = 64
 # Blackwell's has a smaller tile for GPUs with up to two tiles of heads. Each tile reads all the KV.
 _SMALL_TILE_HEADS = 16
-# What vLLM's FlashAttention 3 reached on an H200, by a head's width and whether its KV is FP8: a
-# prefill's operations a second, and the numbers of KV that decodes read in a second. So FP8 is far
-# from twice as quick, and with wide heads slower. benchmarks/attention_kernels.py measures them.
-_H100_ATTENTION_RATES = {
-    (64, False): (466e12, 1.42e12),
-    (64, True): (521e12, 1.74e12),
-    (128, False): (595e12, 1.73e12),
-    (128, True): (627e12, 2.34e12),
-    (256, False): (702e12, 1.68e12),
-    (256, True): (422e12, 1.47e12),
-}
+# What vLLM's FlashAttention 3 reached on an H200, by the width of a head. docs/hardware.md has the
+# method. A prefill's operations a second, with 16-bit KV and with FP8, which gains little or loses:
+_H100_PREFILL_FLOPS_PER_S = {64: (466e12, 521e12), 128: (595e12, 627e12), 256: (702e12, 422e12)}
+# The most FP8 KV that decodes read in a second, however quick the memory:
+_H100_FP8_BYTES_PER_S = {64: 2.46e12, 128: 3.28e12, 256: 1.93e12}
 # With FP8 KV, it spreads a batch evenly while the decodes times a GPU's KV heads are at most this.
 _H100_EVEN_HEADS = 23
 # Of the memory's bandwidth, what it reached with 16-bit KV. All GPUs before Blackwell are given it.
@@ -39,22 +33,22 @@ class Efficiency(NamedTuple):
 
     # A layer's kernels take this long however small the batch; more with experts to route to, and
     # more for each doubling of the GPUs that must agree.
-    layer_s: float = 6.12e-05
-    expert_layer_s: float = 2.58e-05
-    all_reduce_s: float = 4.42e-06
+    layer_s: float = 6.1e-05
+    expert_layer_s: float = 2.59e-05
+    all_reduce_s: float = 4.29e-06
     bandwidth_share: float = 1
-    arithmetic_share: float = 0.812
-    expert_arithmetic_share: float = 0.191
-    link_share: float = 0.468
+    arithmetic_share: float = 0.813
+    expert_arithmetic_share: float = 0.189
+    link_share: float = 0.483
     # A format with n times the peak rate of 16 bits gains n to this power.
     speedup_exponent: float = 0.441
-    decode_s: float = 8.84e-06
-    request_s: float = 0.0373
+    decode_s: float = 1.15e-05
+    request_s: float = 0.0375
     # The host parses, tokenizes and hashes a whole prompt before it can look in the cache.
-    prompt_token_s: float = 3.3e-06
+    prompt_token_s: float = 3.31e-06
     # Each step of a prefill expands all earlier latents into keys and values. That takes as long
     # as this many passes over them in memory.
-    expansion_passes: float = 13.3
+    expansion_passes: float = 13.2
     # The host's time to launch a layer's prefill, in models with latent or recurrent layers, whose
     # prefills have many small kernels. vLLM compiles much of that away, and other engines do not.
     launch_s: float = 0.00408
@@ -82,7 +76,7 @@ ERRORS_BY_KIND = {
 }
 # A real server's throughput on agent sessions, over the estimated one. The low end is the median of
 # benchmarks/llm_d_runs.py, and the high end is the median error of benchmarks/agent_runs.py.
-THROUGHPUT_RANGE = (1 / 1.24, 1.07)
+THROUGHPUT_RANGE = (1 / 1.19, 1.08)
 
 
 def model_kind(model: ServedModel) -> str:
@@ -200,11 +194,12 @@ def _attention(deployment: Deployment, efficiency: Efficiency, flops_per_s: floa
         expanded_bytes = shape.prefill_pair_flops / gpus
         prefix_s += efficiency.expansion_passes * expanded_bytes / (gpu.memory_gb_per_s * 1e9)
     elif gpu.is_like_h100:
-        width = min((64, 128, 256), key=lambda timed: abs(timed - shape.head_width))
-        gpu_flops_per_s, values_per_s = _H100_ATTENTION_RATES[width, model.kv_dtype == "fp8"]
-        flops_per_s = gpus * gpu_flops_per_s
-        arithmetic_s = shape.kv_values / deployment.kv_shards / values_per_s
-        even_decodes = max(1, _H100_EVEN_HEADS // tiles) if model.kv_dtype == "fp8" else 0
+        width = min(_H100_FP8_BYTES_PER_S, key=lambda timed: abs(timed - shape.head_width))
+        is_fp8 = model.kv_dtype == "fp8"
+        flops_per_s = gpus * _H100_PREFILL_FLOPS_PER_S[width][is_fp8]
+        if is_fp8:
+            arithmetic_s = deployment.kv_bytes_per_token_per_gpu / _H100_FP8_BYTES_PER_S[width]
+            even_decodes = max(1, _H100_EVEN_HEADS // tiles)
     read_s = max(kv_s, arithmetic_s)
     if shape.selected_tokens:
         # Every GPU ranks the whole context with its own copy of the indexer. Each token then reads

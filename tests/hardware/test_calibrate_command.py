@@ -76,7 +76,7 @@ def test_the_file_gives_a_study_the_same_costs_and_only_for_its_model(capsys, tm
     out.write_text(out.read_text(), encoding="utf-16")
     halved = deploy(find_model("llama-3-70b", kv_dtype="fp8"), GPUS["h100"], 4)
     assert calibration.calibrate(out, halved, 8192).cost(halved).kv_read_s == pytest.approx(
-        2.5e-8 * 2.41 / 2.34, 0.02
+        2.5e-8, 0.02
     )
     rows = [
         agenttrace.simulate(log, router="sticky", calibration=each, **SERVED).to_json()

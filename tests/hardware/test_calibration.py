@@ -117,19 +117,19 @@ def test_rows_that_say_nothing_are_counted():
 
 
 def test_errors_are_held_out_and_apart(unseen_store):
-    noisy = benchmark().with_columns(pl.col("ttft_s") * pl.Series([0.6, 1.5] * 4))
+    points = POINTS + [(prompt + 7000, cached, batch + 2) for prompt, cached, batch in POINTS]
+    noisy = benchmark(points).with_columns(pl.col("ttft_s") * pl.Series([0.6, 1.5] * 8))
     row = agenttrace.simulate(unseen_store, router="sticky", calibration=noisy).to_json()[0]
     assert row["cost_model"] == "calibrated"
     assert row["ttft_error"] > 0.3
-    assert row["tpot_error"] < 0.06
+    assert row["tpot_error"] < 0.02
 
 
 def test_a_calibration_carries_over_to_a_layout_that_a_study_tries():
     (stated,) = clusters_of(Experiment(model="llama-3-70b", gpu="h100", calibration=benchmark()))
-    narrower = stated.but(kv_dtype="fp8").groups[0].cost
-    # An H100 reads 2.41 TB of 16-bit KV in a second, and 2.34 TB of FP8.
-    assert narrower.kv_read_s == pytest.approx(2e-8 * 2.41 / 2.34, 0.01)
-    assert narrower.step_s == pytest.approx(0.01)
+    halved = stated.but(kv_dtype="fp8").groups[0].cost
+    assert halved.kv_read_s == pytest.approx(2e-8)
+    assert halved.step_s == pytest.approx(0.01)
 
 
 def test_a_table_is_read_however_it_was_saved(tmp_path):

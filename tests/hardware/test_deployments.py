@@ -37,22 +37,13 @@ def test_gpus_beyond_the_kv_heads_hold_and_read_copies(model):
 
 
 @pytest.mark.parametrize(
-    ("model", "gpus", "kv_dtype", "decodes", "context_tokens", "layer_us"),
-    [
-        ("qwen3-coder-480b", 8, "fp8", 16, 1_688_105, 166),
-        ("qwen3-coder-480b", 8, "fp8", 32, 3_861_233, 526),
-        ("qwen3-coder-30b", 2, "fp8", 8, 1_111_879, 218),
-        ("qwen3-coder-30b", 2, "fp8", 16, 1_688_105, 471),
-        ("qwen3-coder-30b", 2, "bf16", 16, 1_688_105, 525),
-    ],
+    ("decodes", "context_tokens", "step_ms"),
+    [(1, 98_383, 6.09), (5, 275_840, 9.92), (6, 339_826, 14.96), (8, 408_865, 16.31)],
 )
-def test_decodes_read_kv_as_slowly_as_they_did_on_an_h200(
-    model, gpus, kv_dtype, decodes, context_tokens, layer_us
-):
-    served = on("h200", model, gpus, kv_dtype=kv_dtype)
-    cost = estimate_cost(served)
-    read_s = cost.kv_read_s * cost.read_tokens(decodes, context_tokens, 170_000)
-    assert 1e6 * read_s / served.model.shape.layers == pytest.approx(layer_us, rel=0.13)
+def test_a_step_takes_as_long_as_it_did_on_an_h200(decodes, context_tokens, step_ms):
+    cost = estimate_cost(on("h200", "qwen3-coder-30b", 1, weight_dtype="fp8", kv_dtype="fp8"))
+    step_s = cost.step_time_s(decodes, cost.read_tokens(decodes, context_tokens, 98_400))
+    assert 1000 * step_s == pytest.approx(step_ms, rel=0.08)
 
 
 @pytest.mark.parametrize(

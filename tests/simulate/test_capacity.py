@@ -90,8 +90,8 @@ def test_the_p99_can_bind(one_at_a_time):
 
 def test_a_range_has_the_error_of_estimated_costs(unseen_store, one_at_a_time):
     (row,) = agenttrace.capacity(unseen_store, replicas=1, max_gap_s=5).to_json()
-    assert row["requests_per_hour_high"] == pytest.approx(row["seed_high"] * 1.07)
-    assert row["requests_per_hour_low"] == pytest.approx(row["seed_low"] / 1.24)
+    assert row["requests_per_hour_high"] == pytest.approx(row["seed_high"] * 1.08)
+    assert row["requests_per_hour_low"] == pytest.approx(row["seed_low"] / 1.19)
     assert row["seed_low"] < row["seed_high"]
     (row,) = agenttrace.capacity(sessions_of(2, 8), cluster_file=one_at_a_time).to_json()
     assert row["requests_per_hour_low"] == row["seed_low"]
