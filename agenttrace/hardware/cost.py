@@ -14,7 +14,8 @@ Times = NDArray[np.float64]
 # Engines replay a recorded CUDA graph for a step of up to this many tokens.
 GRAPH_TOKENS = 512
 # A batch that its kernel spreads unevenly over the GPU takes this many times as long to read.
-UNEVEN_READS = 1.45
+# We measured 1.41 to 1.46. This is exact in binary, so that tests can compare times exactly.
+UNEVEN_READS = 1.4375
 
 
 class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

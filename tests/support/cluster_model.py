@@ -179,7 +179,7 @@ class Replica:
                 slots_each = cost.attention_slots // graph or 1
                 read_tokens = max(read_tokens, max(contexts) * cost.attention_slots / slots_each)
             if 0 < cost.even_decodes < len(contexts):
-                read_tokens *= 1.45
+                read_tokens *= 1.4375
             self.step_end_s = now_s + cost.step_s + cost.kv_read_s * read_tokens + sum(
                 self.compute_s(r.computed, r.computed + r.chunk)
                 + cost.prefix_token_s * r.computed * bool(r.chunk)

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 
 enum { GRAPH_TOKENS = 512 };
-static const double UNEVEN_READS = 1.45;
+static const double UNEVEN_READS = 1.4375;
 
 typedef struct {
     double step_s, token_s, attention_s, decode_s, kv_read_s, prompt_token_s;
