@@ -44,7 +44,7 @@ _MAX_UNMEASURED_FACTOR = 2
 _MAX_TPOT_ERROR = 0.3
 # For a GPU that we did not expect to pad its batches.
 _USUAL_SLOTS = 128
-# The other way of reading a batch is believed if it leaves less than this of the TPOTs' error,
+# Another way of reading a batch is believed if it leaves less than this of the TPOTs' error,
 # by more than rounding.
 _BETTER_SHARE, _LEAST_GAIN = 0.7, 0.001
 
@@ -111,8 +111,9 @@ class Calibration(Result):
         fitted, estimate = self._record.cost, estimate_cost(deployment, engine=engine)
         was = estimate_cost(self._measured_on, engine=self._record.engine)
         factors = [getattr(fitted, t) / getattr(was, t) if getattr(was, t) else 1 for t in TERMS]
-        if fitted.attention_slots != was.attention_slots:
-            estimate = msgspec.structs.replace(estimate, attention_slots=fitted.attention_slots)
+        for name in ("attention_slots", "even_decodes"):
+            if getattr(fitted, name) != getattr(was, name):
+                estimate = msgspec.structs.replace(estimate, **{name: getattr(fitted, name)})
         return scaled(estimate, np.array(factors))
 
     def to_json(self) -> Any:
@@ -169,12 +170,15 @@ def fit_calibration(
     """
     latencies, estimate = read_latencies(source), estimate_cost(measured_on, engine=engine)
 
-    def fitted(slots: int) -> Fit:
-        cost = msgspec.structs.replace(estimate, attention_slots=slots)
+    def fitted(slots: int, even_decodes: int) -> Fit:
+        cost = msgspec.structs.replace(estimate, attention_slots=slots, even_decodes=even_decodes)
         return fit_cost(cost, measurements_of(latencies, step_tokens, cost))
 
-    fit = fitted(estimate.attention_slots)
-    other = fitted(0 if estimate.attention_slots else _USUAL_SLOTS)
+    # A kernel pads a batch, spreads a large one unevenly, or does neither.
+    expected = estimate.attention_slots, estimate.even_decodes
+    others = {(0, 0), (estimate.attention_slots or _USUAL_SLOTS, 0)} - {expected}
+    fit = fitted(*expected)
+    other = min((fitted(*each) for each in sorted(others)), key=lambda each: each.mean_tpot_error)
     if other.mean_tpot_error + _LEAST_GAIN < _BETTER_SHARE * fit.mean_tpot_error:
         fit = other
 

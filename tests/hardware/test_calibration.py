@@ -117,12 +117,21 @@ def test_rows_that_say_nothing_are_counted():
 
 
 def test_errors_are_held_out_and_apart(unseen_store):
-    points = POINTS + [(prompt + 7000, cached, batch + 2) for prompt, cached, batch in POINTS]
-    noisy = benchmark(points).with_columns(pl.col("ttft_s") * pl.Series([0.6, 1.5] * 8))
+    noisy = benchmark().with_columns(pl.col("ttft_s") * pl.Series([0.6, 1.5] * 4))
     row = agenttrace.simulate(unseen_store, router="sticky", calibration=noisy).to_json()[0]
     assert row["cost_model"] == "calibrated"
     assert row["ttft_error"] > 0.3
     assert row["tpot_error"] < 0.02
+
+
+@pytest.mark.parametrize(("slowing", "even_decodes"), [(1, 0), (1.4375, 23)])
+def test_a_calibration_finds_whether_large_batches_read_unevenly(slowing, even_decodes):
+    batch = pl.col("batch_size")
+    read_s = batch * 4e-8 * pl.col("input_tokens") * pl.when(batch > 23).then(slowing).otherwise(1)
+    served = deploy(find_model("llama-3-70b", kv_dtype="fp8"), GPUS["h200"], 8)
+    measured = benchmark().with_columns(tpot_s=0.01 + batch * 2e-5 + read_s)
+    cost = calibrate(measured, served, 8192).cost(served)
+    assert (cost.even_decodes, cost.kv_read_s) == (even_decodes, pytest.approx(4e-8, 0.01))
 
 
 def test_a_calibration_carries_over_to_a_layout_that_a_study_tries():

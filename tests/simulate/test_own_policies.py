@@ -19,12 +19,12 @@ class Oldest(agenttrace.EvictionPolicy):
 def test_a_python_policy_and_flat_curves_hit_as_lru_does(unseen_store):
     flat = agenttrace.CurvePolicy(by="stop", ages_s=[1], curves={}, default=[0, 0])
     table = agenttrace.simulate(
-        unseen_store, policy=["lru", Oldest(), flat, "lfu"], **CLUSTER
+        unseen_store, policy=["lru", Oldest(), flat, "lfu"], **CLUSTER | {"capacity": "400k"}
     ).table
     lru, python, curves, lfu = table["hit_tokens"]
     assert table["policy"].to_list() == ["lru", "Oldest", "curves", "lfu"]
     # They differ from LRU only in their handling of replies, and of blocks left behind.
-    assert max(abs(python - lru), abs(curves - lru)) < 0.02 * lru < abs(lfu - lru)
+    assert max(abs(python - lru), abs(curves - lru)) < 0.005 * lru < abs(lfu - lru)
 
 
 def test_a_python_policy_gets_ids_and_no_reply_of_a_running_request(unseen_store):
