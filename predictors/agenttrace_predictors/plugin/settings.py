@@ -1,4 +1,4 @@
-"""What the plug-in can be told. The defaults were chosen on Weka's training sessions."""
+"""What the plug-in can be told. The defaults were chosen on public training sessions."""
 
 import math
 import tomllib
@@ -21,7 +21,7 @@ class Settings:
     backlog: float = 1.2
     late: float = 0.5
     max_wait: float = 20.0
-    pin_wait: float = 15.0
+    pin_wait: float = 1.0
     aging: float = 0.01
     pin_rate: float = 0.005
     cost_power: float = 1.0
