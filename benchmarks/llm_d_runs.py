@@ -13,7 +13,7 @@ times as long, and sessions that open with over 80,000 tokens are left out.
 
 Past the cliff both sides prefill 75,000 to 90,000 tokens a second on four replicas, so output
 follows the ratio of reply to prompt. In the nine runs past a cliff, our throughput as a share of
-its peak is 0.99 to 1.17 of theirs, but for one at 0.79. With our sessions as logged it is 0.43 to
+its peak is 0.98 to 1.17 of theirs, but for one at 0.78. With our sessions as logged it is 0.43 to
 0.61, and with only the longer replies 0.61 to 0.82.
 """
 
