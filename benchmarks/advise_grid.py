@@ -7,7 +7,8 @@ just carries there. The least strained get a quick capacity, and the best of tho
 full search. So the grid chooses on TEST itself, which `advise` never sees.
 
 With --optuna, TPE also searches `advise`'s own changes on TRAIN, from the same start and with as
-many short runs as the race made. Like the race, it raises the load when a design has room to spare.
+many short runs as the race made, a full one counting as four. Like the race, it raises the load when
+a design has room to spare.
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test --deployment no-tier --every 100 --optuna 1
@@ -31,7 +32,7 @@ from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.advise import race, search
 from agenttrace.studies.advise.api import present_deployment
 from agenttrace.studies.advise.changes import changes_to
-from agenttrace.studies.capacity.search import bracket, find_limits, settle, short_run
+from agenttrace.studies.capacity.search import SHORT_LENGTH, bracket, find_limits, settle, short_run
 from agenttrace.studies.options import AdviseOptions
 
 _STEPS, _CAPS = [2048, 8192, 16384, 32768], [None, 512, 4096]
@@ -138,12 +139,13 @@ def against_optuna(train, present, on_test, seeds):
     sessions = round(bracket(deployments.changed(())).sessions)
     with mock.patch.object(race, "short_run", side_effect=short_run) as counted:
         ours = on_test(deployments.applied(search.best_changes(deployments, changes, sessions))[1])
+    budget = round(sum(call.kwargs["length"] for call in counted.call_args_list) / SHORT_LENGTH)
     for is_joint in (False, True):
         samplers = (optuna.samplers.TPESampler(seed=n, multivariate=is_joint) for n in range(seeds))
-        found = (by_optuna(deployments, changes, sessions, counted.call_count, s) for s in samplers)
+        found = (by_optuna(deployments, changes, sessions, budget, s) for s in samplers)
         shares = " ".join(f"{on_test(options) / ours:.3f}" for options in found)
         print(
-            f"  in {counted.call_count} runs, TPE with multivariate={is_joint} has {shares} of the "
+            f"  in {budget} short runs, TPE with multivariate={is_joint} has {shares} of the "
             f"race's {ours:,.0f}",
             flush=True,
         )

@@ -82,7 +82,7 @@ def test_capacity_gives_the_best_deployments_figure_from_its_options(unseen_stor
 def best_changes_given(most_sessions, loads=None, **options):
     """The search's choice, where a made-up function of the scenario is its capacity."""
 
-    def run(candidate, sessions):
+    def run(candidate, sessions, length):
         if loads is not None:
             loads.append(sessions)
         strain = (sessions / most_sessions(candidate[1])) ** 6

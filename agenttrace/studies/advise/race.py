@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import structs
 
 from agenttrace.experiment.evaluator import Row
-from agenttrace.studies.capacity.search import Candidate, Sweep, bracket, is_heavy, short_run
+from agenttrace.studies.capacity.search import SHORT_LENGTH, Candidate, Sweep, bracket, is_heavy, short_run
 
 # Near the limit, strain grows about as this power of the rate of requests.
 _STRAIN_POWER = 6
@@ -25,7 +25,7 @@ _LEAST_RISE = 1.03
 # An entrant ties with the leader if it has this share of its capacity.
 _TIED_SHARE = 0.99
 # A cluster is halved for a race where the warm-up has this share of a full run's requests.
-_HALVED_FROM_SHARE = 0.5
+HALVED_FROM_SHARE = 0.5
 
 
 def promise(run: Row) -> float:
@@ -55,8 +55,8 @@ def winner(shares: dict[Candidate, float]) -> Candidate:
 class Races:
     """Makes no run twice, however many races a design enters."""
 
-    def __init__(self) -> None:
-        self._run = functools.cache(short_run)
+    def __init__(self, length: float = SHORT_LENGTH) -> None:
+        self._run = functools.cache(functools.partial(short_run, length=length))
         self._rough: dict[Candidate, Sweep] = {}
 
     def rough(self, candidate: Candidate, near: float) -> Sweep:
@@ -68,7 +68,7 @@ class Races:
         self, entrants: Sequence[Candidate], sessions: int, each: Callable[..., Iterable[Any]] = map
     ) -> tuple[dict[Candidate, float], int]:
         """Each entrant's share of the leader's capacity, and the load at which the race ended."""
-        if sessions > 1 and is_heavy(entrants[0][0], sessions, _HALVED_FROM_SHARE):
+        if sessions > 1 and is_heavy(entrants[0][0], sessions, HALVED_FROM_SHARE):
             halves = [half for one in entrants if (half := _half(one))]
             if len(halves) == len(entrants):
                 shares, sessions = self.run(halves, sessions // 2, each)

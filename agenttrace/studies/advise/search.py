@@ -13,8 +13,8 @@ from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.advise.changes import KINDS, Change
-from agenttrace.studies.advise.race import Races, winner
-from agenttrace.studies.capacity.search import Candidate, Limit, settle
+from agenttrace.studies.advise.race import HALVED_FROM_SHARE, Races, winner
+from agenttrace.studies.capacity.search import Candidate, Limit, is_heavy, settle
 
 # In the order in which a round settles them. They keep the GPUs, the agent and the answers.
 SEARCHED_KINDS = (
@@ -25,7 +25,6 @@ _GIVING_WAY = (
     *((), ("queue",), ("speculation",), ("speculation", "layout")),
     *(("pools", "queue", "routing"), ("pools", "queue", "routing", "speculation", "layout")),
 )
-_ROUNDS = 2
 # A value with less than this share of its race's best capacity enters no later round.
 _PROMISING_SHARE = 0.9
 
@@ -119,7 +118,10 @@ def best_changes(deployments: Deployments, changes: list[Change], sessions: int)
     start, best = next(iter(starts.items()))
     sessions = max(1, round(races.rough(start, sessions).sessions))
     won_by: dict[str, set[Change]] = {}
-    for kind in SEARCHED_KINDS * _ROUNDS:
+    for turn, kind in enumerate(SEARCHED_KINDS * 2):
+        # The second round has only close calls, which take full runs where those are quick.
+        if turn == len(SEARCHED_KINDS) and not is_heavy(start[0], sessions, HALVED_FROM_SHARE):
+            races, won_by = Races(length=1), {}
         if won_by.get(kind) == set(best):
             break
         rivals = _rivals(deployments, best, kind, left[kind], changes)

@@ -23,7 +23,7 @@ from agenttrace.experiment.evaluator import Evaluator, Row, for_each
 # for each of those.
 _GUESSED_BATCH, _MOST_GUESSED_IDLE = 8, 20
 # The short runs' share of a full one's length, and how closely they bracket the limit.
-_SHORT_LENGTH, _BRACKET_RATIO = 0.25, 1.3
+SHORT_LENGTH, _BRACKET_RATIO = 0.25, 1.3
 # While the limit is not yet bracketed, strain is taken to grow as this power of the load.
 _USUAL_POWER, _STEP_RATIOS = 2, (1.25, 2.5)
 # An overloaded run is slow. So a heavy load rises by the smallest step, and one that is known to be
@@ -100,10 +100,10 @@ def measure(
     }
 
 
-def short_run(candidate: Candidate, sessions: int) -> Row:
+def short_run(candidate: Candidate, sessions: int, length: float = SHORT_LENGTH) -> Row:
     """Every design gets the same sessions in the same order, so such runs compare well."""
     seeded = candidate[0], replace(candidate[1], seed=0)
-    return measure(seeded, sessions, _SHORT_LENGTH, to_the_end=False, is_rough=True)
+    return measure(seeded, sessions, length, to_the_end=False, is_rough=True)
 
 
 def _log_strain(run: Row) -> float:
