@@ -7,8 +7,8 @@ just carries there. The least strained get a quick capacity, and the best of tho
 full search. So the grid chooses on TEST itself, which `advise` never sees.
 
 With --optuna, TPE also searches `advise`'s own changes on TRAIN, from the same start and with as
-many short runs as the race made, a full one counting as four. Like the race, it raises the load when
-a design has room to spare.
+many short runs as the race made, a full one counting as four. Like the race, it raises the load
+when a design has room to spare.
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test --deployment no-tier --every 100 --optuna 1

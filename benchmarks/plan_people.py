@@ -1,10 +1,10 @@
 """Times `plan --people`, and tries its fleets on working days that are built without its code.
 
-    python benchmarks/plan_people.py LOGS [--people 300,600] [--days 10] [--large 3000]
+    python benchmarks/plan_people.py LOGS [--people 300,600] [--days 20] [--large 3000]
 
 Each folder of LOGS is taken for a person. A day gives each of its people one logged UTC day of one
 of those, at random, moved by up to half an hour. It is ingested as a table of calls and served by
-`simulate`, on the planned replicas less the spare, and on one fewer and one more.
+`simulate`, on the planned replicas less the spare, and on one fewer.
 """
 
 # Smoke run: {data}/teams --people 4 --days 1 --large 8
@@ -39,25 +39,28 @@ def day_of(store, people, seed):
         .select(
             *(pl.format("{}-{}", "person", name).alias(name) for name in ids),
             *(*COUNTS, "duration_s", "model", "agent", "compacted"),
-            timestamp_s=1800 + since_midnight.dt.total_milliseconds() / 1e3 + pl.col("shift_s"),
+            timestamp_s=3600 + since_midnight.dt.total_milliseconds() / 1e3 + pl.col("shift_s"),
         )
     )
 
 
-def worst_hour_share(day, replicas, router, folder):
+def worst_hour_share(day, first_s, replicas, router, folder):
+    """By the hours of the clock, as `plan` counts them."""
     agenttrace.simulate(day, replicas=replicas, router=router, per_request=folder / "rows.parquet")
-    hours = pl.read_parquet(folder / "rows.parquet").group_by(pl.col("arrival_s") // 3600 % 24)
+    since_s = pl.col("arrival_s") - pl.col("arrival_s").min()
+    hours = pl.read_parquet(folder / "rows.parquet").group_by((first_s + since_s) // 3600 % 24)
     return hours.agg(pl.col("meets_slo").mean())["meets_slo"].min()
 
 
 def check(store, people, days, folder):
     plan = agenttrace.plan(store, people=people).recommended
     needed = plan["replicas"] - plan["spare_replicas"]
-    shares = {count: [] for count in (needed - 1, needed, needed + 1) if count}
+    shares = {count: [] for count in (needed - 1, needed) if count}
     for seed in range(days):
-        day = agenttrace.open(day_of(store, people, seed))
+        calls = day_of(store, people, seed)
+        day, first_s = agenttrace.open(calls), calls["timestamp_s"].min()
         for count, found in shares.items():
-            found.append(worst_hour_share(day, count, plan["router"], folder))
+            found.append(worst_hour_share(day, first_s, count, plan["router"], folder))
     print(f"{people} people: {needed} replicas and a spare, behind {plan['router']}")
     for count, found in shares.items():
         print(
@@ -83,7 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("logs")
     parser.add_argument("--people", default="300,600")
-    parser.add_argument("--days", type=int, default=10, help="to try for each headcount")
+    parser.add_argument("--days", type=int, default=20, help="to try for each headcount")
     parser.add_argument("--large", type=int, default=3000, help="the headcount to time, or 0")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

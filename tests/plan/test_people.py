@@ -95,6 +95,22 @@ def test_other_ways_to_say_the_same_load(load, office, slow, for_forty):
     assert plan.to_json()["people"] == load.get("people", 40)
 
 
+@pytest.mark.parametrize(
+    ("requests", "replicas"),
+    [
+        # Ten requests too many wait 200 s at most, and the target is 600 s.
+        ([190] * 10, 1),
+        # Two days in ten have 120 too many, whose last would wait 2,400 s.
+        ([150] * 8 + [300] * 2, 2),
+    ],
+)
+def test_the_fleet_holds_on_a_day_as_busy_as_the_busiest_in_ten(requests, replicas, slow):
+    days = logs([("a", day, 9, count) for day, count in enumerate(requests)])
+    fleet = agenttrace.plan(days, traffic=1, spare=0, **slow).recommended
+    assert (fleet["replicas"], fleet["meets_target"]) == (replicas, True)
+    assert fleet["monthly_usd"] == replicas * 8 * 3 * 730
+
+
 def test_a_replica_is_added_where_an_hour_is_heavier_than_the_mix(slow):
     """The morning's replies take three times as long as the afternoon's. By their mean a replica
     serves 90 an hour, and in the morning 60."""

@@ -13,7 +13,14 @@ from typing import Any
 from msgspec import structs
 
 from agenttrace.experiment.evaluator import Row
-from agenttrace.studies.capacity.search import SHORT_LENGTH, Candidate, Sweep, bracket, is_heavy, short_run
+from agenttrace.studies.capacity.search import (
+    SHORT_LENGTH,
+    Candidate,
+    Sweep,
+    bracket,
+    is_heavy,
+    short_run,
+)
 
 # Near the limit, strain grows about as this power of the rate of requests.
 _STRAIN_POWER = 6

@@ -1,8 +1,13 @@
-"""The fleet of one model on one kind of GPU that carries a team through a working day."""
+"""The fleet of one model on one kind of GPU that carries a team through a working day.
 
-import functools
+It is the fewest replicas that hold the SLO through a day as busy as the busiest in ten. Steady
+capacity only says where to start looking: a cluster rides out an hour that is a little above it,
+and fails under it in an hour whose sessions are heavier than the logs' whole mix.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import median_high
 
 import numpy as np
 import polars as pl
@@ -20,7 +25,6 @@ from agenttrace.studies.plan.questions import Question
 from agenttrace.studies.plan.sizing import Demand, Point, Sizing
 from agenttrace.studies.plan.team import Team
 from agenttrace.workload.days import Day, WorkingDays, hour_of_day
-from agenttrace.workload.snapshot import Workload
 
 # A router that leaves each replica less than this share of what one carries alone does not scale.
 _LEAST_EFFICIENCY = 0.25
@@ -30,13 +34,16 @@ _MOST_TRIAL_REPLICAS = 4
 _BUSY_SHARE = 0.25
 # A further replica must raise the worst busy hour's share within the SLO by this much.
 _LEAST_GAIN = 0.01
+# The median of so many busy days decides. A large team's days vary little, and it gets only as many
+# as have these requests together.
+_BUSY_DAYS, _BUSY_DAYS_REQUESTS = 5, 1_000_000
 
 
 @dataclass(frozen=True)
 class Fleet:
     """``counts`` of replicas carry ``rates`` of requests an hour, and both rise."""
 
-    # At the replicas that the busiest hour needs.
+    # At the replicas that a busy day needs.
     point: Point
     runs: list[Row]
     counts: Array
@@ -87,19 +94,22 @@ def size_fleet(
         rough = find_limits([(evaluator, placed(guess))], [])[0].rough
         guess = round(guess * peak / (rough.requests_per_hour or peak))
     point = _fewest(sizing, placed, least, guess, alone.headroom / least)
-    sizing.point(point.scenario, whole=True)
     evaluator.forget_draws()
-    shares = _hourly_shares(evaluator, *days.workload_of(day), placed)
-    is_busy = day.hourly_requests >= _BUSY_SHARE * peak
-    covering = needed = point.row["replicas"]
-    # The capacity is of the logs' whole mix, and an hour's sessions may be heavier than that.
-    while (
-        point.meets_target
-        and (worst := np.nanmin(shares(needed)[is_busy])) < base.slo.share
-        and np.nanmin(shares(needed + 1)[is_busy]) >= min(worst + _LEAST_GAIN, 1)
-    ):
-        needed += 1
+    needed, is_possible = point.row["replicas"], point.meets_target
+    if is_possible:
+        # A busy day is the typical one of a larger team. The peak grows more slowly than the team.
+        busy_requests, needs = team.requests_per_day * day.high_peak_requests / peak, [needed]
+        reached = days.typical_day(busy_requests, base.seed).hourly_requests.max()
+        busy_requests *= day.high_peak_requests / reached
+        for number in range(int(np.clip(_BUSY_DAYS_REQUESTS // busy_requests, 1, _BUSY_DAYS))):
+            busy = days.typical_day(busy_requests, base.seed + number + 1)
+            needs.append(_Served(evaluator, days, busy, placed).fewest(least, needs[-1]))
+        needed = median_high(needs[1:])
     point = sizing.point(placed(needed), whole=True)
+    evaluator.forget_draws()
+    served, fleet = _Served(evaluator, days, day, placed), needed + spare
+    shares, one_lost = served.shares(fleet), served.shares(max(fleet - 1, least)) * (fleet > least)
+    point = replace(point, row=point.row | {"meets_target": is_possible})
     measured = {least: alone.headroom} | {
         one.row["replicas"]: one.headroom
         for one in sizing.points.values()
@@ -107,16 +117,16 @@ def size_fleet(
     }
     counts = np.array(sorted(measured))
     headroom = np.maximum.accumulate([measured[count] for count in counts])
-    if needed > covering:
-        # What the day showed holds at every size: one replica fewer falls just short.
-        headroom *= (1 - 1e-6) / np.interp(needed - 1, counts, headroom)
-    fleet = needed + spare
+    # What the days showed holds at every size: these replicas suffice, and one fewer falls short.
+    fewer, these = np.interp([needed - 1, needed], [0, *counts], [0, *headroom])
+    if is_possible:
+        headroom *= np.clip(1, (1 + 1e-6) / these, (1 - 1e-6) / fewer if fewer else np.inf)
     hours = pl.DataFrame(
         {
             "hour": (np.arange(24) + days.start_hour) % 24,
             "requests_per_hour": day.hourly_requests,
-            "slo_share": shares(fleet),
-            "slo_share_one_lost": shares(fleet - 1) if fleet > least else 0 * shares(fleet),
+            "slo_share": shares,
+            "slo_share_one_lost": one_lost,
         },
         nan_to_null=True,
     )
@@ -145,17 +155,37 @@ def _fewest(
     return sizing.point(placed(min(met, MAX_REPLICAS)))
 
 
-def _hourly_shares(
-    evaluator: Evaluator, day: Workload, first_s: float, placed: Callable[[int], Scenario]
-) -> Callable[[int], Array]:
-    """For a number of replicas, the share of each hour's requests that meet the SLO, or NaN."""
-    simulator = evaluator.simulator_with(day)
+class _Served:
+    """One day, on any number of replicas."""
 
-    @functools.cache
-    def shares(count: int) -> Array:
-        run = simulator.run(placed(count))
-        hour = hour_of_day(first_s + run.outcome["arrival_s"])
-        met, sent = np.bincount(hour, run.meets_slo, 24), np.bincount(hour, minlength=24)
-        return np.where(sent > 0, met / np.maximum(sent, 1), np.nan)
+    def __init__(
+        self, evaluator: Evaluator, days: WorkingDays, day: Day, placed: Callable[[int], Scenario]
+    ) -> None:
+        workload, self._first_s = days.workload_of(day)
+        self._simulator, self._placed = evaluator.simulator_with(workload), placed
+        self._is_busy = day.hourly_requests >= _BUSY_SHARE * day.hourly_requests.max()
+        self._shares: dict[int, Array] = {}
+        self._keeps_the_rules: dict[int, bool] = {}
 
-    return shares
+    def shares(self, count: int) -> Array:
+        """The share of each hour's requests that meet the SLO, or NaN."""
+        if count not in self._shares:
+            run = self._simulator.run(self._placed(count))
+            hour = hour_of_day(self._first_s + run.outcome["arrival_s"])
+            met, sent = np.bincount(hour, run.meets_slo, 24), np.bincount(hour, minlength=24)
+            self._shares[count] = np.where(sent > 0, met / np.maximum(sent, 1), np.nan)
+            self._keeps_the_rules[count] = max(run.scenario.slo.strain(run.service()).values()) <= 1
+        return self._shares[count]
+
+    def fewest(self, least: int, count: int) -> int:
+        """The replicas that hold the SLO in every busy hour, or after which more gain little."""
+
+        def worst(replicas: int) -> float:
+            return float(np.nanmin(self.shares(replicas)[self._is_busy]))
+
+        target = self._placed(count).slo.share
+        while count > least and worst(count - 1) >= target and self._keeps_the_rules[count - 1]:
+            count -= 1
+        while worst(count) < target and worst(count + 1) >= min(worst(count) + _LEAST_GAIN, 1):
+            count += 1
+        return count

@@ -78,7 +78,7 @@ class Purchase(Plan):
             Finding(_about(row["monthly_usd"]), f"a month to rent them{likely}."),
         ]
         if (api_usd := self.api_monthly_usd) is not None:
-            text = f"a month for the same work through the API{_between(*self._api_range())}."
+            text = f"a month through the API, on the models used now{_between(*self._api_range())}."
             figures.append(Finding(_about(api_usd), text))
         if people := self.break_even_people:
             figures.append(
@@ -116,7 +116,8 @@ class Purchase(Plan):
             if is_clear
             else "The ranges overlap, so it could go either way"
         )
-        saving = _about(abs(api_usd - own_usd))
+        # Of the figures as they are shown, so that a reader's own subtraction agrees.
+        saving = _about(abs(float(f"{api_usd:.3g}") - float(f"{own_usd:.3g}")))
         return f"{cheaper} cheaper by {saving} a month, before the cost of staff. {sure}."
 
     def _night_saving(self) -> str:
@@ -137,9 +138,10 @@ class Purchase(Plan):
         each = f"{team.requests_per_day / (team.people or 1):,.0f} requests a day"
         return (
             f"This is a simulation of {each}{' for each person' if team.people else ''}, as in the "
-            f"logs, with speeds {speeds[self.recommended['cost_model']]}. The "
-            "ranges cover the known error of such speeds, and how much the logged days differ. "
-            "They do not cover prices, or a change in how people work."
+            f"logs, with speeds {speeds[self.recommended['cost_model']]}. Even without spares, the "
+            "GPUs are enough for a day as busy as the busiest in ten. The ranges cover the known "
+            "error of such speeds, and how much the logged days differ. They do not cover prices, "
+            "or a change in how people work."
         )
 
     def _service(self) -> Section:
@@ -168,11 +170,12 @@ class Purchase(Plan):
         formats = dict.fromkeys(names.values(), ".1%")
         return Section("Service, hour by hour", shown, notes, formats=formats)
 
-    def _fleet_rate(self) -> float:
-        """Requests an hour, with each spare adding as much as the others do."""
+    def _fleet_rate(self, with_spares: bool = True) -> float:
+        """Requests in its busiest hour, with each spare adding as much as the others do."""
         row = self.recommended
-        needed = row["replicas"] - row["spare_replicas"]
-        return float(row["requests_per_hour"] * row["replicas"] / needed)
+        shown = row["peak_requests_per_hour_high"] if row["meets_target"] else 0
+        share = row["replicas"] / (row["replicas"] - row["spare_replicas"]) if with_spares else 1
+        return float(max(row["requests_per_hour"], shown) * share)
 
     def _basis(self) -> Section:
         row = self.recommended
@@ -221,7 +224,9 @@ class Purchase(Plan):
         axes.bar(range(24), hours["requests_per_hour"], 0.8, color=COLORS[0], label="requests")
         axes.axhline(self._fleet_rate(), color=INK, lw=1.2, label="the fleet's limit")
         if row["spare_replicas"]:
-            axes.axhline(row["requests_per_hour"], color=INK, lw=1.2, ls="--", label="less spares")
+            axes.axhline(
+                self._fleet_rate(False), color=INK, lw=1.2, ls="--", label="without spares"
+            )
         axes.set_xticks(range(0, 24, 4), [f"{hour:02}:00" for hour in hours["hour"][::4]])
         axes.set(
             xlabel="time of day, UTC" if self._team.is_utc else "time since the logs began",
