@@ -98,15 +98,15 @@ def test_other_ways_to_say_the_same_load(load, office, slow, for_forty):
 @pytest.mark.parametrize(
     ("requests", "replicas"),
     [
-        # Ten requests too many wait 200 s at most, and the target is 600 s.
+        # Ten requests too many wait 200 s at most, and the target is 250 s.
         ([190] * 10, 1),
-        # Two days in ten have 120 too many, whose last would wait 2,400 s.
+        # Two days in ten have 120 too many, so about 20 sessions queue, for 400 s.
         ([150] * 8 + [300] * 2, 2),
     ],
 )
 def test_the_fleet_holds_on_a_day_as_busy_as_the_busiest_in_ten(requests, replicas, slow):
     days = logs([("a", day, 9, count) for day, count in enumerate(requests)])
-    fleet = agenttrace.plan(days, traffic=1, spare=0, **slow).recommended
+    fleet = agenttrace.plan(days, traffic=1, spare=0, **slow | {"slo_ttft_s": 250}).recommended
     assert (fleet["replicas"], fleet["meets_target"]) == (replicas, True)
     assert fleet["monthly_usd"] == replicas * 8 * 3 * 730
 
