@@ -146,6 +146,18 @@ def test_models_and_gpus_are_compared_each_at_its_price(unseen_store, tmp_path, 
     assert sorted(parts, key=text.index) == parts
 
 
+def test_a_fleet_is_priced_with_stock_eviction_unless_another_is_asked_for(
+    office, slow, monkeypatch
+):
+    def measure(candidate, sessions):
+        return {"strain": 0.5 if candidate[1].policy == "reuse" else 1}
+
+    monkeypatch.setattr("agenttrace.studies.plan.contest.measure", measure)
+    assert agenttrace.plan(office, people=2, **slow).recommended["policy"] == "lru"
+    named = agenttrace.plan(office, people=2, policy="lru,reuse", **slow)
+    assert named.recommended["policy"] == "reuse"
+
+
 def test_a_target_out_of_reach_has_no_price(office, slow):
     plan = agenttrace.plan(office, people=2, **slow | {"slo_ttft_s": 10})
     assert (plan.recommended["meets_target"], plan.recommended["monthly_usd"]) == (False, None)

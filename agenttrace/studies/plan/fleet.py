@@ -72,8 +72,12 @@ def size_fleet(
     day = days.typical_day(team.requests_per_day, base.seed)
     peak = int(day.hourly_requests.max())
     sizing = Sizing(evaluator, Demand("requests_per_hour", peak), engine)
-    routers, policies = candidates(question.experiment)
-    if not (question.experiment.router or question.experiment.config):
+    given = question.experiment
+    routers, policies = candidates(given)
+    if not (engine or given.policy or given.config or given.models):
+        # With no engine to judge them, the others could win though no stock server runs them.
+        policies = policies[:1]
+    if not (given.router or given.config):
         # Those that win a steady run by a little can crowd one replica as a day's load shifts.
         routers = [usual_router(routers)]
     least = base.cluster.prefill_replicas + 1
