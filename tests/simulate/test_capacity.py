@@ -198,3 +198,18 @@ def test_a_quick_sweep_finds_a_cliff_that_short_runs_put_elsewhere(rough_session
     ends = [run(rough_sessions + apart, rough_sessions) for apart in (-10, 10)]
     sweep = search.settle(candidate, search.Sweep(ends, rough_sessions), is_quick=True)
     assert sweep.requests_per_hour == pytest.approx(10_000, rel=0.03)
+
+
+def test_a_capacity_is_the_peak_where_requests_fall_before_the_slo_breaks(monkeypatch):
+    """Requests peak at 10,000 an hour with 200 sessions. The SLO holds to 250, and 9,250."""
+
+    def measure(candidate, sessions, *_, **__):
+        rate, strain = min(50 * sessions, 13_000 - 15 * sessions), (sessions / 250) ** 4
+        return {"concurrent_sessions": sessions, "requests_per_hour": rate, "strain": strain}
+
+    monkeypatch.setattr(search, "measure", measure)
+    monkeypatch.setattr(search, "is_heavy", lambda *_: False)
+    candidate = mock.Mock(pace=mock.Mock(most_sessions=1000)), Scenario(None, Load())
+    sweep = search.settle(candidate, search.Sweep([measure(0, 220), measure(0, 280)], 250))
+    assert sweep.sessions == pytest.approx(250, abs=2)
+    assert sweep.requests_per_hour == pytest.approx(10_000, rel=0.02)

@@ -46,6 +46,9 @@ _PINNED_RATIO = 1.03
 _LEAST_REPEATED_LOAD = 20
 # A lighter load sets the capacity if it carries this many times as much as the limit does.
 _THRASHING_RATIO = 1.12
+# Where requests grow by less than this power of the load, their peak may come before the limit. The
+# load then falls by the first ratio, for as long as the requests rise by the second.
+_SATURATED_POWER, _PEAK_RATIOS = 0.3, (0.92, 1.01)
 _AT_CAPACITY = (
     *("slo_share", "hit_rate", "ttft_mean_s", "ttft_p99_s", "ttft_max_s", "tpot_p99_s"),
     *("request_mean_s", "session_slowdown_p99"),
@@ -126,6 +129,8 @@ class Sweep:
     sessions: float
     # The heaviest load that can be simulated kept the SLO.
     is_cut_short: bool = False
+    # What a lighter load carried, if that was clearly more.
+    peak_per_hour: float = 0
 
     @cached_property
     def sound(self) -> list[Row]:
@@ -156,7 +161,7 @@ class Sweep:
         """Under a loose SLO a cluster may thrash, and so carry more at a lighter load."""
         rate = self.at_limit("requests_per_hour") or 0.0
         best = max((run["requests_per_hour"] for run in self.runs if run["strain"] <= 1), default=0)
-        return float(best) if best > _THRASHING_RATIO * rate else rate
+        return max(self.peak_per_hour, float(best) if best > _THRASHING_RATIO * rate else rate)
 
 
 def bracket(
@@ -209,7 +214,20 @@ def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
             sweep = Sweep(runs, min(max(_crossing(runs, telling, power), 1), most))
         if _is_settled(sweep, power) or ((is_quick or is_slow) and _has_found_the_limit(sweep)):
             break
-    return replace(sweep, is_cut_short=sweep.sessions == most)
+    sweep = replace(sweep, is_cut_short=sweep.sessions == most)
+    kept, missed = (run["requests_per_hour"] / _load(run) ** _SATURATED_POWER for run in ends)
+    return _with_peak(candidate, sweep) if missed < kept and not is_quick else sweep
+
+
+def _with_peak(candidate: Candidate, sweep: Sweep) -> Sweep:
+    """Once the GPUs are full, more sessions only crowd the cache, though the SLO may still hold."""
+    load, (lighter, more) = sweep.sessions, _PEAK_RATIOS
+    while (load := math.floor(lighter * load)) >= _LEAST_REPEATED_LOAD:
+        run = measure(candidate, load, to_the_end=False)
+        if run["strain"] > 1 or run["requests_per_hour"] <= more * sweep.requests_per_hour:
+            break
+        sweep = replace(sweep, peak_per_hour=run["requests_per_hour"])
+    return sweep
 
 
 def _power(runs: Sequence[Row]) -> float:
