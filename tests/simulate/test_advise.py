@@ -138,6 +138,19 @@ def test_split_pools_are_tried_with_the_steps_and_the_cap_that_suit_them():
     assert [change.kind for change in chosen] == ["pools", "step", "cap"]
 
 
+def test_pools_that_lost_are_tried_again_when_the_layout_changes():
+    """Two GPUs a replica win only once steps are short, and only they gain from split pools."""
+
+    def most_sessions(scenario):
+        cluster, group = scenario.cluster, scenario.cluster.groups[0]
+        if group.gpus == 2:
+            return 160 if cluster.is_split else 130 if group.plan.step_tokens == 2048 else 95
+        return 50 if cluster.is_split else 110 if group.plan.step_tokens == 2048 else 100
+
+    chosen = best_changes_given(most_sessions, model="qwen3-32b", tensor_parallel=4, replicas=2)
+    assert {"layout", "pools"} <= {change.kind for change in chosen}
+
+
 def test_the_search_finds_two_changes_that_gain_only_together():
     """The layout with least memory is the worst alone and the best with a tier, and then it prefers
     short steps."""

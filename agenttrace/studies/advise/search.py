@@ -127,7 +127,10 @@ def best_changes(deployments: Deployments, changes: list[Change], sessions: int)
         rivals = _rivals(deployments, best, kind, left[kind], changes)
         entrants, _ = deployments.possible([*rivals, best])
         shares, sessions = races.run(list(entrants), sessions, on_all_cores)
-        best = entrants[winner(shares)]
+        before, best = best, entrants[winner(shares)]
+        if kind == "layout" and set(best) != set(before):
+            # Whether pools gain hangs on the layout, so those that lost under another come back.
+            left["pools"] = [one for one in changes if one.kind == "pools"]
         won_by[kind] = set(best)
         beaten = {entrants[one][-1:] for one, share in shares.items() if share < _PROMISING_SHARE}
         left[kind] = [one for one in left[kind] if (one,) not in beaten]
