@@ -5,6 +5,8 @@ import pytest
 
 import agenttrace
 from agenttrace import InputError
+from agenttrace.studies.options import PlanOptions
+from agenttrace.studies.plan.designs import candidates
 from support.command import run_command
 from support.stores import hashed_request, store_of, workload_of
 
@@ -198,3 +200,9 @@ def test_bad_options_are_refused_before_any_log_is_read(options, message, tmp_pa
 def test_a_named_policy_that_cannot_run_is_an_error():
     with pytest.raises(InputError, match="cannot run the policy learned: it needs the return-time"):
         agenttrace.plan(workload_of(list("abab")), hit_rate=0.5, policy="lru,learned")
+
+
+@pytest.mark.parametrize(("queue", "policies"), [("fcfs", ["lru"]), ("slack", ["lru", "reuse"])])
+def test_the_plugins_eviction_is_a_candidate_only_with_its_queue(queue, policies):
+    _, found = candidates(PlanOptions.of({"queue": queue}))
+    assert [each.policy for each in found] == policies

@@ -6,6 +6,7 @@ from typing import Any
 
 from agenttrace.base.errors import InputError, warn
 from agenttrace.base.options import parse_spec
+from agenttrace.engines.plugin_flags import PARTS
 from agenttrace.engines.registry import ENGINES
 from agenttrace.engines.support import ORACLE, PATCH, Support
 from agenttrace.experiment.cache.policies import POLICIES
@@ -32,7 +33,9 @@ def candidates(experiment: Experiment) -> tuple[list[Design], list[Design]]:
 
     def choices(part: str) -> list[Design]:
         offers, specs = engine.offers[part], parts[part]
-        usual = [getattr(base, part)] if base.system else [offers[n].label(n) for n in offers]
+        # The plug-in's eviction runs only with its queue.
+        names = [n for n in offers if not offers[n].is_plugin or queue.entry.name == PARTS["queue"]]
+        usual = [getattr(base, part)] if base.system else [offers[n].label(n) for n in names]
         if part == "policy" and experiment.models is not None and not base.system:
             usual += [name for name, policy in POLICIES.items() if policy.predictors]
         if experiment.engine and part == "policy":

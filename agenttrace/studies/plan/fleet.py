@@ -74,9 +74,6 @@ def size_fleet(
     sizing = Sizing(evaluator, Demand("requests_per_hour", peak), engine)
     given = question.experiment
     routers, policies = candidates(given)
-    if not (engine or given.policy or given.config or given.models):
-        # With no engine to judge them, the others could win though no stock server runs them.
-        policies = policies[:1]
     if not (given.router or given.config):
         # Those that win a steady run by a little can crowd one replica as a day's load shifts.
         routers = [usual_router(routers)]
