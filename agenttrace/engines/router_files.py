@@ -11,6 +11,8 @@ from agenttrace.engines.recipes import checkpoint_of
 
 _ROUTER_PORT, _PICKER_PORT, _EVENTS_PORT = 8080, 9002, 5557
 _PREFIXES, _PICKING = "precise-prefix-cache-producer", "max-score-picker"
+# Stands for a "$" of the user's own, which JSON then hides from the shell. No path has it.
+_PLAIN_DOLLAR = "\0"
 # Has vLLM tokenize prompts for llm-d, and tell it what is cached, under the replica's address.
 LLM_D_REPLICA_FLAGS = (
     "--enable-scale-out --kv-events-config.enable_kv_cache_events true "
@@ -22,6 +24,7 @@ LLM_D_REPLICA_FLAGS = (
 def _written(file: str, content: object) -> str:
     """The shell fills in the machines' addresses and the present folder, and nothing else."""
     text = content if isinstance(content, str) else json.dumps(content, separators=(",", ":"))
+    text = text.replace(json.dumps(_PLAIN_DOLLAR).strip('"'), r"\u0024")
     quoted = re.sub(rf"\$HOST\d+|\$PWD|{re.escape(HOST)}", r"""'"\g<0>"'""", shlex.quote(text))
     return f"printf %s {quoted} > {file};"
 
@@ -52,7 +55,7 @@ def tensorrt_llm_pools(places: list[Place], _: str) -> str:
 def llm_d(places: list[Place], weights: str) -> str:
     """Without Kubernetes: Envoy asks llm-d's endpoint picker where each request goes."""
     scorers = dict(each.split("=") for each in weights.split())
-    model = checkpoint_of(places[0].group.model).name or "MODEL"
+    model = (checkpoint_of(places[0].group.model).name or "MODEL").replace("$", _PLAIN_DOLLAR)
     endpoints = [
         {"name": f"replica-{n}", "address": one.host, "port": str(one.port)}
         for n, one in enumerate(places)

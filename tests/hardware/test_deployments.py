@@ -56,6 +56,13 @@ def test_a_prefill_attends_as_slowly_as_it_did_on_an_h200(model, layers, layer_u
     assert 1e6 * cost.attention_s * 8192 * 104_096 / layers == pytest.approx(layer_us, rel=0.07)
 
 
+def test_a_stated_cost_gets_the_uneven_reads_of_fp8_kv():
+    served = {"model": "qwen3-coder-30b", "gpu": "h200", "tensor_parallel": 1}
+    cost = estimate_cost(on("h200", "qwen3-coder-30b", 1))
+    stated = build_cluster(ClusterPlan((GroupPlan(cost=cost),)), **served)
+    assert stated.but(kv_dtype="fp8").groups[0].cost.even_decodes == 23 // 4
+
+
 def test_each_tile_of_heads_reads_the_latent_and_takes_a_slot():
     four = estimate_cost(on("b200", "deepseek-v3", 4, kv_dtype="fp8"), IDEAL)
     assert (four.kv_read_s, four.attention_slots) == (pytest.approx(2 * 35_136 / 7.7e12), 74)

@@ -6,6 +6,7 @@ import pytest
 
 import agenttrace
 from agenttrace import InputError
+from agenttrace.studies.plan.fleet import fewest_that_hold
 from agenttrace.workload.days import WorkingDays
 from agenttrace.workload.source import load_workload
 from support.command import run_command
@@ -237,3 +238,26 @@ def test_a_day_too_large_to_simulate_is_refused(office):
 def test_bad_options_are_refused_before_any_log_is_read(options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         agenttrace.plan(tmp_path / "no-logs", **options)
+
+
+@pytest.mark.parametrize(
+    ("days", "start", "fewest"),
+    [
+        ({4: (0, 10), 5: (0, 10), 6: (0.96, 0.4)}, 4, 6),
+        ({2: (0.5, 5), 3: (0.94, 1.3), 4: (0.945, 0.6)}, 3, 4),
+        ({2: (0.5, 5), 3: (0.94, 1.3), 4: (0.945, 0.6)}, 4, 4),
+        ({2: (0.7, 3), 3: (0.85, 0.9), 4: (0.852, 0.9)}, 3, 3),
+    ],
+    ids=["collapsed twice", "long waits", "long waits, from above", "beyond any fleet"],
+)
+def test_a_day_gets_the_fewest_replicas_that_keep_all_its_rules(days, start, fewest):
+    assert fewest_that_hold(lambda count: days.get(count, (0, 10)), 0.9, 1, start) == fewest
+
+
+def test_the_smallest_split_fleet_is_priced_at_what_it_carries(office, tmp_path):
+    """A replica of each kind could serve thousands an hour, and two people make twenty."""
+    pool = '[[replicas]]\nrole = "{}"\ncapacity = 99999\ncost = {{ step_s = 0.5 }}\n'
+    (path := tmp_path / "cluster.toml").write_text(pool.format("prefill") + pool.format("decode"))
+    options = {"router": "least-loaded", "price": PRICE, "seed": 0, "step_tokens": 10**4}
+    fleet = agenttrace.plan(office, people=2, spare=0, cluster_file=path, **options).recommended
+    assert fleet["monthly_usd_high"] == fleet["monthly_usd"]

@@ -61,6 +61,18 @@ def test_llm_ds_files_name_each_replica_and_agree_with_its_command(tmp_path):
     assert f"kv@127.0.0.1:8000@{plugins['token-producer']['modelName']}" in replica
 
 
+def test_a_models_path_stays_text_in_llm_ds_file(tmp_path):
+    (folder := tmp_path / "m $PWD 'x'").mkdir()
+    sizes = {"num_hidden_layers": 2, "hidden_size": 512, "intermediate_size": 512, "vocab_size": 99}
+    config = {"model_type": "llama", "num_attention_heads": 4, **sizes}
+    (folder / "config.json").write_text(json.dumps(config))
+    cluster = build_cluster(uniform_plan(2, 0), model=str(folder))
+    words_of(engine_settings(ENGINES["vllm"], Design(router="llm-d"), cluster)["router"], tmp_path)
+    plugins = json.loads((tmp_path / "epp.yaml").read_text())["plugins"]
+    (tokens,) = (one for one in plugins if one["type"] == "token-producer")
+    assert tokens["parameters"]["modelName"] == str(folder)
+
+
 def test_llm_d_is_not_offered_before_data_parallel_ranks():
     cluster = build_cluster(uniform_plan(2), model="qwen3-coder-30b", data_parallel=2)
     assert ENGINES["vllm"].mark_of(Design(router="llm-d"), cluster) == PATCH

@@ -151,6 +151,9 @@ def in_proportion(group: Group, stated: Group) -> Group:
         was, becomes = (asdict(estimate_cost(each)) for each in (old, new))
         terms = {name: s for name, s in asdict(stated.cost).items() if s and was[name]}
         scaled = {name: seconds * (becomes[name] / was[name]) for name, seconds in terms.items()}
+        for name in ("attention_slots", "even_decodes"):
+            given = getattr(stated.cost, name)
+            scaled[name] = becomes[name] if given == was[name] else round(scaled.get(name, given))
         group = replace(group, cost=msgspec.structs.replace(stated.cost, **scaled))
     return group
 

@@ -79,7 +79,7 @@ class Deployments:
 
 
 def _is_untried(design: Design, cluster: Cluster) -> bool:
-    """The plug-in has served on a GPU with neither speculation nor data parallelism."""
+    """The plug-in has been tested with neither speculation nor data parallelism."""
     has_either = any(group.speculation or group.ranks > 1 for group in cluster.groups)
     return has_either and runs_plugin(design, cluster)
 

@@ -216,14 +216,14 @@ def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
             break
     sweep = replace(sweep, is_cut_short=sweep.sessions == most)
     kept, missed = (run["requests_per_hour"] / _load(run) ** _SATURATED_POWER for run in ends)
-    return _with_peak(candidate, sweep) if missed < kept and not is_quick else sweep
+    return _with_peak(candidate, sweep, is_quick) if missed < kept else sweep
 
 
-def _with_peak(candidate: Candidate, sweep: Sweep) -> Sweep:
+def _with_peak(candidate: Candidate, sweep: Sweep, is_rough: bool) -> Sweep:
     """Once the GPUs are full, more sessions only crowd the cache, though the SLO may still hold."""
     load, (lighter, more) = sweep.sessions, _PEAK_RATIOS
     while (load := math.floor(lighter * load)) >= _LEAST_REPEATED_LOAD:
-        run = measure(candidate, load, to_the_end=False)
+        run = measure(candidate, load, 1, False, is_rough)
         if run["strain"] > 1 or run["requests_per_hour"] <= more * sweep.requests_per_hour:
             break
         sweep = replace(sweep, peak_per_hour=run["requests_per_hour"])

@@ -32,8 +32,11 @@ _LEAST_EFFICIENCY = 0.25
 _MOST_TRIAL_REPLICAS = 4
 # An hour with less than this share of the busiest one's requests cannot be short of replicas.
 _BUSY_SHARE = 0.25
-# A further replica must raise the worst busy hour's share within the SLO by this much.
-_LEAST_GAIN = 0.01
+# A further replica gains if it raises the worst busy hour's share within the SLO by this much, or
+# leaves this much of the day's strain.
+_LEAST_GAIN, _GAINING_STRAIN = 0.01, 0.95
+# Under this share, a fleet has collapsed, and may need several more replicas before it gains.
+_COLLAPSED_SHARE = 0.5
 # The median of so many busy days decides. A large team's days vary little, and it gets only as many
 # as have these requests together.
 _BUSY_DAYS, _BUSY_DAYS_REQUESTS = 5, 1_000_000
@@ -121,7 +124,7 @@ def size_fleet(
     # What the days showed holds at every size: these replicas suffice, and one fewer falls short.
     fewer, these = np.interp([needed - 1, needed], [0, *counts], [0, *headroom])
     if is_possible:
-        headroom *= np.clip(1, (1 + 1e-6) / these, (1 - 1e-6) / fewer if fewer else np.inf)
+        headroom *= np.clip(1, (1 + 1e-6) / these, (1 - 1e-6) / fewer if needed > least else np.inf)
     hours = pl.DataFrame(
         {
             "hour": (np.arange(24) + days.start_hour) % 24,
@@ -166,7 +169,7 @@ class _Served:
         self._simulator, self._placed = evaluator.simulator_with(workload), placed
         self._is_busy = day.hourly_requests >= _BUSY_SHARE * day.hourly_requests.max()
         self._shares: dict[int, Array] = {}
-        self._keeps_the_rules: dict[int, bool] = {}
+        self._strains: dict[int, float] = {}
 
     def shares(self, count: int) -> Array:
         """The share of each hour's requests that meet the SLO, or NaN."""
@@ -175,18 +178,34 @@ class _Served:
             hour = hour_of_day(self._first_s + run.outcome["arrival_s"])
             met, sent = np.bincount(hour, run.meets_slo, 24), np.bincount(hour, minlength=24)
             self._shares[count] = np.where(sent > 0, met / np.maximum(sent, 1), np.nan)
-            self._keeps_the_rules[count] = max(run.scenario.slo.strain(run.service()).values()) <= 1
+            self._strains[count] = max(run.scenario.slo.strain(run.service()).values())
         return self._shares[count]
 
     def fewest(self, least: int, count: int) -> int:
-        """The replicas that hold the SLO in every busy hour, or after which more gain little."""
+        def measured(replicas: int) -> tuple[float, float]:
+            return float(np.nanmin(self.shares(replicas)[self._is_busy])), self._strains[replicas]
 
-        def worst(replicas: int) -> float:
-            return float(np.nanmin(self.shares(replicas)[self._is_busy]))
+        return fewest_that_hold(measured, self._placed(count).slo.share, least, count)
 
-        target = self._placed(count).slo.share
-        while count > least and worst(count - 1) >= target and self._keeps_the_rules[count - 1]:
-            count -= 1
-        while worst(count) < target and worst(count + 1) >= min(worst(count) + _LEAST_GAIN, 1):
-            count += 1
-        return count
+
+def fewest_that_hold(
+    measured: Callable[[int], tuple[float, float]], target: float, least: int, count: int
+) -> int:
+    """The replicas that hold the SLO through a day, or after which more gain little. ``measured``
+    gives the worst busy hour's share and the day's strain, and ``count`` is where to start."""
+
+    def holds(replicas: int) -> bool:
+        share, strain = measured(replicas)
+        return share >= target and strain <= 1
+
+    def needs_another(replicas: int) -> bool:
+        (share, strain), (next_share, next_strain) = measured(replicas), measured(replicas + 1)
+        gains = next_share >= share + _LEAST_GAIN or next_strain < _GAINING_STRAIN * strain
+        return gains or holds(replicas + 1) or share < _COLLAPSED_SHARE
+
+    most = min(2 * count + 2, MAX_REPLICAS)
+    while count > least and holds(count - 1):
+        count -= 1
+    while count < most and not holds(count) and needs_another(count):
+        count += 1
+    return count

@@ -139,7 +139,7 @@ class Purchase(Plan):
         return (
             f"This is a simulation of {each}{' for each person' if team.people else ''}, as in the "
             f"logs, with speeds {speeds[self.recommended['cost_model']]}. Even without spares, the "
-            "GPUs are enough for a day as busy as the busiest in ten. The ranges cover the known "
+            "GPUs are sized for a day as busy as the busiest in ten. The ranges cover the known "
             "error of such speeds, and how much the logged days differ. They do not cover prices, "
             "or a change in how people work."
         )

@@ -47,7 +47,7 @@ Specs = Mapping[str, str]
 # Of the plug-in's settings, the ranges that have ever done well. Beside a tier it pins nothing.
 _PLUGIN_QUEUE = "slack:burst=0.01..0.15:backlog=0.3..4:late=0.1..1:aging=0.003..0.1:max_wait=5..25"
 _PLUGIN_PINS = {
-    False: "pin_wait=3..25:pin_rate=0.003..0.03",
+    False: "pin_wait=0.3..25:pin_rate=0.003..0.03",
     True: f"pin_wait={Settings.pin_wait}:pin_rate={Settings.pin_rate}",
 }
 
