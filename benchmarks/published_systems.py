@@ -11,16 +11,14 @@ Weka's, MODELS is from `agenttrace fit TRAIN --holdout 0`, and eight test sessio
 as a training session does are left out. Weka names no tools, so `cachewise` is its queue alone.
 These values won, many of them within the noise:
 
-    both           kvflow horizon=64; saga steal_after_s=3600; hexgen-flow run_weight=1;
-                   gateway active_s=30; dualmap ttft_share=4; dynamo prefill_weight=100;
-                   smetric overload_ratio=8, hit_threshold=0.1; lbgr token_s=0.05;
-                   packserve recompute_share=0, window_s=200
-    gqa            pin pin_s=150; mori silence_s=60; pbkv retire_s=120;
-                   autellix first_bin_s=0.1, starve_ratio=0.5
-    small-no-tier  learned price=16; pin pin_s=15; cachewise max_wait_s=10;
-                   mori tick_s=0.5; pbkv retire_s=30;
-                   vtc uncached_only=true, output_weight=0; gateway move_gap=2;
-                   thunderagent tick_s=0.5, silence_s=60; sglang match_threshold=0.8
+    both           kvflow horizon=2; saga steal_after_s=3600; hexgen-flow run_weight=1;
+                   dynamo prefill_weight=16; cachewise max_wait_s=30; thunderagent tick_s=0.5;
+                   smetric overload_ratio=8; packserve recompute_share=0, window_s=200
+    gqa            pin pin_s=30; mori silence_s=300; pbkv retire_s=30, silence_s=30;
+                   autellix first_bin_s=0.1; vtc uncached_only=true; llm-d prefix_weight=100;
+                   smetric hit_threshold=0.1; dualmap ttft_share=4; lbgr token_s=0.05
+    small-no-tier  pbkv retire_s=120; concur silence_s=120; thunderagent silence_s=120;
+                   smetric hit_threshold=0.8; dualmap ttft_share=100
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test {models} --system mori --deployment small --rounds 0

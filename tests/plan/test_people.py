@@ -259,5 +259,8 @@ def test_the_smallest_split_fleet_is_priced_at_what_it_carries(office, tmp_path)
     pool = '[[replicas]]\nrole = "{}"\ncapacity = 99999\ncost = {{ step_s = 0.5 }}\n'
     (path := tmp_path / "cluster.toml").write_text(pool.format("prefill") + pool.format("decode"))
     options = {"router": "least-loaded", "price": PRICE, "seed": 0, "step_tokens": 10**4}
-    fleet = agenttrace.plan(office, people=2, spare=0, cluster_file=path, **options).recommended
-    assert fleet["monthly_usd_high"] == fleet["monthly_usd"]
+    plan = agenttrace.plan(
+        office, people=2, spare=0, cluster_file=path, gpu_usd_per_hour=0.05, **options
+    )
+    person_usd = plan.api_monthly_usd / 2
+    assert plan.break_even_people == np.ceil(2 * 8 * 0.05 * 730 / person_usd)
