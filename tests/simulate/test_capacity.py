@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -7,6 +8,9 @@ import agenttrace
 from agenttrace.experiment.cluster import steady
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.scenario import Scenario
+from agenttrace.experiment.description import scenarios_of
+from agenttrace.experiment.evaluator import Evaluator
+from agenttrace.experiment.options import CapacityOptions
 from agenttrace.studies.capacity import search
 from support.command import run_command
 from support.stores import hashed_request, store_of, workload_of
@@ -213,3 +217,19 @@ def test_a_capacity_is_the_peak_where_requests_fall_before_the_slo_breaks(monkey
     sweep = search.settle(candidate, search.Sweep([measure(0, 220), measure(0, 280)], 250))
     assert sweep.sessions == pytest.approx(250, abs=2)
     assert sweep.requests_per_hour == pytest.approx(10_000, rel=0.02)
+
+
+def test_a_rough_run_stops_early_only_where_it_has_collapsed(one_at_a_time, monkeypatch):
+    """Sessions that never pause get a first token after as many seconds as there are of them."""
+    monkeypatch.setattr(steady, "SCORED_REQUESTS", 20_000)
+    options = CapacityOptions.of(
+        {"cluster_file": one_at_a_time, "slo_ttft_s": 10, "max_gap_s": 0.01}
+    )
+    evaluator = Evaluator.open(sessions_of(2, 8), options)
+    for sessions, share in (5, 1), (30, 0):
+        load = Load(sessions, steady=True)
+        scenario = replace(scenarios_of(options)[0], load=load, router="sticky")
+        run = evaluator.simulator_for(scenario).run(scenario, to_the_end=False, is_rough=True)
+        assert (run.is_served.sum() > 20_000) == bool(share)
+        assert run.service()["slo_share"] == share
+        assert run.service()["requests_per_s"] == pytest.approx(1, rel=0.01)

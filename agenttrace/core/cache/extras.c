@@ -22,14 +22,21 @@ void extra_remove(Cache *cache, Extra *extra) {
     list_append(&cache->spare_extras, &extra->link);
 }
 
+static int64_t order_of(const Link *link) { return LIST_ITEM(link, Extra, link)->last_use_order; }
+
+/* Its place is sought from both ends, since it is most often among the newest or the oldest. */
 void extra_age_from(Cache *cache, Extra *extra, int64_t order) {
     extra->last_use_order = order;
     list_remove(&extra->link);
-    Link *newer = &cache->aging_extras;
-    while (newer->previous != &cache->aging_extras &&
-           LIST_ITEM(newer->previous, Extra, link)->last_use_order > order)
-        newer = newer->previous;
-    list_append(newer, &extra->link);
+    Link *ends = &cache->aging_extras, *from_newest = ends, *from_oldest = ends->next;
+    while (from_newest->previous != ends && order_of(from_newest->previous) > order) {
+        if (order_of(from_oldest) > order) {
+            from_newest = from_oldest;
+            break;
+        }
+        from_newest = from_newest->previous, from_oldest = from_oldest->next;
+    }
+    list_append(from_newest, &extra->link);
 }
 
 bool extras_evict(Cache *cache, int64_t order, int64_t blocks) {

@@ -48,6 +48,7 @@ struct Replica {
     bool hides_holds;       /* its metrics count held blocks as free */
     double blocked_until_s; /* the queue's head does not fit, and nothing has changed since */
     Stride stride;
+    Batch batch; /* this rank's part, while a stride is being timed */
     bool needs_batch;
     double busy_since_s, idle_since_s, awake_s;
 

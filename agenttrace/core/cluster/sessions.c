@@ -19,7 +19,15 @@ struct Sessions {
     /* If there is a closing session, the run stops once all that came by its start has ended. */
     int32_t closing_session, unended;
     double closing_s;
+
+    /* A run may also stop at any time from judged_s on, if over hopeless_share of the requests that
+     * have ended since half that time missed the SLO. */
+    double judged_s, hopeless_share;
+    int32_t judged, missed;
 };
+
+/* Fewer requests than this may miss together in a passing burst. */
+enum { LEAST_JUDGED = 2000 };
 
 static void read_dependencies(Cluster *cluster, Sessions *self) {
     Call *call = cluster->call;
@@ -48,6 +56,9 @@ void sessions_create(Cluster *cluster) {
     self->closing_session = call_has(call, "session_closing")
                                 ? (int32_t)call_integer(call, "session_closing", 0, count - 1)
                                 : -1;
+    bool may_give_up = call_has(call, "session_judged_s");
+    self->judged_s = may_give_up ? call_number(call, "session_judged_s") : INFINITY;
+    self->hopeless_share = may_give_up ? call_number(call, "session_hopeless_share") : 1;
     read_dependencies(cluster, self);
 
     ALLOCATE(cluster, cluster->sessions, count);
@@ -98,6 +109,16 @@ void session_start(Cluster *cluster, Session *session) {
         self->unended += outcome->arrival_s[r] <= self->closing_s && isnan(outcome->finish_s[r]);
 }
 
+static bool is_hopeless(const Cluster *cluster, Sessions *self, const Job *job) {
+    if (cluster->now_s < self->judged_s / 2) return false;
+    double first_token_s = cluster->outcome.first_token_s[job->request];
+    self->judged++;
+    self->missed += !(first_token_s - job->arrival_s <= cluster->slo_ttft_s &&
+                      cluster->now_s - first_token_s <= cluster->slo_tpot_s * job->output_tokens);
+    return cluster->now_s >= self->judged_s && self->judged >= LEAST_JUDGED &&
+           self->missed > self->hopeless_share * self->judged;
+}
+
 void sessions_on_end(Cluster *cluster, const Job *job) {
     Sessions *self = cluster->schedule;
     const int32_t *first = &self->first_follower[job->request];
@@ -110,6 +131,7 @@ void sessions_on_end(Cluster *cluster, const Job *job) {
         cluster_schedule_arrival(cluster, next, arrival_s);
         if (self->unended && arrival_s <= self->closing_s) self->unended++;
     }
-    if (self->unended && job->arrival_s <= self->closing_s) cluster->is_over = !--self->unended;
+    if (self->unended && job->arrival_s <= self->closing_s) cluster->is_over |= !--self->unended;
+    if (is_hopeless(cluster, self, job)) cluster->is_over = true;
     if (--job->session->unfinished == 0 && !self->start_s) offer_slot(cluster, self, cluster->now_s);
 }

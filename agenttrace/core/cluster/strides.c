@@ -65,17 +65,17 @@ static Batch batch_of(const Cluster *cluster, const Replica *replica, int64_t *s
 
 /* Each rank attends to its own requests, and then all share the experts' work. So a step takes as
  * long as its slowest rank does. The costs are for contexts that are spread evenly over the ranks. */
-static Batch slowest_batch(const Cluster *cluster, const Replica *lead, int64_t *steps) {
-    Batch slowest = batch_of(cluster, lead, steps), all = slowest;
-    if (lead->ranks == 1) return slowest;
-    for (const Replica *rank = lead + 1; rank < lead + lead->ranks; rank++) {
-        Batch own = batch_of(cluster, rank, steps);
-        all.decodes += own.decodes;
-        all.prefill_tokens += own.prefill_tokens;
+static Batch slowest_batch(const Cluster *cluster, Replica *lead, int64_t *steps) {
+    if (lead->ranks == 1) return batch_of(cluster, lead, steps);
+    Batch all = {0}, slowest = {0};
+    for (Replica *rank = lead; rank < lead + lead->ranks; rank++) {
+        rank->batch = batch_of(cluster, rank, steps);
+        all.decodes += rank->batch.decodes;
+        all.prefill_tokens += rank->batch.prefill_tokens;
     }
     double longest_s = -1;
     for (const Replica *rank = lead; rank < lead + lead->ranks; rank++) {
-        Batch own = batch_of(cluster, rank, steps);
+        Batch own = rank->batch;
         own.prefill_s += lead->cost.shared_token_s * (all.prefill_tokens - own.prefill_tokens);
         own.prefill_tokens = all.prefill_tokens;
         own.decodes = all.decodes;

@@ -79,6 +79,9 @@ class ClusterOutcome:
         if self.steady:
             # Once the last whole session has begun, the load falls away.
             end_s = float(np.delete(self._sessions["start_s"].to_numpy(), self.steady[0]).max())
+            if np.isnan(end_s):
+                # It collapsed, and was stopped before then.
+                end_s = float(np.nanmax(self.outcome["finish_s"]))
             return min(self.steady[1], end_s / 2), end_s
         return 0.0, float(np.quantile(self.outcome["finish_s"], _LOADED_SHARE, method="higher"))
 

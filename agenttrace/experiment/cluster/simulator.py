@@ -29,6 +29,9 @@ from agenttrace.workload.compiled import compile_workload
 from agenttrace.workload.snapshot import Workload
 from agenttrace_predictors import Bundle
 
+# A run has collapsed where most requests miss the SLO, and this many times as many as may.
+_HOPELESS_STRAIN = 5
+
 
 class UnsupportedPartError(UnsupportedError):
     def __init__(self, kind: str, label: str, reason: object) -> None:
@@ -81,8 +84,15 @@ class Simulator:
         self, scenario: Scenario, to_the_end: bool = True, is_rough: bool = False
     ) -> ClusterOutcome:
         """A steady load can stop once its scored requests have ended. Only the outcome's
-        ``service`` then holds. A rough run lets replies take their blocks late, for speed."""
-        arguments = {**self.arguments(scenario), **({"cluster_grows_late": 1} if is_rough else {})}
+        ``service`` then holds. For speed, a rough run lets replies take their blocks late, and stops
+        after its warm-up once it has collapsed."""
+        arguments = {**self.arguments(scenario)}
+        if is_rough and self._draw:
+            arguments |= {
+                "cluster_grows_late": 1,
+                "session_judged_s": self._draw.warm_up_s,
+                "session_hopeless_share": max(1 / 2, _HOPELESS_STRAIN * (1 - scenario.slo.share)),
+            }
         if not to_the_end:
             order = np.asarray(arguments["session_order"])
             last_whole = order[~np.isin(order, self._under_way)][-1]

@@ -7,6 +7,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from agenttrace.base.cores import on_all_cores
 from agenttrace.base.errors import InputError
 from agenttrace.base.keywords import with_keywords
 from agenttrace.base.wording import counted, short_count
@@ -29,13 +30,7 @@ from agenttrace.studies.advise.search import (
     rivals_alone,
 )
 from agenttrace.studies.capacity.api import capacity_notes, described, frame
-from agenttrace.studies.capacity.search import (
-    Limit,
-    bracket,
-    find_limits,
-    is_heavy,
-    with_more_seeds,
-)
+from agenttrace.studies.capacity.search import Limit, Sweep, bracket, find_limits, is_heavy, settle
 from agenttrace.studies.costs import HOURS_PER_MONTH, gpu_rents, monthly_usd
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.workload.caveats import workload_caveats
@@ -85,18 +80,17 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
     fields, refusals = rivals_alone(deployments, changes)
     sessions = max(1, round(rough.rough.sessions))
     tasks: list[Callable[[], Any]] = [
-        partial(_searched, deployments, changes, sessions),
+        partial(_searched, deployments, changes, sessions, experiment.seed),
+        partial(_in_full, rough, experiment.seed),
         *(partial(quickly_best, entrants, sessions) for entrants in fields),
     ]
-    (chosen, found, with_fp8), *alone = for_each("Trying changes", operator.call, tasks, [])
+    (searched, with_fp8), present, *alone = for_each("Trying changes", operator.call, tasks, [])
     alone.sort(key=lambda each: -each[1].rates[0])
 
-    present, *others = _in_full([rough, found] if chosen else [rough], experiment.seed)
-    finalists = [((), present), *((chosen, limit) for limit in others)]
+    finalists = [((), present), *searched]
     for single, limit in [each for each in alone if each[0][0].kind in SEARCHED_KINDS][:1]:
-        if single != chosen and all(_beats(limit, other) for _, other in finalists):
-            (in_full,) = _in_full([replace(limit, sweeps=[])], experiment.seed)
-            finalists.append((single, in_full))
+        if all(single != chosen and _beats(limit, other) for chosen, other in finalists):
+            finalists.append((single, _in_full(limit, experiment.seed)))
     gaining = (each for each in finalists if _beats(each[1], present))
     chosen, best = max(gaining, key=lambda each: fmean(each[1].rates), default=finalists[0])
 
@@ -115,24 +109,29 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
 
 
 def _searched(
-    deployments: Deployments, changes: list[Change], sessions: int
-) -> tuple[Changes, Limit, list[tuple[Changes, Limit]]]:
-    """The best changes and their rough limit. Where FP8 KV is among the changes, the two together
-    come third."""
+    deployments: Deployments, changes: list[Change], sessions: int, seeds: list[int]
+) -> tuple[list[tuple[Changes, Limit]], list[tuple[Changes, Limit]]]:
+    """The best changes with their limit, if any gain. Then the same with FP8 KV, if that is among
+    the changes."""
     chosen = best_changes(deployments, changes, sessions)
     candidate = deployments.changed(chosen)
     found = Limit(*candidate, bracket(candidate), [])
     with_fp8, _ = deployments.possible((*chosen, one) for one in changes if one.kind == "precision")
     near = max(1, round(_USUAL_FP8_GAIN * found.rough.sessions))
-    return chosen, found, [quickly_best(with_fp8, near)] if with_fp8 else []
+    return (
+        [(chosen, _in_full(found, seeds))] if chosen else [],
+        [quickly_best(with_fp8, near)] if with_fp8 else [],
+    )
 
 
-def _in_full(limits: list[Limit], seeds: list[int]) -> list[Limit]:
+def _in_full(limit: Limit, seeds: list[int]) -> Limit:
     """A heavy load gets only the first seed, since its runs are slow and vary little."""
-    return [
-        one if is_heavy(one.evaluator, one.sessions) else with_more_seeds([one], seeds[1:])[0]
-        for one in with_more_seeds(limits, seeds[:1])
-    ]
+
+    def sweep(seed: int) -> Sweep:
+        return settle((limit.evaluator, replace(limit.scenario, seed=seed)), limit.rough)
+
+    seeds = seeds[:1] if is_heavy(limit.evaluator, limit.rough.sessions) else seeds
+    return replace(limit, sweeps=[*on_all_cores(sweep, seeds)])
 
 
 def _beats(one: Limit, other: Limit, error: float = 0) -> bool:

@@ -16,9 +16,11 @@ from agenttrace.experiment.evaluator import Row
 from agenttrace.studies.capacity.search import (
     SHORT_LENGTH,
     Candidate,
+    Limit,
     Sweep,
     bracket,
     is_heavy,
+    settle,
     short_run,
 )
 
@@ -54,6 +56,13 @@ def _half(candidate: Candidate) -> Candidate | None:
     return evaluator, replace(scenario, cluster=half)
 
 
+def _doubled(sweep: Sweep) -> Sweep:
+    """Twice the replicas carry about twice the load."""
+    loads = ("concurrent_sessions", "requests_per_hour")
+    runs = [run | {name: 2 * run[name] for name in loads} for run in sweep.runs]
+    return Sweep(runs, 2 * sweep.sessions, sweep.is_cut_short, 2 * sweep.peak_per_hour)
+
+
 def winner(shares: dict[Candidate, float]) -> Candidate:
     """The first entrant that ties with the leader."""
     return next(entrant for entrant, share in shares.items() if share >= _TIED_SHARE)
@@ -66,10 +75,23 @@ class Races:
         self._run = functools.cache(functools.partial(short_run, length=length))
         self._rough: dict[Candidate, Sweep] = {}
 
+    def _run_at(self, sessions: int, candidate: Candidate) -> Row:
+        """The cache would take a load that is given by name for another."""
+        return self._run(candidate, sessions)
+
     def rough(self, candidate: Candidate, near: float) -> Sweep:
         if candidate not in self._rough:
             self._rough[candidate] = bracket(candidate, near, self._run)
         return self._rough[candidate]
+
+    def quick_limit(self, candidate: Candidate, near: int, may_halve: bool) -> Limit:
+        """From a few runs of one seed."""
+        is_large = may_halve and near > 1 and is_heavy(candidate[0], near, HALVED_FROM_SHARE)
+        if is_large and (half := _half(candidate)):
+            found = self.quick_limit(half, near // 2, may_halve)
+            return Limit(*candidate, _doubled(found.rough), [*map(_doubled, found.sweeps)])
+        rough = self.rough(candidate, near)
+        return Limit(*candidate, rough, [settle(candidate, rough, is_quick=True)])
 
     def run(
         self, entrants: Sequence[Candidate], sessions: int, each: Callable[..., Iterable[Any]] = map
@@ -83,7 +105,7 @@ class Races:
         shares, ranked_at = dict.fromkeys(entrants, 1.0), 0
         least, most = _TELLING_STRAINS
         while len(entrants) > 1:
-            found = each(functools.partial(self._run, sessions=sessions), entrants)
+            found = each(functools.partial(self._run_at, sessions), entrants)
             runs = dict(zip(entrants, found, strict=True))
             promises = {one: promise(run) for one, run in runs.items()}
             leader = max(promises, key=promises.__getitem__)

@@ -14,7 +14,7 @@ from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.advise.changes import KINDS, Change
 from agenttrace.studies.advise.race import HALVED_FROM_SHARE, Races, winner
-from agenttrace.studies.capacity.search import Candidate, Limit, is_heavy, settle
+from agenttrace.studies.capacity.search import Candidate, Limit, is_heavy
 
 # In the order in which a round settles them. They keep the GPUs, the agent and the answers.
 SEARCHED_KINDS = (
@@ -105,8 +105,9 @@ def quickly_best(entrants: dict[Candidate, Changes], sessions: int) -> tuple[Cha
     races = Races()
     shares, sessions = races.run(list(entrants), sessions)
     best = winner(shares)
-    rough = races.rough(best, sessions)
-    return entrants[best], Limit(*best, rough, [settle(best, rough, is_quick=True)])
+    # What a router gains depends on how many replicas it has to choose among.
+    may_halve = all(change.kind != "routing" for change in entrants[best][-1:])
+    return entrants[best], races.quick_limit(best, sessions, may_halve)
 
 
 def best_changes(deployments: Deployments, changes: list[Change], sessions: int) -> Changes:
