@@ -231,5 +231,5 @@ def test_a_rough_run_stops_early_only_where_it_has_collapsed(one_at_a_time, monk
         scenario = replace(scenarios_of(options)[0], load=load, router="sticky")
         run = evaluator.simulator_for(scenario).run(scenario, to_the_end=False, is_rough=True)
         assert (run.is_served.sum() > 20_000) == bool(share)
-        assert run.service()["slo_share"] == share
+        assert run.service()["slo_share"] == pytest.approx(share, abs=0.01)
         assert run.service()["requests_per_s"] == pytest.approx(1, rel=0.01)

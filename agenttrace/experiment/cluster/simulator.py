@@ -84,8 +84,8 @@ class Simulator:
         self, scenario: Scenario, to_the_end: bool = True, is_rough: bool = False
     ) -> ClusterOutcome:
         """A steady load can stop once its scored requests have ended. Only the outcome's
-        ``service`` then holds. For speed, a rough run lets replies take their blocks late, and stops
-        after its warm-up once it has collapsed."""
+        ``service`` then holds. For speed, a rough run lets replies take their blocks late, and
+        stops after its warm-up once it has collapsed."""
         arguments = {**self.arguments(scenario)}
         if is_rough and self._draw:
             arguments |= {
