@@ -170,7 +170,7 @@ def test_the_command_names_memory_as_the_limit_and_draws_it(unseen_store, tmp_pa
 
 def test_it_sets_the_load_itself(capsys):
     code, _, err = run_command(capsys, "capacity", "no-logs", "--concurrency", 4)
-    assert (code, "No such option: --concurrency" in err) == (2, True)
+    assert (code, "No such option" in err and "--concurrency" in err) == (2, True)
 
 
 def test_it_says_when_rejected_prompts_leave_no_capacity(one_at_a_time):
