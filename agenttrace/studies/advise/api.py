@@ -30,7 +30,7 @@ from agenttrace.studies.advise.search import (
     rivals_alone,
 )
 from agenttrace.studies.capacity.api import capacity_notes, described, frame
-from agenttrace.studies.capacity.search import Limit, Sweep, bracket, find_limits, is_heavy, settle
+from agenttrace.studies.capacity.search import Limit, bracket, find_limits, is_heavy
 from agenttrace.studies.costs import HOURS_PER_MONTH, gpu_rents, monthly_usd
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.workload.caveats import workload_caveats
@@ -126,12 +126,8 @@ def _searched(
 
 def _in_full(limit: Limit, seeds: list[int]) -> Limit:
     """A heavy load gets only the first seed, since its runs are slow and vary little."""
-
-    def sweep(seed: int) -> Sweep:
-        return settle((limit.evaluator, replace(limit.scenario, seed=seed)), limit.rough)
-
     seeds = seeds[:1] if is_heavy(limit.evaluator, limit.rough.sessions) else seeds
-    return replace(limit, sweeps=[*on_all_cores(sweep, seeds)])
+    return replace(limit, sweeps=[*on_all_cores(limit.sweep_of, seeds)])
 
 
 def _beats(one: Limit, other: Limit, error: float = 0) -> bool:

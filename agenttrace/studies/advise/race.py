@@ -2,7 +2,7 @@
 
 All entrants meet the same sessions, at the load that the best of them can just carry. Those that
 miss the SLO there are out. While the leader has room to spare, the load rises for the rest.
-Under a heavy load they race on a part of the cluster, so that a large one takes no longer.
+Under a heavy load they race on a part of the cluster, which is quicker.
 """
 
 import functools
@@ -43,9 +43,12 @@ def promise(run: Row) -> float:
     return float(rate / max(run["strain"], _LEAST_STRAIN) ** (1 / _STRAIN_POWER))
 
 
-def _half(candidate: Candidate) -> Candidate | None:
-    """Half of each kind of replica, if that is the same design and leaves its router a choice."""
+def _half(candidate: Candidate, sessions: int) -> Candidate | None:
+    """Half of each kind of replica, if the load is large enough to halve, and that is the same
+    design and leaves its router a choice."""
     evaluator, scenario = candidate
+    if sessions <= 1 or not is_heavy(evaluator, sessions, HALVED_FROM_SHARE):
+        return None
     cluster = scenario.cluster
     is_uneven = any(group.plan.count % 2 for group in cluster.groups)
     if is_uneven or cluster.replicas == 2 or any(tier.shared for tier in cluster.plan.tiers):
@@ -86,8 +89,7 @@ class Races:
 
     def quick_limit(self, candidate: Candidate, near: int, may_halve: bool) -> Limit:
         """From a few runs of one seed."""
-        is_large = may_halve and near > 1 and is_heavy(candidate[0], near, HALVED_FROM_SHARE)
-        if is_large and (half := _half(candidate)):
+        if may_halve and (half := _half(candidate, near)):
             found = self.quick_limit(half, near // 2, may_halve)
             return Limit(*candidate, _doubled(found.rough), [*map(_doubled, found.sweeps)])
         rough = self.rough(candidate, near)
@@ -97,11 +99,10 @@ class Races:
         self, entrants: Sequence[Candidate], sessions: int, each: Callable[..., Iterable[Any]] = map
     ) -> tuple[dict[Candidate, float], int]:
         """Each entrant's share of the leader's capacity, and the load at which the race ended."""
-        if sessions > 1 and is_heavy(entrants[0][0], sessions, HALVED_FROM_SHARE):
-            halves = [half for one in entrants if (half := _half(one))]
-            if len(halves) == len(entrants):
-                shares, sessions = self.run(halves, sessions // 2, each)
-                return dict(zip(entrants, shares.values(), strict=True)), 2 * sessions
+        halves = [half for one in entrants if (half := _half(one, sessions))]
+        if len(halves) == len(entrants):
+            shares, sessions = self.run(halves, sessions // 2, each)
+            return dict(zip(entrants, shares.values(), strict=True)), 2 * sessions
         shares, ranked_at = dict.fromkeys(entrants, 1.0), 0
         least, most = _TELLING_STRAINS
         while len(entrants) > 1:

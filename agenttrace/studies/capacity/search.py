@@ -7,9 +7,10 @@ through them meets the limit. No single run decides it, and it depends on no ear
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 
 import numpy as np
@@ -298,6 +299,9 @@ class Limit:
     def is_cut_short(self) -> bool:
         return any(sweep.is_cut_short for sweep in self.sweeps)
 
+    def sweep_of(self, seed: int) -> Sweep:
+        return settle((self.evaluator, replace(self.scenario, seed=seed)), self.rough)
+
     def commonest(self, name: str) -> object:
         """Of a column's values in the runs near the limit, or else in the lightest past it."""
         runs = [run for sweep in self.sweeps for run in sweep.runs]
@@ -341,11 +345,7 @@ def find_limits(candidates: Sequence[Candidate], seeds: Sequence[int]) -> list[L
 
 
 def with_more_seeds(limits: Sequence[Limit], seeds: Sequence[int]) -> list[Limit]:
-    tasks = [
-        ((limit.evaluator, replace(limit.scenario, seed=seed)), limit.rough)
-        for limit in limits
-        for seed in seeds
-    ]
+    tasks = [partial(limit.sweep_of, seed) for limit in limits for seed in seeds]
     designs = (limit.scenario for limit in limits)
-    found = iter(for_each("Settling the limit", lambda task: settle(*task), tasks, designs))
+    found = iter(for_each("Settling the limit", operator.call, tasks, designs))
     return [replace(one, sweeps=[*one.sweeps, *(next(found) for _ in seeds)]) for one in limits]
