@@ -22,8 +22,6 @@ class Compiled:
     block_size: int
     input_tokens: Array
     arguments: Arguments
-    # The future: only oracles are given it.
-    next_uses: Uses
     # When each request ends, if its blocks are to be pinned until then.
     end_us: Array | None = None
 
@@ -37,6 +35,11 @@ class Compiled:
     def hit_blocks(self, policy: str, inputs: Arguments, capacity_blocks: int) -> Array:
         """Each request's hit under one of the core's policies."""
         return self.run({**inputs, "policy": policy}, capacity_blocks)["hit_blocks"]
+
+    @cached_property
+    def next_uses(self) -> Uses:
+        """The future: only oracles are given it."""
+        return self.workload.prompts.next_uses()
 
     @property
     def foresight(self) -> Arguments:
@@ -107,6 +110,5 @@ def compile_workload(workload: Workload, *, in_flight: bool = False) -> Compiled
         block_size,
         workload.requests["input_tokens"].fill_null(0).to_numpy(),
         {**workload.prompts.arguments(), "time_us": int64s(workload.time_us)},
-        workload.prompts.next_uses(),
         end_us,
     )

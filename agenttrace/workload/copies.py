@@ -30,15 +30,17 @@ def drawn(workload: Workload, rows: Array, copy: Array, text: Array) -> Workload
         return table.with_columns(indexes * copies + pl.col("copy")).drop("copy")
 
     def belonging(table: pl.DataFrame, key: str) -> pl.DataFrame:
-        wanted = requests.select(key, "copy").unique(maintain_order=True)
+        wanted = requests.select(key, "copy").filter(
+            (pl.col(key) * copies + pl.col("copy")).is_first_distinct()
+        )
         return renumbered(wanted.join(table, on=key, maintain_order="left_right"))
 
-    forest, segment, _ = placed_runs(_runs(workload, rows, text), len(rows))
-    parent = pl.format("{}#{}", "parent_request_id", "copy")
+    # The latest go first, so that each earlier turn is found inside one stretch of blocks.
+    forest, segment, _ = placed_runs(_runs(workload, rows[::-1], text[::-1]), len(rows))
     return replace(
         workload,
         sessions=belonging(workload.sessions, "session_index"),
-        requests=renumbered(requests.with_columns(segment=segment, parent_request_id=parent)),
+        requests=renumbered(requests.with_columns(segment=segment[::-1])),
         tool_calls=belonging(workload.tool_calls, "request_index"),
         forest=forest,
         copies=(*workload.copies, copies),

@@ -1,6 +1,7 @@
 """One version of a store's requests, in memory and in the order of serving."""
 
 import heapq
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -178,6 +179,23 @@ class Workload:
             suffixes.append(pl.Series(["", ":summary"]).gather(self.is_summary.astype(np.int32)))
         ids = self.store.whole.scan("requests").select("request_id").collect().to_series()
         return sum([] if as_logged else suffixes, ids.gather(index))
+
+    def parent_rows(self) -> pl.Series:
+        """The row of the request that launched each subagent's call, within the same copy."""
+        named = self.requests["parent_request_id"].cast(pl.String)
+        parents = (
+            self.store.whole.scan("requests")
+            .select("request_id", "request_index")
+            .filter(pl.col("request_id").is_in(named.drop_nulls().unique().implode()))
+            .collect()
+        )
+        factor = math.prod(self.copies)
+        logged = named.replace_strict(*parents, default=None, return_dtype=pl.Int64)
+        index = logged * factor + self.requests["context_index"] % factor
+        rows = pl.int_range(len(index), eager=True)
+        return index.replace_strict(
+            self.requests["request_index"], rows, default=None, return_dtype=pl.Int64
+        )
 
     def filter(self, keep: pl.Expr) -> "Workload":
         """The requests for which ``keep`` holds, with their sessions and tool calls."""

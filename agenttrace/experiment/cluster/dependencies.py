@@ -73,12 +73,9 @@ def _calls(workload: Workload, start_s: Array, end_s: Array) -> pl.DataFrame:
         start_s=pl.Series(start_s),
         end_s=pl.Series(end_s),
     )
-    parents = workload.requests["parent_request_id"]
-    parent = pl.lit(None, pl.Int64)
-    if parents.null_count() < len(parents):
-        rows = parents.replace_strict(workload.request_ids(), requests["row"], default=None)
-        is_own = requests["session_index"].gather(rows) == pl.col("session_index")
-        parent = pl.when(is_own & (rows < pl.col("row").min().over("context"))).then(rows)
+    rows = workload.parent_rows()
+    is_own = requests["session_index"].gather(rows) == pl.col("session_index")
+    parent = pl.when(is_own & (rows < pl.col("row").min().over("context"))).then(rows)
     logged = workload.sessions.filter(~pl.col("recovered"))
     return requests.with_columns(parent=parent).join(
         logged, on="session_index", how="semi", maintain_order="left"

@@ -72,8 +72,8 @@ def build_trace(workload: Workload, annotations: TableSource | None) -> Trace:
 
 
 def _last_tools(workload: Workload) -> pl.DataFrame:
-    calls = workload.tool_calls.group_by("request_index").agg(
-        pl.col("tool").last(), program=pl.col("command").last().str.extract(r"^(\S+)")
+    calls = workload.tool_calls.filter(pl.col("request_index").is_last_distinct()).select(
+        "request_index", "tool", program=pl.col("command").str.extract(r"^(\S+)")
     )
     return workload.requests.select("request_index").join(
         calls, on="request_index", how="left", maintain_order="left"
