@@ -17,7 +17,7 @@ from agenttrace.experiment.description import scenarios_of
 from agenttrace.experiment.designs import combined_designs, parts_of
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.experiment.options import CapacityOptions
-from agenttrace.studies.capacity.search import find_limits
+from agenttrace.studies.capacity.limit import find_limits
 from agenttrace.workload.source import load_workload
 
 _SHARED = {

@@ -79,14 +79,18 @@ def test_capacity_gives_the_best_deployments_figure_from_its_options(unseen_stor
     assert again["requests_per_hour"].item() == best["requests_per_hour"]
 
 
-def best_changes_given(most_sessions, loads=None, **options):
+def best_changes_given(most_sessions, loads=None, rate=None, power=6, **options):
     """The search's choice, where a made-up function of the scenario is its capacity."""
 
     def run(candidate, sessions, length):
         if loads is not None:
             loads.append(sessions)
-        strain = (sessions / most_sessions(candidate[1])) ** 6
-        return {"concurrent_sessions": sessions, "requests_per_hour": sessions, "strain": strain}
+        return {
+            "concurrent_sessions": sessions,
+            "requests_per_hour": rate(candidate[1], sessions) if rate else sessions,
+            "strain": (sessions / most_sessions(candidate[1])) ** power,
+            "rule": "slo_share",
+        }
 
     experiment = AdviseOptions.of(options)
     logs = store_of([hashed_request(n, [n], session_id=f"s{n}") for n in range(9)], block_size=1)
@@ -138,17 +142,55 @@ def test_split_pools_are_tried_with_the_steps_and_the_cap_that_suit_them():
     assert [change.kind for change in chosen] == ["pools", "step", "cap"]
 
 
-def test_pools_that_lost_are_tried_again_when_the_layout_changes():
-    """Two GPUs a replica win only once steps are short, and only they gain from split pools."""
-
+def test_split_pools_are_found_under_the_layout_that_is_worst_without_them():
     def most_sessions(scenario):
-        cluster, group = scenario.cluster, scenario.cluster.groups[0]
-        if group.gpus == 2:
-            return 160 if cluster.is_split else 130 if group.plan.step_tokens == 2048 else 95
-        return 50 if cluster.is_split else 110 if group.plan.step_tokens == 2048 else 100
+        cluster = scenario.cluster
+        if cluster.groups[0].gpus == 2:
+            return 160 if cluster.is_split else 60
+        return 50 if cluster.is_split else 100
 
     chosen = best_changes_given(most_sessions, model="qwen3-32b", tensor_parallel=4, replicas=2)
-    assert {"layout", "pools"} <= {change.kind for change in chosen}
+    assert [change.name for change in chosen][:2] == [
+        "tensor parallelism 2",
+        "split pools (about 50% for prefill)",
+    ]
+
+
+def test_the_plugin_is_found_under_the_layout_that_is_worst_without_it():
+    def most_sessions(scenario):
+        has_plugin = scenario.queue == "slack"
+        return (140 if has_plugin else 60) if scenario.cluster.groups[0].gpus == 8 else 100
+
+    chosen = best_changes_given(most_sessions, model="qwen3-32b", tensor_parallel=4, replicas=2)
+    assert [change.name for change in chosen] == ["tensor parallelism 8", "the vLLM plug-in"]
+
+
+def test_more_requests_beat_more_room_for_sessions():
+    """Short steps keep the SLO with more sessions open, but carry fewer requests."""
+
+    def is_short(scenario):
+        return scenario.cluster.groups[0].plan.step_tokens == 2048
+
+    def is_long(scenario):
+        return scenario.cluster.groups[0].plan.step_tokens == 16384
+
+    chosen = best_changes_given(
+        lambda scenario: 1040 if is_short(scenario) else 1000,
+        rate=lambda scenario, sessions: 106 if is_long(scenario) else 100,
+        power=25,
+        model="qwen3-32b",
+    )
+    assert [change.name for change in chosen] == ["steps of 16,384 tokens"]
+
+
+def test_values_are_told_apart_where_the_first_load_that_might_do_so_is_too_heavy():
+    """A sheer cliff: three drafts reach furthest, and no run below it shows any strain."""
+
+    def most_sessions(scenario):
+        return 100 + 14 * (scenario.cluster.groups[0].plan.speculative_tokens or 0)
+
+    chosen = best_changes_given(most_sessions, power=400, model="qwen3.5-397b-a17b", gpu="b200")
+    assert [change.name for change in chosen] == ["speculation (3 drafts a step)"]
 
 
 def test_the_search_finds_two_changes_that_gain_only_together():

@@ -185,16 +185,21 @@ def test_it_says_when_rejected_prompts_leave_no_capacity(one_at_a_time):
     assert "75% of requests are rejected" in repr(found)
 
 
+def made_up_run(sessions, requests_per_hour, strain):
+    measures = {"requests_per_hour": requests_per_hour, "strain": strain, "session_slowdown_p99": 1}
+    return {"concurrent_sessions": sessions, **measures}
+
+
 @pytest.mark.parametrize("rough_sessions", [90, 104, 125])
 def test_a_quick_sweep_finds_a_cliff_that_short_runs_put_elsewhere(rough_sessions, monkeypatch):
     """Each session makes 100 requests an hour, until the cache thrashes past 100 sessions."""
 
     def run(sessions, cliff):
         rate, strain = (100 * sessions, 0.3) if sessions <= cliff else (4000, 9)
-        return {"concurrent_sessions": sessions, "requests_per_hour": rate, "strain": strain}
+        return made_up_run(sessions, rate, strain)
 
     def measure(candidate, sessions, length, *_):
-        return run(sessions, 100 if length == 1 else rough_sessions)
+        return run(sessions, 100 if length > search.SHORT_LENGTH else rough_sessions)
 
     monkeypatch.setattr(search, "measure", measure)
     monkeypatch.setattr(search, "is_heavy", lambda *_: False)
@@ -209,7 +214,7 @@ def test_a_capacity_is_the_peak_where_requests_fall_before_the_slo_breaks(monkey
 
     def measure(candidate, sessions, *_, **__):
         rate, strain = min(50 * sessions, 13_000 - 15 * sessions), (sessions / 250) ** 4
-        return {"concurrent_sessions": sessions, "requests_per_hour": rate, "strain": strain}
+        return made_up_run(sessions, rate, strain)
 
     monkeypatch.setattr(search, "measure", measure)
     monkeypatch.setattr(search, "is_heavy", lambda *_: False)
@@ -219,7 +224,25 @@ def test_a_capacity_is_the_peak_where_requests_fall_before_the_slo_breaks(monkey
     assert sweep.requests_per_hour == pytest.approx(10_000, rel=0.02)
 
 
-def test_a_rough_run_stops_early_only_where_it_has_collapsed(one_at_a_time, monkeypatch):
+def test_a_seed_stops_once_the_rate_is_known_though_the_limit_is_steep(monkeypatch):
+    """The GPUs are full at 37,000 an hour, and strain grows tenfold from 840 to 900 sessions."""
+    loads = []
+
+    def measure(candidate, sessions, *_, **__):
+        loads.append(sessions)
+        strain = min((sessions / 870) ** 35, 9)
+        return made_up_run(sessions, 37_000, strain)
+
+    monkeypatch.setattr(search, "measure", measure)
+    monkeypatch.setattr(search, "is_heavy", lambda *_: False)
+    candidate = mock.Mock(pace=mock.Mock(most_sessions=5000)), Scenario(None, Load())
+    sweep = search.settle(candidate, search.Sweep([measure(0, 824), measure(0, 1036)], 910))
+    assert sweep.requests_per_hour == pytest.approx(37_000, rel=0.01)
+    assert sweep.sessions == pytest.approx(870, rel=0.02)
+    assert len(sweep.runs) <= 6
+
+
+def test_a_searchs_run_stops_early_only_where_it_has_collapsed(one_at_a_time, monkeypatch):
     """Sessions that never pause get a first token after as many seconds as there are of them."""
     monkeypatch.setattr(steady, "SCORED_REQUESTS", 20_000)
     options = CapacityOptions.of(
@@ -229,7 +252,7 @@ def test_a_rough_run_stops_early_only_where_it_has_collapsed(one_at_a_time, monk
     for sessions, share in (5, 1), (30, 0):
         load = Load(sessions, steady=True)
         scenario = replace(scenarios_of(options)[0], load=load, router="sticky")
-        run = evaluator.simulator_for(scenario).run(scenario, to_the_end=False, is_rough=True)
+        run = evaluator.simulator_for(scenario).run(scenario, to_the_end=False, may_give_up=True)
         assert (run.is_served.sum() > 20_000) == bool(share)
         assert run.service()["slo_share"] == pytest.approx(share, abs=0.01)
         assert run.service()["requests_per_s"] == pytest.approx(1, rel=0.01)

@@ -225,7 +225,7 @@ Cluster *cluster_create(Call *call) {
         .tier_count = call_length(call, "tier_is_shared"),
         .decoders_in_lockstep = call_integer(call, "cluster_lockstep", 0, 1),
         .starts_as_recorded = call_integer(call, "session_starts_as_recorded", 0, 1),
-        .grows_late = call_has(call, "cluster_grows_late"),
+        .grows_late = call_integer(call, "cluster_grows_late", 0, 1),
         .slo_ttft_s = call_number(call, "slo_ttft_s"),
         .slo_tpot_s = call_number(call, "slo_tpot_s"),
         .seed = (uint64_t)call_integer(call, "cluster_seed", 0, INT64_MAX),

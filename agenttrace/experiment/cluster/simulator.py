@@ -81,15 +81,18 @@ class Simulator:
         return self._models is not None and "output-length" in self._models
 
     def run(
-        self, scenario: Scenario, to_the_end: bool = True, is_rough: bool = False
+        self,
+        scenario: Scenario,
+        to_the_end: bool = True,
+        is_rough: bool = False,
+        may_give_up: bool = False,
     ) -> ClusterOutcome:
-        """A steady load can stop once its scored requests have ended. Only the outcome's
-        ``service`` then holds. For speed, a rough run lets replies take their blocks late, and
-        stops after its warm-up once it has collapsed."""
-        arguments = {**self.arguments(scenario)}
-        if is_rough and self._draw:
+        """A steady load can stop once its scored requests have ended, or give up after its warm-up
+        once it has collapsed. Only the outcome's ``service`` then holds. For speed, a rough run
+        lets replies take their blocks late."""
+        arguments = {**self.arguments(scenario), "cluster_grows_late": int(is_rough)}
+        if may_give_up and self._draw:
             arguments |= {
-                "cluster_grows_late": 1,
                 "session_judged_s": self._draw.warm_up_s,
                 "session_hopeless_share": max(1 / 2, _HOPELESS_STRAIN * (1 - scenario.slo.share)),
             }
@@ -131,6 +134,7 @@ class Simulator:
             "slo_ttft_s": scenario.slo.ttft_s,
             "slo_tpot_s": scenario.slo.tpot_s,
             "cluster_seed": scenario.seed,
+            "cluster_grows_late": 0,
         }
 
     def _run(self, scenario: Scenario, arguments: Arguments) -> ClusterOutcome:
@@ -213,5 +217,6 @@ class Simulator:
         alone = Cluster(ClusterPlan(tuple(group.plan for group in groups)), groups)
         if alone not in self._alone_s:
             scenario = Scenario(alone, Load(concurrency=1), policy="infinite")
-            self._alone_s[alone] = self.run(scenario).session_s
+            # With room for everything, it changes nothing to take blocks late.
+            self._alone_s[alone] = self.run(scenario, is_rough=True).session_s
         return self._alone_s[alone]

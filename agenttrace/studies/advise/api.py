@@ -30,7 +30,8 @@ from agenttrace.studies.advise.search import (
     rivals_alone,
 )
 from agenttrace.studies.capacity.api import capacity_notes, described, frame
-from agenttrace.studies.capacity.search import Limit, bracket, find_limits, is_heavy
+from agenttrace.studies.capacity.limit import Limit, find_limits
+from agenttrace.studies.capacity.search import bracket, is_heavy
 from agenttrace.studies.costs import HOURS_PER_MONTH, gpu_rents, monthly_usd
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.workload.caveats import workload_caveats
@@ -41,6 +42,8 @@ from agenttrace.workload.source import Source
 _QUICK_ERROR = 0.05
 # The search for the capacity with FP8 KV starts at this many times the load without it.
 _USUAL_FP8_GAIN = 1.15
+# Where the warm-up has this share of a full run's requests, runs are slow and seeds differ little.
+_ONE_SEED_FROM_SHARE = 0.75
 _QUICK_NOTE = (
     "Only the present and the best deployment get the full search. The other rows come from "
     f"a few runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise."
@@ -125,8 +128,8 @@ def _searched(
 
 
 def _in_full(limit: Limit, seeds: list[int]) -> Limit:
-    """A heavy load gets only the first seed, since its runs are slow and vary little."""
-    seeds = seeds[:1] if is_heavy(limit.evaluator, limit.rough.sessions) else seeds
+    if is_heavy(limit.evaluator, limit.rough.sessions, _ONE_SEED_FROM_SHARE):
+        seeds = seeds[:1]
     return replace(limit, sweeps=[*on_all_cores(limit.sweep_of, seeds)])
 
 

@@ -66,6 +66,8 @@ class Change:
     family: str = ""
     # The names of changes that it seldom gains without, and so enters the search with.
     helpers: tuple[str, ...] = ()
+    # Whether another layout may be best with it than without, so that it is tried with each.
+    reshapes: bool = False
 
 
 def _fixed(**options: Any) -> Callable[[Cluster], Mapping[str, Any]]:
@@ -146,7 +148,9 @@ def _of_layout(cluster: Cluster, engine: Engine) -> Iterator[Change]:
     for share in _PREFILL_SHARES:
         name = f"split pools (about {share:.0%} for prefill)" if share else "one pool"
         asks, helpers = ("a fast network", _FOR_PREFILL_POOLS) if share else (FLAG, ())
-        yield Change(name, "pools", asks, partial(_pooled, share), helpers=helpers)
+        yield Change(
+            name, "pools", asks, partial(_pooled, share), helpers=helpers, reshapes=share > 0
+        )
 
 
 def _laid_out(degree: int, ranks: int, cluster: Cluster) -> Mapping[str, Any]:
@@ -203,7 +207,7 @@ def _of_scheduling(present: Scenario, engine: Engine, tuned: Mapping[str, str]) 
     if plugin_flags.PARTS["queue"] in engine.offers["queue"]:
         asks = "our plug-in (under which requests take longer)"
         parts = _fixed(**{**plugin_flags.PARTS, **tuned})
-        yield Change("the vLLM plug-in", "queue", asks, parts, family="ours")
+        yield Change("the vLLM plug-in", "queue", asks, parts, family="ours", reshapes=True)
     for tokens in _STEP_TOKENS:
         yield Change(f"steps of {tokens:,} tokens", "step", FLAG, _fixed(step_tokens=tokens))
     if present.cluster.groups[0].plan.runtime == "vllm":

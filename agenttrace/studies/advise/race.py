@@ -6,41 +6,76 @@ Under a heavy load they race on a part of the cluster, which is quicker.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from msgspec import structs
 
 from agenttrace.experiment.evaluator import Row
+from agenttrace.studies.capacity.limit import Limit
 from agenttrace.studies.capacity.search import (
     SHORT_LENGTH,
     Candidate,
-    Limit,
     Sweep,
     bracket,
     is_heavy,
+    load_of,
     settle,
     short_run,
 )
 
-# Near the limit, strain grows about as this power of the rate of requests.
-_STRAIN_POWER = 6
+# Near the limit, strain grows as about the first power of the rate of requests. The power is as low
+# as the second where caches are short, and as high as the third where the GPUs are full.
+_STRAIN_POWER, _EXTREME_POWERS = 8, (4, 60)
 # Under this, strain is mostly what an idle cluster would have, and says nothing of its room.
 _LEAST_STRAIN = 0.3
-# Between these, the leader is near enough to its limit for a run to rank the entrants.
-_TELLING_STRAINS = (0.75, 1.5)
+# Between these, the leader is near enough to its limit for a run to rank the entrants. A latency
+# must be nearer than the share that misses the SLO, since even an idle cluster has some.
+_TELLING_SHARE_STRAIN, _TELLING_LATENCY_STRAIN, _COLLAPSED_STRAIN = 0.4, 0.7, 2.5
 _LEAST_RISE = 1.03
-# An entrant ties with the leader if it has this share of its capacity.
-_TIED_SHARE = 0.99
+# An entrant ties with the leader if it has the first share of its capacity, and is clearly behind
+# with less than the second.
+_TIED_SHARE, _CLEAR_SHARE = 0.99, 0.98
 # A cluster is halved for a race where the warm-up has this share of a full run's requests.
 HALVED_FROM_SHARE = 0.5
 
+# Each entrant's share of the leader's capacity, and the load at which the race ended.
+Ranking = tuple[dict[Candidate, float], int]
 
-def promise(run: Row) -> float:
+
+def promise(run: Row, power: float = _STRAIN_POWER) -> float:
     """The capacity that one run suggests."""
     rate = max(run["requests_per_hour"], 1e-9)
-    return float(rate / max(run["strain"], _LEAST_STRAIN) ** (1 / _STRAIN_POWER))
+    return float(rate / max(run["strain"], _LEAST_STRAIN) ** (1 / power))
+
+
+def _has_room(run: Row) -> bool:
+    is_share = run["rule"] == "slo_share"
+    return bool(run["strain"] < (_TELLING_SHARE_STRAIN if is_share else _TELLING_LATENCY_STRAIN))
+
+
+def _leader(runs: dict[Candidate, Row], power: float = _STRAIN_POWER) -> Candidate:
+    return max(runs, key=lambda one: promise(runs[one], power))
+
+
+def _contenders(runs: dict[Candidate, Row], leader: Candidate) -> list[Candidate]:
+    """Those that would clearly beat the leader if strain grew more or less steeply than usual."""
+    rivals = {power: _leader(runs, power) for power in _EXTREME_POWERS}
+    return [
+        rival
+        for power, rival in rivals.items()
+        if promise(runs[leader], power) < _CLEAR_SHARE * promise(runs[rival], power)
+    ]
+
+
+def _with_final(
+    shares: dict[Candidate, float], leader: Candidate, final: dict[Candidate, float]
+) -> dict[Candidate, float]:
+    """Those that the leader went on to meet have their shares from that, and the rest follow it."""
+    return {one: final[one] if one in final else shares[one] * final[leader] for one in shares}
 
 
 def _half(candidate: Candidate, sessions: int) -> Candidate | None:
@@ -74,8 +109,12 @@ def winner(shares: dict[Candidate, float]) -> Candidate:
 class Races:
     """Makes no run twice, however many races a design enters."""
 
-    def __init__(self, length: float = SHORT_LENGTH) -> None:
+    def __init__(
+        self, length: float = SHORT_LENGTH, each: Callable[..., Iterable[Any]] = map
+    ) -> None:
+        """``each`` maps a function over a race's entrants."""
         self._run = functools.cache(functools.partial(short_run, length=length))
+        self._each = each
         self._rough: dict[Candidate, Sweep] = {}
 
     def _run_at(self, sessions: int, candidate: Candidate) -> Row:
@@ -95,37 +134,78 @@ class Races:
         rough = self.rough(candidate, near)
         return Limit(*candidate, rough, [settle(candidate, rough, is_quick=True)])
 
-    def run(
-        self, entrants: Sequence[Candidate], sessions: int, each: Callable[..., Iterable[Any]] = map
-    ) -> tuple[dict[Candidate, float], int]:
-        """Each entrant's share of the leader's capacity, and the load at which the race ended."""
-        halves = [half for one in entrants if (half := _half(one, sessions))]
-        if len(halves) == len(entrants):
-            shares, sessions = self.run(halves, sessions // 2, each)
-            return dict(zip(entrants, shares.values(), strict=True)), 2 * sessions
-        shares, ranked_at = dict.fromkeys(entrants, 1.0), 0
-        least, most = _TELLING_STRAINS
+    def run(self, entrants: Sequence[Candidate], sessions: int) -> Ranking:
+        """If the first can be halved, all that can do so race that way, and their leader then meets
+        the rest."""
+        halves = {one: half for one in entrants if (half := _half(one, sessions))}
+        if entrants[0] not in halves or len(halves) < 2:
+            return self._run_whole(entrants, sessions)
+        of_halves, half_sessions = self.run(list(halves.values()), sessions // 2)
+        shares = {one: of_halves[halves[one]] if one in halves else 0 for one in entrants}
+        leader = max(shares, key=shares.__getitem__)
+        rest = [one for one in entrants if one not in halves]
+        final, sessions = self._run_whole([leader, *rest], 2 * half_sessions)
+        return _with_final(shares, leader, final), sessions
+
+    def _run_whole(self, entrants: Sequence[Candidate], sessions: int) -> Ranking:
+        """The load closes in between one that leaves the leader room and one at which it collapses,
+        as all the others then have too."""
+        shares, ranked = dict.fromkeys(entrants, 1.0), dict[Candidate, Row]()
+        roomy = collapsed = 0
         while len(entrants) > 1:
-            found = each(functools.partial(self._run_at, sessions), entrants)
+            found = self._each(functools.partial(self._run_at, sessions), entrants)
             runs = dict(zip(entrants, found, strict=True))
-            promises = {one: promise(run) for one, run in runs.items()}
-            leader = max(promises, key=promises.__getitem__)
-            strain = runs[leader]["strain"]
-            if strain > most and ranked_at:
-                return shares, ranked_at
-            shares |= {one: rate / promises[leader] for one, rate in promises.items()}
-            if least <= strain <= most:
-                break
-            rough = self.rough(leader, sessions)
-            if strain > most:
-                # Every entrant has collapsed, which ranks none of them.
-                kept = (run["concurrent_sessions"] for run in rough.runs if run["strain"] <= 1)
-                if (lighter := max(kept, default=1)) >= sessions:
-                    break
-                sessions = lighter
-            elif rough.sessions < _LEAST_RISE * sessions + 1 / 2:
-                break
+            leader = _leader(runs)
+            has_collapsed = runs[leader]["strain"] > _COLLAPSED_STRAIN
+            if not (has_collapsed and roomy):
+                ranked = runs
+                shares |= {one: promise(run) / promise(runs[leader]) for one, run in runs.items()}
+            if has_collapsed:
+                collapsed = sessions
+            elif _has_room(runs[leader]):
+                roomy, entrants = sessions, [one for one in runs if runs[one]["strain"] <= 1]
             else:
-                entrants = [one for one in entrants if runs[one]["strain"] <= 1]
-                ranked_at, sessions = sessions, round(rough.sessions)
-        return shares, sessions
+                break
+            following = self._next_load(leader, roomy, collapsed)
+            if following <= _LEAST_RISE * roomy or following == collapsed:
+                break
+            sessions = following
+        return self._decided(ranked, shares) if len(entrants) > 1 else (shares, sessions)
+
+    def _next_load(self, leader: Candidate, roomy: int, collapsed: int) -> int:
+        """Either of the loads that bound it may be 0, for one that is not yet known."""
+        if roomy and collapsed:
+            return round(math.sqrt(roomy * collapsed))
+        rough = self.rough(leader, roomy or collapsed)
+        if roomy:
+            # Others may have more room than the leader, though none of them shows any strain.
+            least = 0 if rough.is_cut_short else math.ceil(_LEAST_RISE**2 * roomy)
+            return max(round(rough.sessions), least)
+        kept = (load_of(run) for run in rough.runs if run["strain"] <= 1)
+        return max((load for load in kept if load < collapsed), default=1)
+
+    def _decided(self, runs: dict[Candidate, Row], shares: dict[Candidate, float]) -> Ranking:
+        """One run cannot rank a faster entrant against one with more room, so both get another."""
+        leader = _leader(runs)
+        if not (contenders := _contenders(runs, leader)):
+            return shares, load_of(runs[leader])
+        finalists = [leader, *contenders]
+        limits = list(self._each(lambda one: self._limit_near(one, runs[one]), finalists))
+        most, sessions = max(limits)
+        final = {one: rate / most for one, (rate, _) in zip(finalists, limits, strict=True)}
+        return _with_final(shares, leader, final), sessions
+
+    def _limit_near(self, candidate: Candidate, run: Row) -> tuple[float, int]:
+        """Its requests an hour and open sessions, from this run and one nearer to its limit."""
+        strain = np.clip(run["strain"], _LEAST_STRAIN, _COLLAPSED_STRAIN)
+        load = max(1, round(load_of(run) / strain ** (1 / _STRAIN_POWER)))
+        pair = sorted([run, self._run(candidate, load)], key=lambda each: each["strain"])
+        log_strains = np.log([max(each["strain"], _LEAST_STRAIN) for each in pair])
+        if log_strains[0] * log_strains[1] >= 0:
+            nearest = pair[int(np.argmin(np.abs(log_strains)))]
+            return promise(nearest), load_of(nearest)
+        rate, sessions = (
+            float(np.interp(0, log_strains, [each[name] for each in pair]))
+            for name in ("requests_per_hour", "concurrent_sessions")
+        )
+        return max(rate, pair[0]["requests_per_hour"]), round(sessions)

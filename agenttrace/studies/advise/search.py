@@ -1,7 +1,7 @@
 """The search for the best whole deployment on the present GPUs, and for each change alone."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,12 @@ from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.advise.changes import KINDS, Change
 from agenttrace.studies.advise.race import HALVED_FROM_SHARE, Races, winner
-from agenttrace.studies.capacity.search import Candidate, Limit, is_heavy
+from agenttrace.studies.capacity.limit import Limit
+from agenttrace.studies.capacity.search import QUICK_LENGTH, Candidate, is_heavy
 
 # In the order in which a round settles them. They keep the GPUs, the agent and the answers.
 SEARCHED_KINDS = (
-    *("routing", "speculation", "layout", "step", "cap", "queue", "pools", "tier mode", "tier"),
+    *("tier mode", "speculation", "layout", "pools", "queue", "routing", "step", "cap", "tier"),
 )
 # The kinds that go back to their present values to make room for a change, tried in this order.
 _GIVING_WAY = (
@@ -111,46 +112,50 @@ def quickly_best(entrants: dict[Candidate, Changes], sessions: int) -> tuple[Cha
 
 
 def best_changes(deployments: Deployments, changes: list[Change], sessions: int) -> Changes:
-    """One kind at a time, its values race with the others held at their best so far. It starts
-    with the largest tier, since memory decides which layouts and routers can do well."""
-    left = {kind: [one for one in changes if one.kind == kind] for kind in SEARCHED_KINDS}
-    races = Races()
-    starts, _ = deployments.possible([tuple(left["tier"][-1:]), ()])
+    """One kind at a time, its moves race with the other kinds held at their best so far. It starts
+    with the largest tier and the first router, since few layouts do well without them."""
+    values = {kind: [one for one in changes if one.kind == kind] for kind in SEARCHED_KINDS}
+    left = {kind: _moves(values[kind], values["layout"]) for kind in SEARCHED_KINDS}
+    races, tier, router = Races(each=on_all_cores), values["tier"][-1:], values["routing"][:1]
+    starts, _ = deployments.possible([(*tier, *router), (*tier,), ()])
     start, best = next(iter(starts.items()))
     sessions = max(1, round(races.rough(start, sessions).sessions))
-    won_by: dict[str, set[Change]] = {}
     for turn, kind in enumerate(SEARCHED_KINDS * 2):
-        # The second round has only close calls, which take full runs where those are quick.
-        if turn == len(SEARCHED_KINDS) and not is_heavy(start[0], sessions, HALVED_FROM_SHARE):
-            races, won_by = Races(length=1), {}
-        if won_by.get(kind) == set(best):
-            break
-        rivals = _rivals(deployments, best, kind, left[kind], changes)
-        entrants, _ = deployments.possible([*rivals, best])
-        shares, sessions = races.run(list(entrants), sessions, on_all_cores)
-        before, best = best, entrants[winner(shares)]
-        if kind == "layout" and set(best) != set(before):
-            # Whether pools gain hangs on the layout, so those that lost under another come back.
-            left["pools"] = [one for one in changes if one.kind == "pools"]
-        won_by[kind] = set(best)
-        beaten = {entrants[one][-1:] for one, share in shares.items() if share < _PROMISING_SHARE}
-        left[kind] = [one for one in left[kind] if (one,) not in beaten]
+        if turn == len(SEARCHED_KINDS):
+            # The second round has only close calls. They take longer runs, so must be quick.
+            if is_heavy(start[0], sessions, HALVED_FROM_SHARE):
+                break
+            races = Races(QUICK_LENGTH, on_all_cores)
+        as_present = tuple(change for change in best if change.kind != kind)
+        rivals = {move: _after(move, as_present, deployments, changes) for move in left[kind]}
+        entrants, _ = deployments.possible([as_present, *filter(None, rivals.values()), best])
+        shares, sessions = races.run(list(entrants), sessions)
+        best = entrants[winner(shares)]
+        left[kind] = [
+            move
+            for move, choice in rivals.items()
+            if choice and shares[deployments.changed(choice)] >= _PROMISING_SHARE
+        ]
     return tuple(sorted(best, key=lambda change: KINDS.index(change.kind)))
 
 
-def _rivals(
-    deployments: Deployments, best: Changes, kind: str, values: list[Change], every: list[Change]
-) -> Iterator[Changes]:
-    """The kind as it is at present, and then at each value, which comes last in its tuple. Where a
-    value cannot run with the others, some of those give way: a router to the first of ``every``."""
-    others = {change.kind: change for change in best if change.kind != kind}
-    yield tuple(others.values())
-    router = [change for change in every if change.kind == "routing" and kind != "routing"][:1]
-    for value in values:
-        helped = others | {one.kind: one for one in every if one.name in value.helpers}
-        for gone in _GIVING_WAY:
-            kept = [one for one in helped.values() if one.kind not in gone]
-            choice = (*kept, *(router if "routing" in gone else ()), value)
-            if deployments.possible([choice])[0]:
-                yield choice
-                break
+def _moves(values: list[Change], layouts: list[Change]) -> list[Changes]:
+    """Each value by itself, and then with each layout if it changes which of those is best."""
+    with_layouts = ((layout, one) for layout in layouts for one in values if one.reshapes)
+    return [*((one,) for one in values), *with_layouts]
+
+
+def _after(
+    move: Changes, others: Changes, deployments: Deployments, every: list[Change]
+) -> Changes:
+    """The other changes with this move and its helpers, or nothing if it can never run. Where it
+    cannot run with them all, some give way: a router to the first of ``every``."""
+    helpers = [one for one in every if one.name in move[-1].helpers]
+    router = [one for one in every if one.kind == "routing"][:1]
+    for gone in _GIVING_WAY:
+        kept = [one for one in (*others, *helpers) if one.kind not in gone]
+        made = (*kept, *(router if "routing" in gone else ()), *move)
+        choice = tuple({one.kind: one for one in made}.values())
+        if deployments.possible([choice])[0]:
+            return choice
+    return ()

@@ -17,8 +17,8 @@ from agenttrace.experiment.description import scenarios_of
 from agenttrace.experiment.designs import combined_designs, parts_of
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.options import CapacityOptions
+from agenttrace.studies.capacity.limit import Limit, find_limits
 from agenttrace.studies.capacity.result import Capacity
-from agenttrace.studies.capacity.search import Limit, find_limits
 from agenttrace.studies.simulate.caveats import setup_notes
 from agenttrace.workload.snapshot import Workload
 from agenttrace.workload.source import Source

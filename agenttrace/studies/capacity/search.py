@@ -7,10 +7,9 @@ through them meets the limit. No single run decides it, and it depends on no ear
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
@@ -18,13 +17,15 @@ import numpy as np
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.cluster.steady import SCORED_REQUESTS
-from agenttrace.experiment.evaluator import Evaluator, Row, for_each
+from agenttrace.experiment.evaluator import Evaluator, Row
 
 # The first guess has this many requests running on each replica, and at most so many sessions open
 # for each of those.
 _GUESSED_BATCH, _MOST_GUESSED_IDLE = 8, 20
-# The short runs' share of a full one's length, and how closely they bracket the limit.
-SHORT_LENGTH, _BRACKET_RATIO = 0.25, 1.3
+# The shares of a full run's length that short runs and those of a quick sweep have.
+SHORT_LENGTH, QUICK_LENGTH = 0.25, 0.5
+# Short runs bracket the limit this closely.
+_BRACKET_RATIO = 1.3
 # While the limit is not yet bracketed, strain is taken to grow as this power of the load.
 _USUAL_POWER, _STEP_RATIOS = 2, (1.25, 2.5)
 # An overloaded run is slow. So a heavy load rises by the smallest step, and one that is known to be
@@ -36,6 +37,8 @@ _POWERS = (0.5, 12)
 _AIMS = (-0.1, 0.1, 0, -0.2, -0.05, -0.15)
 # Further than this from the limit, a run says only which side of it the load is on.
 _TELLING_LOG_STRAIN = 0.5
+# Runs go on to the end of their sessions, which is slow, until one this near to the limit has.
+_NEAR_LOG_STRAIN = 0.7
 # Further than this past the limit, a cluster may have collapsed, so its rate is left out.
 _SOUND_LOG_STRAIN = 0.2
 # A seed stops at this many sound runs if they agree to within the share, or else once their mean
@@ -50,10 +53,6 @@ _THRASHING_RATIO = 1.12
 # Where requests grow by less than this power of the load, their peak may come before the limit. The
 # load then falls by the first ratio, for as long as the requests rise by the second.
 _SATURATED_POWER, _PEAK_RATIOS = 0.3, (0.92, 1.01)
-_AT_CAPACITY = (
-    *("slo_share", "hit_rate", "ttft_mean_s", "ttft_p99_s", "ttft_max_s", "tpot_p99_s"),
-    *("request_mean_s", "session_slowdown_p99"),
-)
 
 # A design on its hardware, with the evaluator of its workload.
 Candidate = tuple[Evaluator, Scenario]
@@ -79,7 +78,7 @@ def measure(
     evaluator, sessions = candidate[0], min(sessions, candidate[0].pace.most_sessions)
     scenario = replace(candidate[1], load=Load(sessions, steady=True))
     simulator = evaluator.simulator_for(scenario, length / (1 + is_heavy(evaluator, sessions)))
-    run, slo = simulator.run(scenario, to_the_end, is_rough), scenario.slo
+    run, slo = simulator.run(scenario, to_the_end, is_rough, may_give_up=True), scenario.slo
     service = run.service()
     service["hit_rate"] = service.pop("offered_hit_rate")
     strains = slo.strain(service)
@@ -87,7 +86,9 @@ def measure(
     # how far off the limit is.
     if strains["ttft_max_s"] <= 1:
         del strains["ttft_max_s"]
-    slowdown = run.session_s / (simulator.time_alone_s(scenario.cluster) if to_the_end else np.nan)
+    has_ended = run.outcome["fate"] >= 0
+    alone_s = simulator.time_alone_s(scenario.cluster) if to_the_end and has_ended.all() else np.nan
+    slowdown = run.session_s / alone_s
     is_slow_to_start = ~(run.ttft_s <= slo.ttft_s)[run.is_scored]
     return {
         "seed": scenario.seed,
@@ -97,7 +98,7 @@ def measure(
         "session_slowdown_p99": np.nanquantile(slowdown, 0.99)
         if np.isfinite(slowdown).any()
         else None,
-        "rejected_share": float(np.mean(~run.is_served[run.outcome["fate"] >= 0])),
+        "rejected_share": float(np.mean(~run.is_served[has_ended])),
         "strain": max(strains.values()),
         "rule": max(strains, key=strains.__getitem__),
         "starts_slowly": np.sum(is_slow_to_start) >= np.sum(run.tpot_s[run.is_scored] > slo.tpot_s),
@@ -114,11 +115,15 @@ def _log_strain(run: Row) -> float:
     return math.log(max(run["strain"], 1e-9))
 
 
+def is_telling(run: Row) -> bool:
+    return abs(_log_strain(run)) < _TELLING_LOG_STRAIN
+
+
 def _is_sound(run: Row) -> bool:
     return -_TELLING_LOG_STRAIN < _log_strain(run) < _SOUND_LOG_STRAIN
 
 
-def _load(run: Row) -> int:
+def load_of(run: Row) -> int:
     return int(run["concurrent_sessions"])
 
 
@@ -137,17 +142,18 @@ class Sweep:
     def sound(self) -> list[Row]:
         """The runs near the limit; failing that, the heaviest that kept the SLO or the lightest."""
         near = filter(_is_sound, self.runs)
-        kept = sorted((run for run in self.runs if run["strain"] <= 1), key=_load)
-        return (
-            kept[-1:] if self.is_cut_short else [*near] or kept[-1:] or [min(self.runs, key=_load)]
-        )
+        kept = sorted((run for run in self.runs if run["strain"] <= 1), key=load_of)
+        if self.is_cut_short:
+            return kept[-1:]
+        return [*near] or kept[-1:] or [min(self.runs, key=load_of)]
 
     def at_limit(self, name: str) -> float | None:
         """A measure, from a line through the sound runs, and within what they saw."""
         known = [run for run in self.sound if run[name] is not None]
-        # Under a heavy load, only the first run goes on to measure the slowdown of sessions.
-        known = known or [run for run in self.runs[:1] if run[name] is not None]
-        loads, values = [*map(_load, known)], [run[name] for run in known]
+        # Few runs go on to measure the slowdown of sessions.
+        nearest = sorted(self.runs, key=lambda run: abs(_log_strain(run)))
+        known = known or [run for run in nearest if run[name] is not None][:1]
+        loads, values = [*map(load_of, known)], [run[name] for run in known]
         if not self.sessions or not known:
             return None
         line = np.polyfit(loads, values, int(len(set(loads)) > 1))
@@ -196,36 +202,45 @@ def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
     if not rough.sessions or rough.is_cut_short:
         return rough
     ends = (
-        max((run for run in rough.runs if run["strain"] <= 1), key=_load),
-        min((run for run in rough.runs if run["strain"] > 1), key=_load),
+        max((run for run in rough.runs if run["strain"] <= 1), key=load_of),
+        min((run for run in rough.runs if run["strain"] > 1), key=load_of),
     )
     most, power, (evaluator, scenario) = candidate[0].pace.most_sessions, _power(ends), candidate
     sweep, is_slow = Sweep([], rough.sessions), is_heavy(evaluator, rough.sessions)
+    length, needs_slowdown = QUICK_LENGTH if is_quick and not is_slow else 1, not is_quick
     for turn, aim in zip(range(_MOST_RUNS), itertools.cycle(_AIMS), strict=False):
         load = math.floor(sweep.sessions * math.exp(aim / max(power, _USUAL_POWER))) + (aim > 0)
         load = min(max(load, 1), most)
-        if load >= _LEAST_REPEATED_LOAD or load not in map(_load, sweep.runs):
+        if load >= _LEAST_REPEATED_LOAD or load not in map(load_of, sweep.runs):
             # Each run has the sessions in another order. The user's seeds are all below 2**33.
             reordered = replace(scenario, seed=scenario.seed + (turn << 33))
-            to_the_end = not (is_quick or (is_slow and turn) or any(map(_is_sound, sweep.runs)))
-            run = measure((evaluator, reordered), load, 1, to_the_end, is_quick)
+            run = measure((evaluator, reordered), load, length, needs_slowdown, is_quick)
+            if needs_slowdown and run["session_slowdown_p99"] is not None:
+                needs_slowdown = not is_slow and abs(_log_strain(run)) > _NEAR_LOG_STRAIN
             runs = [*sweep.runs, run | {"seed": scenario.seed}]
-            telling = [run for run in runs if abs(_log_strain(run)) < _TELLING_LOG_STRAIN]
+            telling = [run for run in runs if is_telling(run)]
             power = _power([*ends, *telling])
             sweep = Sweep(runs, min(max(_crossing(runs, telling, power), 1), most))
         if _is_settled(sweep, power) or ((is_quick or is_slow) and _has_found_the_limit(sweep)):
             break
     sweep = replace(sweep, is_cut_short=sweep.sessions == most)
-    kept, missed = (run["requests_per_hour"] / _load(run) ** _SATURATED_POWER for run in ends)
-    return _with_peak(candidate, sweep, is_quick) if missed < kept else sweep
+    kept, missed = (run["requests_per_hour"] / load_of(run) ** _SATURATED_POWER for run in ends)
+    if missed >= kept:
+        return sweep
+    return _with_peak(sweep, rough, lambda load: measure(candidate, load, length, False, is_quick))
 
 
-def _with_peak(candidate: Candidate, sweep: Sweep, is_rough: bool) -> Sweep:
+def _with_peak(sweep: Sweep, rough: Sweep, run_at: Callable[[int], Row]) -> Sweep:
     """Once the GPUs are full, more sessions only crowd the cache, though the SLO may still hold."""
     load, (lighter, more) = sweep.sessions, _PEAK_RATIOS
     while (load := math.floor(lighter * load)) >= _LEAST_REPEATED_LOAD:
-        run = measure(candidate, load, 1, False, is_rough)
-        if run["strain"] > 1 or run["requests_per_hour"] <= more * sweep.requests_per_hour:
+        wanted = more * sweep.requests_per_hour
+        # No session sends more often than one did under a lighter load.
+        below = (run for run in rough.runs if load_of(run) <= load)
+        if any(run["requests_per_hour"] / load_of(run) * load <= wanted for run in below):
+            break
+        run = run_at(load)
+        if run["strain"] > 1 or run["requests_per_hour"] <= wanted:
             break
         sweep = replace(sweep, peak_per_hour=run["requests_per_hour"])
     return sweep
@@ -233,14 +248,14 @@ def _with_peak(candidate: Candidate, sweep: Sweep, is_rough: bool) -> Sweep:
 
 def _power(runs: Sequence[Row]) -> float:
     """Near the limit, strain is taken to grow as this power of the load."""
-    slope = np.polyfit(np.log([*map(_load, runs)]), [*map(_log_strain, runs)], 1)[0]
+    slope = np.polyfit(np.log([*map(load_of, runs)]), [*map(_log_strain, runs)], 1)[0]
     return float(np.clip(slope, *_POWERS))
 
 
 def _crossing(runs: list[Row], telling: list[Row], power: float) -> float:
     """The load at which strain reaches 1. It lies between the runs that were far on either side."""
-    below = [_load(run) for run in runs if _log_strain(run) <= -_TELLING_LOG_STRAIN]
-    above = [_load(run) for run in runs if _log_strain(run) >= _TELLING_LOG_STRAIN]
+    below = [load_of(run) for run in runs if _log_strain(run) <= -_TELLING_LOG_STRAIN]
+    above = [load_of(run) for run in runs if _log_strain(run) >= _TELLING_LOG_STRAIN]
     if not telling and below and above:
         return math.sqrt(max(below) * min(above))
     load = math.exp(fmean(_log_limit(run, power) for run in telling or runs[-1:]))
@@ -249,103 +264,40 @@ def _crossing(runs: list[Row], telling: list[Row], power: float) -> float:
 
 def _log_limit(run: Row, power: float) -> float:
     """Where this run alone puts the limit."""
-    return math.log(_load(run)) - float(np.clip(_log_strain(run) / power, -0.2, 0.2))
+    return math.log(load_of(run)) - float(np.clip(_log_strain(run) / power, -0.2, 0.2))
 
 
 def _has_found_the_limit(sweep: Sweep) -> bool:
     """Some run kept the SLO. Two are sound, or one among three, or a miss came just past it."""
-    kept = max((_load(run) for run in sweep.runs if run["strain"] <= 1), default=0)
-    is_pinned = any(kept < _load(run) <= _PINNED_RATIO * kept for run in sweep.runs)
+    kept = max((load_of(run) for run in sweep.runs if run["strain"] <= 1), default=0)
+    is_pinned = any(kept < load_of(run) <= _PINNED_RATIO * kept for run in sweep.runs)
     sound, are_enough = sum(map(_is_sound, sweep.runs)), len(sweep.runs) >= _SOUND_RUNS
     return kept > 0 and (sound > 1 or (are_enough and (sound > 0 or is_pinned)))
+
+
+def _rate_is_flat(sweep: Sweep) -> bool:
+    """Runs close by on both sides carried the same, so it matters little where the limit lies."""
+    loads = sweep.sessions / _PINNED_RATIO, sweep.sessions * _PINNED_RATIO
+    near = [run for run in sweep.runs if loads[0] < load_of(run) < loads[1]]
+    if len(near) < _SOUND_RUNS or len({run["strain"] > 1 for run in near}) < 2:
+        return False
+    rates = [run["requests_per_hour"] for run in near]
+    return bool(np.ptp(rates) < 2 * _AGREEING_SHARE * fmean(rates))
 
 
 def _is_settled(sweep: Sweep, power: float) -> bool:
     if len(sweep.runs) < _SOUND_RUNS:
         return False
+    if _rate_is_flat(sweep):
+        return True
     if len(sound := sweep.sound) < _SOUND_RUNS:
         # At a sheer cliff, no run is near the limit but by its load.
         sides = {
             run["strain"] > 1
             for run in sweep.runs
-            if abs(_load(run) / sweep.sessions - 1) < _AGREEING_SHARE
+            if abs(load_of(run) / sweep.sessions - 1) < _AGREEING_SHARE
         }
-        return len(sides) == 2 and all(
-            abs(_log_strain(r)) > _TELLING_LOG_STRAIN for r in sweep.runs
-        )
-    log_rates = [math.log(max(run["requests_per_hour"], 1e-9) / _load(run)) for run in sound]
+        return len(sides) == 2 and not any(map(is_telling, sweep.runs))
+    log_rates = [math.log(max(run["requests_per_hour"], 1e-9) / load_of(run)) for run in sound]
     scatter = max(np.std([_log_limit(run, power) for run in sound]), np.std(log_rates))
     return bool(scatter < _AGREEING_SHARE * math.sqrt(len(sound) / _SOUND_RUNS))
-
-
-@dataclass(frozen=True)
-class Limit:
-    """A design's capacity: the rough search, and a sweep for each seed."""
-
-    evaluator: Evaluator
-    scenario: Scenario
-    rough: Sweep
-    sweeps: list[Sweep]
-
-    @property
-    def rates(self) -> list[float]:
-        return [sweep.requests_per_hour for sweep in self.sweeps]
-
-    @property
-    def sessions(self) -> float:
-        return fmean(sweep.sessions for sweep in self.sweeps)
-
-    @property
-    def is_cut_short(self) -> bool:
-        return any(sweep.is_cut_short for sweep in self.sweeps)
-
-    def sweep_of(self, seed: int) -> Sweep:
-        return settle((self.evaluator, replace(self.scenario, seed=seed)), self.rough)
-
-    def commonest(self, name: str) -> object:
-        """Of a column's values in the runs near the limit, or else in the lightest past it."""
-        runs = [run for sweep in self.sweeps for run in sweep.runs]
-        near = [run for run in runs if abs(_log_strain(run)) < _TELLING_LOG_STRAIN]
-        lightest_past = min(runs, key=lambda run: (run["strain"] <= 1, _load(run)))
-        values = [run[name] for run in near or [lightest_past]]
-        return max(values, key=values.count)
-
-    def row(self) -> Row:
-        scenario, workload = self.scenario, self.evaluator.workload
-        rates, (low, high) = self.rates, scenario.cluster.throughput_range
-        per_session = np.sum(~workload.is_summary) / workload.sessions.height
-        of_load = (*vars(Load()), "seed")
-        measures = {name: [s.at_limit(name) for s in self.sweeps] for name in _AT_CAPACITY}
-        return {
-            **{name: value for name, value in scenario.labels().items() if name not in of_load},
-            "gpus": scenario.cluster.gpus,
-            **scenario.cluster.assumptions(),
-            "slo_ttft_s": scenario.slo.ttft_s,
-            "slo_tpot_s": scenario.slo.tpot_s,
-            "slo_p99_ttft_s": scenario.slo.p99_ttft_s,
-            "oracle": scenario.is_oracle,
-            "requests_per_hour": fmean(rates),
-            "requests_per_hour_low": min(rates) * low,
-            "requests_per_hour_high": max(rates) * high,
-            "seed_low": min(rates),
-            "seed_high": max(rates),
-            "at_least": self.is_cut_short,
-            "binding_rule": None if self.is_cut_short else self.commonest("rule"),
-            "sessions_per_hour": float(fmean(rates) / per_session),
-            "concurrent_sessions": self.sessions or None,
-            **{name: None if None in v else fmean(v) for name, v in measures.items()},  # type: ignore[arg-type]
-        }
-
-
-def find_limits(candidates: Sequence[Candidate], seeds: Sequence[int]) -> list[Limit]:
-    """With no seeds, only each limit's ``rough`` is known."""
-    found = for_each("Searching", bracket, list(candidates), (one for _, one in candidates))
-    limits = [Limit(*one, rough, []) for one, rough in zip(candidates, found, strict=True)]
-    return with_more_seeds(limits, seeds)
-
-
-def with_more_seeds(limits: Sequence[Limit], seeds: Sequence[int]) -> list[Limit]:
-    tasks = [partial(limit.sweep_of, seed) for limit in limits for seed in seeds]
-    designs = (limit.scenario for limit in limits)
-    found = iter(for_each("Settling the limit", operator.call, tasks, designs))
-    return [replace(one, sweeps=[*one.sweeps, *(next(found) for _ in seeds)]) for one in limits]

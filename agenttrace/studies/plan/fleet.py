@@ -18,7 +18,7 @@ from agenttrace.engines.support import Engine
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.options import MAX_REPLICAS
-from agenttrace.studies.capacity.search import find_limits
+from agenttrace.studies.capacity.limit import find_limits
 from agenttrace.studies.plan.contest import best_deployable, usual_router
 from agenttrace.studies.plan.designs import candidates
 from agenttrace.studies.plan.questions import Question

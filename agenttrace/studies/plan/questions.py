@@ -9,7 +9,7 @@ from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import CacheScenario, Design
 from agenttrace.experiment.description import cache_scenarios_of, scenarios_of
 from agenttrace.experiment.options import MAX_REPLICAS, CapacityOptions
-from agenttrace.studies.capacity.search import find_limits
+from agenttrace.studies.capacity.limit import find_limits
 from agenttrace.studies.options import PlanOptions
 from agenttrace.studies.plan.layouts import layouts_of
 from agenttrace.studies.plan.sizing import NEAR_BEST, Point, Sizing

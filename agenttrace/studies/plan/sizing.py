@@ -11,7 +11,8 @@ from agenttrace.base.errors import UnsupportedError
 from agenttrace.engines.support import ORACLE, Engine
 from agenttrace.experiment.cluster.scenario import CacheScenario, Scenario
 from agenttrace.experiment.evaluator import Evaluator, Row, for_each
-from agenttrace.studies.capacity.search import Limit, find_limits, measure, with_more_seeds
+from agenttrace.studies.capacity.limit import Limit, find_limits, with_more_seeds
+from agenttrace.studies.capacity.search import measure
 
 # Where no engine is named, the mark of all that is no oracle.
 ONLINE = "online"

@@ -27,7 +27,7 @@ from agenttrace.experiment.evaluator import Evaluator, Row
 from agenttrace.experiment.options import CapacityOptions
 from agenttrace.experiment.scored_workload import unseen
 from agenttrace.experiment.tuned_config import plugin_folder, tuned_on, write_config
-from agenttrace.studies.capacity.search import find_limits
+from agenttrace.studies.capacity.limit import find_limits
 from agenttrace.studies.options import TuneOptions
 from agenttrace.studies.simulate.caveats import setup_notes
 from agenttrace.studies.tune.objectives import CAPACITY, Objective
