@@ -56,6 +56,19 @@ DEPLOYMENTS = {
             "speculative_tokens": [None, 3],
         },
     ),
+    "pools": (
+        {"model": "kimi-k2.5", "gpu": "b200", "engine": "vllm", "replicas": 4},
+        {"router": ["sticky", "cache-aware"], "step_tokens": _STEPS, "long_prefill_tokens": _CAPS},
+    ),
+    "hybrid": (
+        {"model": "qwen3.5-397b-a17b", "gpu": "b200", "engine": "vllm", "replicas": 4},
+        {
+            "router": ["sticky", "cache-aware"],
+            "step_tokens": _STEPS[1:],
+            "long_prefill_tokens": [None, 4096],
+            "speculative_tokens": [None, 3],
+        },
+    ),
     "no-tier": (
         {"model": "qwen3-coder-480b", "weight_dtype": "fp8", "gpu": "h200", "engine": "dynamo"}
         | {"replicas": 2, "max_host_gib_per_gpu": 0},
@@ -68,6 +81,7 @@ DEPLOYMENTS = {
     ),
 }
 _LAYOUTS = [(t, d) for t in (1, 2, 4, 8) for d in (1, 2, 4, 8) if t * d <= 8]
+_POOLS = (0, 0.25, 0.5, 0.75)
 _MEASURED_QUICKLY, _MEASURED_IN_FULL, _SEEDS = 12, 3, [1, 2, 3]
 
 
@@ -85,7 +99,7 @@ def grid(evaluator, axes):
     """Every point has the largest tier that `advise` may use, since more memory never hurts."""
     given = evaluator.experiment
     gpus, engine = scenarios_of(given)[0].cluster.gpus, ENGINES[given.engine]
-    for (degree, ranks), share, *values in itertools.product(_LAYOUTS, (0, 0.5), *axes.values()):
+    for (degree, ranks), share, *values in itertools.product(_LAYOUTS, _POOLS, *axes.values()):
         replicas, gib = gpus // (degree * ranks), given.max_host_gib_per_gpu * degree * ranks
         point = dict(zip(axes, values, strict=True))
         point |= {"tensor_parallel": degree, "data_parallel": ranks, "replicas": replicas}
@@ -93,9 +107,8 @@ def grid(evaluator, axes):
         point |= {"host_capacity": f"{gib}GiB"} if gib else {}
         if point.get("speculative_tokens"):
             point["speculative_acceptance"] = given.draft_acceptance
-        if (share and replicas == 1) or (point.get("long_prefill_tokens") or 0) >= point[
-            "step_tokens"
-        ]:
+        is_capped_in_vain = (point.get("long_prefill_tokens") or 0) >= point["step_tokens"]
+        if (share and not point["prefill_replicas"]) or is_capped_in_vain:
             continue
         with contextlib.suppress(agenttrace.InputError):
             candidate = placed(evaluator, point)

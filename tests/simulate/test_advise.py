@@ -13,7 +13,7 @@ from agenttrace.experiment.cluster import steady
 from agenttrace.experiment.cluster.scenario import Design
 from agenttrace.experiment.description import scenarios_of
 from agenttrace.experiment.evaluator import Evaluator
-from agenttrace.studies.advise import api, race, search
+from agenttrace.studies.advise import api, halves, race, search
 from agenttrace.studies.advise.changes import changes_to
 from agenttrace.studies.options import AdviseOptions
 from support.command import run_command
@@ -126,7 +126,7 @@ def test_a_large_cluster_races_on_a_part_of_itself(monkeypatch):
         cluster = scenario.cluster
         return cluster.gpus * (12 if cluster.groups[0].plan.step_tokens == 2048 else 10)
 
-    monkeypatch.setattr(race, "is_heavy", lambda evaluator, sessions, share: sessions >= 100)
+    monkeypatch.setattr(halves, "is_heavy", lambda evaluator, sessions, share: sessions >= 100)
     chosen = best_changes_given(most_sessions, loads := [], model="qwen3-32b", replicas=32)
     assert [change.name for change in chosen] == ["steps of 2,048 tokens"]
     assert np.median(loads) < 200 < 320 <= max(loads)
@@ -178,6 +178,21 @@ def test_more_requests_beat_more_room_for_sessions():
         lambda scenario: 1040 if is_short(scenario) else 1000,
         rate=lambda scenario, sessions: 106 if is_long(scenario) else 100,
         power=25,
+        model="qwen3-32b",
+    )
+    assert [change.name for change in chosen] == ["steps of 16,384 tokens"]
+
+
+def test_an_entrant_that_just_misses_stays_in_if_it_carries_more():
+    """Short steps have room for a tenth more sessions, but long ones carry more at any load."""
+
+    def step_tokens(scenario):
+        return scenario.cluster.groups[0].plan.step_tokens
+
+    chosen = best_changes_given(
+        lambda scenario: {2048: 1100, 16384: 980}.get(step_tokens(scenario), 1000),
+        rate=lambda scenario, sessions: 105 if step_tokens(scenario) == 16384 else 100,
+        power=15,
         model="qwen3-32b",
     )
     assert [change.name for change in chosen] == ["steps of 16,384 tokens"]

@@ -1,27 +1,25 @@
 """Ranks designs at about one short run each, where a capacity takes over a dozen full ones.
 
-All entrants meet the same sessions, at the load that the best of them can just carry. Those that
-miss the SLO there are out. While the leader has room to spare, the load rises for the rest.
+All entrants meet the same sessions, at the load that the best of them can just carry. While the
+leader has room to spare, the load rises for those that may yet win.
 Under a heavy load they race on a part of the cluster, which is quicker.
 """
 
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from msgspec import structs
 
 from agenttrace.experiment.evaluator import Row
+from agenttrace.studies.advise.halves import doubled, half_of
 from agenttrace.studies.capacity.limit import Limit
 from agenttrace.studies.capacity.search import (
     SHORT_LENGTH,
     Candidate,
     Sweep,
     bracket,
-    is_heavy,
     load_of,
     settle,
     short_run,
@@ -36,11 +34,8 @@ _LEAST_STRAIN = 0.3
 # must be nearer than the share that misses the SLO, since even an idle cluster has some.
 _TELLING_SHARE_STRAIN, _TELLING_LATENCY_STRAIN, _COLLAPSED_STRAIN = 0.4, 0.7, 2.5
 _LEAST_RISE = 1.03
-# An entrant ties with the leader if it has the first share of its capacity, and is clearly behind
-# with less than the second.
-_TIED_SHARE, _CLEAR_SHARE = 0.99, 0.98
-# A cluster is halved for a race where the warm-up has this share of a full run's requests.
-HALVED_FROM_SHARE = 0.5
+# An entrant ties with the leader if it has this share of its capacity.
+_TIED_SHARE = 0.99
 
 # Each entrant's share of the leader's capacity, and the load at which the race ended.
 Ranking = tuple[dict[Candidate, float], int]
@@ -57,17 +52,23 @@ def _has_room(run: Row) -> bool:
     return bool(run["strain"] < (_TELLING_SHARE_STRAIN if is_share else _TELLING_LATENCY_STRAIN))
 
 
+def _may_yet_win(run: Row, leading: Row) -> bool:
+    """One that just misses the SLO still may, if it carries more than the leader does."""
+    is_faster = run["requests_per_hour"] > leading["requests_per_hour"]
+    return bool(run["strain"] <= (_COLLAPSED_STRAIN if is_faster else 1))
+
+
 def _leader(runs: dict[Candidate, Row], power: float = _STRAIN_POWER) -> Candidate:
     return max(runs, key=lambda one: promise(runs[one], power))
 
 
 def _contenders(runs: dict[Candidate, Row], leader: Candidate) -> list[Candidate]:
-    """Those that would clearly beat the leader if strain grew more or less steeply than usual."""
+    """Those that would beat the leader if strain grew more or less steeply than usual."""
     rivals = {power: _leader(runs, power) for power in _EXTREME_POWERS}
     return [
         rival
         for power, rival in rivals.items()
-        if promise(runs[leader], power) < _CLEAR_SHARE * promise(runs[rival], power)
+        if promise(runs[leader], power) < _TIED_SHARE * promise(runs[rival], power)
     ]
 
 
@@ -76,29 +77,6 @@ def _with_final(
 ) -> dict[Candidate, float]:
     """Those that the leader went on to meet have their shares from that, and the rest follow it."""
     return {one: final[one] if one in final else shares[one] * final[leader] for one in shares}
-
-
-def _half(candidate: Candidate, sessions: int) -> Candidate | None:
-    """Half of each kind of replica, if the load is large enough to halve, and that is the same
-    design and leaves its router a choice."""
-    evaluator, scenario = candidate
-    if sessions <= 1 or not is_heavy(evaluator, sessions, HALVED_FROM_SHARE):
-        return None
-    cluster = scenario.cluster
-    is_uneven = any(group.plan.count % 2 for group in cluster.groups)
-    if is_uneven or cluster.replicas == 2 or any(tier.shared for tier in cluster.plan.tiers):
-        return None
-    plans = tuple(structs.replace(g.plan, count=g.plan.count // 2) for g in cluster.groups)
-    groups = tuple(replace(g, plan=plan) for g, plan in zip(cluster.groups, plans, strict=True))
-    half = replace(cluster, plan=structs.replace(cluster.plan, replicas=plans), groups=groups)
-    return evaluator, replace(scenario, cluster=half)
-
-
-def _doubled(sweep: Sweep) -> Sweep:
-    """Twice the replicas carry about twice the load."""
-    loads = ("concurrent_sessions", "requests_per_hour")
-    runs = [run | {name: 2 * run[name] for name in loads} for run in sweep.runs]
-    return Sweep(runs, 2 * sweep.sessions, sweep.is_cut_short, 2 * sweep.peak_per_hour)
 
 
 def winner(shares: dict[Candidate, float]) -> Candidate:
@@ -128,16 +106,16 @@ class Races:
 
     def quick_limit(self, candidate: Candidate, near: int, may_halve: bool) -> Limit:
         """From a few runs of one seed."""
-        if may_halve and (half := _half(candidate, near)):
+        if may_halve and (half := half_of(candidate, near)):
             found = self.quick_limit(half, near // 2, may_halve)
-            return Limit(*candidate, _doubled(found.rough), [*map(_doubled, found.sweeps)])
+            return Limit(*candidate, doubled(found.rough), [*map(doubled, found.sweeps)])
         rough = self.rough(candidate, near)
         return Limit(*candidate, rough, [settle(candidate, rough, is_quick=True)])
 
     def run(self, entrants: Sequence[Candidate], sessions: int) -> Ranking:
         """If the first can be halved, all that can do so race that way, and their leader then meets
         the rest."""
-        halves = {one: half for one in entrants if (half := _half(one, sessions))}
+        halves = {one: half for one in entrants if (half := half_of(one, sessions))}
         if entrants[0] not in halves or len(halves) < 2:
             return self._run_whole(entrants, sessions)
         of_halves, half_sessions = self.run(list(halves.values()), sessions // 2)
@@ -163,7 +141,8 @@ class Races:
             if has_collapsed:
                 collapsed = sessions
             elif _has_room(runs[leader]):
-                roomy, entrants = sessions, [one for one in runs if runs[one]["strain"] <= 1]
+                roomy = sessions
+                entrants = [one for one in runs if _may_yet_win(runs[one], runs[leader])]
             else:
                 break
             following = self._next_load(leader, roomy, collapsed)
@@ -179,8 +158,8 @@ class Races:
         rough = self.rough(leader, roomy or collapsed)
         if roomy:
             # Others may have more room than the leader, though none of them shows any strain.
-            least = 0 if rough.is_cut_short else math.ceil(_LEAST_RISE**2 * roomy)
-            return max(round(rough.sessions), least)
+            heavier = max(round(rough.sessions), math.ceil(_LEAST_RISE**2 * roomy))
+            return min(heavier, leader[0].pace.most_sessions)
         kept = (load_of(run) for run in rough.runs if run["strain"] <= 1)
         return max((load for load in kept if load < collapsed), default=1)
 

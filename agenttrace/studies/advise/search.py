@@ -13,7 +13,8 @@ from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.advise.changes import KINDS, Change
-from agenttrace.studies.advise.race import HALVED_FROM_SHARE, Races, winner
+from agenttrace.studies.advise.halves import HALVED_FROM_SHARE
+from agenttrace.studies.advise.race import Races, winner
 from agenttrace.studies.capacity.limit import Limit
 from agenttrace.studies.capacity.search import QUICK_LENGTH, Candidate, is_heavy
 
