@@ -311,6 +311,15 @@ def test_it_gives_only_the_settings_that_change(advice):
     assert "--long-prefill-token-threshold" in advice.table.filter(kind="cap")["how"].item()
 
 
+def test_the_answer_opens_with_the_best_deployments_figures(advice):
+    best, now = advice.best, advice.current
+    saving = 1 - best["monthly_usd"] / now["monthly_usd"] / best["gain"]
+    _, rate, gain, cost, *_ = repr(advice).splitlines()
+    assert rate.startswith(f"{best['requests_per_hour']:,.0f} requests an hour")
+    assert gain.startswith(f"{best['gain']:.1f} times")
+    assert cost.startswith(f"{saving:.0%} less")
+
+
 def test_a_pipeline_and_its_page_open_with_the_answer(unseen_store, tmp_path, capsys):
     pipeline = tmp_path / "pipeline.toml"
     pipeline.write_text(
@@ -320,6 +329,7 @@ def test_a_pipeline_and_its_page_open_with_the_answer(unseen_store, tmp_path, ca
     assert out.startswith("The answer")
     assert f"agenttrace advise {unseen_store.path} --model" in out
     page = (tmp_path / "out" / "report.html").read_text()
+    assert page.count("is what the best deployment") == 1
     assert page.index("The answer") < page.index("<details") < page.index("<table")
     _, out, _ = run_command(capsys, "run", pipeline, "--out", tmp_path / "out", "--json")
     assert json.loads(out)["steps_run"] == 0

@@ -8,14 +8,13 @@ import polars as pl
 
 from agenttrace.base.charts import COLORS, GREY, INK, PALE, Axes, Chart
 from agenttrace.base.results import Result, Section, json_rows, json_value
-from agenttrace.base.sections import not_run_notes
+from agenttrace.base.sections import Finding, not_run_notes
 from agenttrace.base.wording import counted, duration
 from agenttrace.experiment.evaluator import Row
 from agenttrace.studies.capacity.result import carried, rate_range
 
 # The answer names this many changes of each sort.
 _NAMED = 3
-_SAME_COST = 0.03
 _WIDTH_IN = 11
 
 
@@ -54,28 +53,30 @@ class Advice(Result):
         gains = self.table.filter(is_higher, within_noise=False, risks_quality=risks_quality)
         return gains.unique("kind", maintain_order=True, keep="first").head(_NAMED).to_dicts()
 
-    def _gain(self, row: Row) -> str:
-        text = f"{row['requests_per_hour']:,.0f} requests an hour ({rate_range(row)})"
-        if row["gain"] is None:
-            return text
-        gain = f"{row['gain']:.1f} times as much, {text}"
-        if row["million_requests_usd"] is None:
-            return gain
-        cost = row["million_requests_usd"] / self.current["million_requests_usd"] - 1
-        saving = f"{abs(cost):.0%} {'higher' if cost > 0 else 'lower'} cost per request"
-        saving = saving if abs(cost) >= _SAME_COST else "the same cost per request"
-        return f"{gain}, at {saving}"
+    def _headlines(self) -> list[Finding]:
+        now, best = self.current, self.best
+        gpus = f"these {counted(now['gpus'], 'GPU')}"
+        rate = (
+            f"requests an hour ({rate_range(best)}) is what the best deployment of {gpus} carries."
+        )
+        found = [Finding(f"{best['requests_per_hour']:,.0f}", rate)]
+        if best["within_noise"] or best["gain"] is None:
+            return found
+        found.append(Finding(f"{best['gain']:.1f} times", "as much as the present one."))
+        if best["million_requests_usd"] is not None:
+            cost = best["million_requests_usd"] / now["million_requests_usd"] - 1
+            usd = f"${best['monthly_usd']:,.0f} a month in place of ${now['monthly_usd']:,.0f}"
+            change = f"{abs(cost):.0%} {'more' if cost > 0 else 'less'}"
+            found.append(Finding(change, f"for each request at capacity, at {usd}."))
+        return found
 
     def _answer(self) -> Section:
         now, best = self.current, self.best
         lines = [
-            f"The best deployment of these {counted(now['gpus'], 'GPU')} "
-            + (
-                "is the present one: no other gains more than the noise."
-                if best["within_noise"]
-                else f"carries {self._gain(best)}. It has {_joined(best['change'].split(' + '))}. "
-                f"It needs {_joined(best['asks'].split('; '))}."
-            ),
+            "The best deployment is the present one: no other gains more than the noise."
+            if best["within_noise"]
+            else f"The best deployment has {_joined(best['change'].split(' + '))}. "
+            f"It needs {_joined(best['asks'].split('; '))}.",
             f"The present one, simulated as {counted(now['replicas'], 'replica')} of "
             f"{now['model']} on {now['gpu']} behind a {now['router']} router, with the first token "
             f"due in {duration(now['slo_ttft_s'])}, {carried(now)}",
@@ -86,15 +87,15 @@ class Advice(Result):
         ):
             if rows := self._gaining(risks_quality):
                 lines.append(f"{opening}: {'; '.join(map(_named_gain, rows))}.")
-        if self.combination:
-            lines.append(f"With FP8 KV too, the best carries {self._gain(self.combination)}.")
+        if more := self.combination:
+            rate = f"{more['requests_per_hour']:,.0f} requests an hour ({rate_range(more)})"
+            lines.append(f"With FP8 KV too, the best carries {rate}.")
         if now["cost_model"] == "estimated":
             lines.append(
                 "Latencies are estimated, so trust the order of the changes more than their size."
             )
-        return Section(
-            "The answer", None, [*lines, self._workload, *self._data_caveats], opens_page=True
-        )
+        notes = [*lines, self._workload, *self._data_caveats]
+        return Section("The answer", None, notes, opens_page=True, findings=self._headlines())
 
     def _summary(self) -> list[Section]:
         return [self._answer()]
@@ -134,13 +135,16 @@ def _tabled(title: str, rows: list[Row]) -> Section:
         {
             "change": row["change"] + (" (noise)" if row["within_noise"] else ""),
             "gain": row["gain"],
-            "requests_per_hour": float(row["requests_per_hour"]),
-            **{name: row[name] for name in ("million_requests_usd", "monthly_usd")},
+            "requests an hour": float(row["requests_per_hour"]),
+            "$ a million": row["million_requests_usd"],
+            "$ a month": row["monthly_usd"],
             "needs": row["asks"],
         }
         for row in rows
     )
-    formats = {"gain": ".2f", "million_requests_usd": ",.0f", "monthly_usd": ",.0f"}
+    formats = {"gain": ".2f"} | dict.fromkeys(
+        ("requests an hour", "$ a million", "$ a month"), ",.0f"
+    )
     return Section(title, table if rows else None, formats=formats)
 
 
