@@ -101,12 +101,8 @@ def size_fleet(
     evaluator.forget_draws()
     needed, is_possible = point.row["replicas"], point.meets_target
     if is_possible:
-        # A busy day is the typical one of a larger team. The peak grows more slowly than the team.
-        busy_requests, needs = team.requests_per_day * day.high_peak_requests / peak, [needed]
-        reached = days.typical_day(busy_requests, base.seed).hourly_requests.max()
-        busy_requests *= day.high_peak_requests / reached
-        for number in range(int(np.clip(_BUSY_DAYS_REQUESTS // busy_requests, 1, _BUSY_DAYS))):
-            busy = days.typical_day(busy_requests, base.seed + number + 1)
+        needs = [needed]
+        for busy in _busy_days(days, team, day, base.seed):
             needs.append(_Served(evaluator, days, busy, placed).fewest(least, needs[-1]))
         needed = median_high(needs[1:])
     point = sizing.point(placed(needed), whole=True)
@@ -136,6 +132,15 @@ def size_fleet(
     )
     runs = [one.row for one in sizing.points.values()]
     return Fleet(point, runs, counts, headroom * peak, hours, day)
+
+
+def _busy_days(days: WorkingDays, team: Team, typical: Day, seed: int) -> list[Day]:
+    """Each is the typical day of a larger team, whose peak is that of our busiest day in ten."""
+    requests = team.requests_per_day * typical.high_peak_requests / typical.hourly_requests.max()
+    # The peak grows more slowly than the team.
+    requests *= typical.high_peak_requests / days.typical_day(requests, seed).hourly_requests.max()
+    count = int(np.clip(_BUSY_DAYS_REQUESTS // requests, 1, _BUSY_DAYS))
+    return [days.typical_day(requests, seed + number + 1) for number in range(count)]
 
 
 def _fewest(

@@ -141,7 +141,8 @@ class Purchase(Plan):
             f"logs, with speeds {speeds[self.recommended['cost_model']]}. Even without spares, the "
             "GPUs are sized for a day as busy as the busiest in ten. The ranges cover the known "
             "error of such speeds, and how much the logged days differ. They do not cover prices, "
-            "or a change in how people work."
+            "or a change in how people work. We have not tuned the servers' settings, which can "
+            "cut the GPUs by half or more: have an engineer run `agenttrace advise` before you buy."
         )
 
     def _service(self) -> Section:
@@ -205,10 +206,8 @@ class Purchase(Plan):
         return Section("The choices", pl.DataFrame(rows), [note])
 
     def _sections(self) -> list[Section]:
-        design = (
-            f"Capacity was measured without the spares, behind the {self.recommended['router']} "
-            "router. `agenttrace advise` searches for settings that carry more, such as a KV tier."
-        )
+        router = self.recommended["router"]
+        design = f"Capacity was measured without the spares, behind the {router} router."
         caveats = [*self._caveats, *not_run_notes(self.unsupported)]
         return [
             self._opening(),
