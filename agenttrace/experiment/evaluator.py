@@ -40,8 +40,8 @@ from agenttrace_predictors import Bundle
 
 # Enough for every predictor of one design, so that a larger draw asks none of them again.
 _ANSWERS_KEPT = 6
-# In the draws that are kept for further runs, at about 750 bytes each.
-_REQUESTS_KEPT = 800_000
+# In the draws that are kept while another is made, at about 650 bytes each.
+_REQUESTS_KEPT = 600_000
 _USUAL_SESSIONS_PER_REPLICA = 16
 
 Row = dict[str, Any]
@@ -136,11 +136,16 @@ class Evaluator:
         )
 
     def _drawn(self, size: DrawSize) -> Simulator:
-        """The draws used longest ago make room, but for the last before this one."""
+        """The draws used longest ago make room for a new one, but for the last."""
         draws = self._draws
-        draws[self, size] = found = draws.pop((self, size), None) or self._simulator_of(size)
-        while len(draws) > 2 and sum(len(d.trace.session) for d in draws.values()) > _REQUESTS_KEPT:
-            del draws[next(iter(draws))]
+        if (found := draws.pop((self, size), None)) is None:
+            while (
+                len(draws) > 1
+                and sum(len(d.trace.session) for d in draws.values()) > _REQUESTS_KEPT
+            ):
+                del draws[next(iter(draws))]
+            found = self._simulator_of(size)
+        draws[self, size] = found
         return found
 
     def simulator_for(self, scenario: Scenario, length: float = 1) -> Simulator:

@@ -183,6 +183,8 @@ class Workload:
     def parent_rows(self) -> pl.Series:
         """The row of the request that launched each subagent's call, within the same copy."""
         named = self.requests["parent_request_id"].cast(pl.String)
+        if named.null_count() == len(named):
+            return named.cast(pl.Int64)
         parents = (
             self.store.whole.scan("requests")
             .select("request_id", "request_index")

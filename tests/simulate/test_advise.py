@@ -79,7 +79,7 @@ def test_capacity_gives_the_best_deployments_figure_from_its_options(unseen_stor
     assert again["requests_per_hour"].item() == best["requests_per_hour"]
 
 
-def best_changes_given(most_sessions, loads=None, rate=None, power=6, **options):
+def best_changes_given(most_sessions, loads=None, power=6, **options):
     """The search's choice, where a made-up function of the scenario is its capacity."""
 
     def run(candidate, sessions, length):
@@ -87,7 +87,7 @@ def best_changes_given(most_sessions, loads=None, rate=None, power=6, **options)
             loads.append(sessions)
         return {
             "concurrent_sessions": sessions,
-            "requests_per_hour": rate(candidate[1], sessions) if rate else sessions,
+            "requests_per_hour": sessions,
             "strain": (sessions / most_sessions(candidate[1])) ** power,
             "rule": "slo_share",
         }
@@ -165,37 +165,68 @@ def test_the_plugin_is_found_under_the_layout_that_is_worst_without_it():
     assert [change.name for change in chosen] == ["tensor parallelism 8", "the vLLM plug-in"]
 
 
+def race_winner(sessions, **designs):
+    """Each design is its requests an hour at a load, the load at its limit, and strain's power."""
+
+    def run(candidate, load, length):
+        rate, limit, power = designs[candidate[1].design]
+        measures = {"requests_per_hour": rate(load), "strain": (load / limit) ** power}
+        return {"concurrent_sessions": load, "rule": "slo_share", **measures}
+
+    evaluator, cluster = mock.Mock(pace=mock.Mock(most_sessions=10**6)), mock.Mock(replicas=1)
+    entrants = [(evaluator, mock.Mock(cluster=cluster, design=name)) for name in designs]
+    with (
+        mock.patch.object(race, "short_run", run),
+        mock.patch.object(race, "half_of", return_value=None),
+        mock.patch("agenttrace.studies.capacity.search.is_heavy", return_value=False),
+    ):
+        return race.winner(race.Races().run(entrants, sessions)[0])[1].design
+
+
 def test_more_requests_beat_more_room_for_sessions():
-    """Short steps keep the SLO with more sessions open, but carry fewer requests."""
-
-    def is_short(scenario):
-        return scenario.cluster.groups[0].plan.step_tokens == 2048
-
-    def is_long(scenario):
-        return scenario.cluster.groups[0].plan.step_tokens == 16384
-
-    chosen = best_changes_given(
-        lambda scenario: 1040 if is_short(scenario) else 1000,
-        rate=lambda scenario, sessions: 106 if is_long(scenario) else 100,
-        power=25,
-        model="qwen3-32b",
-    )
-    assert [change.name for change in chosen] == ["steps of 16,384 tokens"]
+    """Both have filled their GPUs, so no load brings the first up to the second."""
+    roomy, faster = (lambda load: 100, 1020, 25), (lambda load: 104, 975, 25)
+    assert race_winner(1000, roomy=roomy, faster=faster) == "faster"
 
 
-def test_an_entrant_that_just_misses_stays_in_if_it_carries_more():
-    """Short steps have room for a tenth more sessions, but long ones carry more at any load."""
+def test_one_that_just_misses_stays_in_while_the_load_rises_if_it_carries_more():
+    roomy, faster = (lambda load: 100, 1100, 15), (lambda load: 104, 995, 15)
+    assert race_winner(1000, roomy=roomy, faster=faster) == "faster"
 
-    def step_tokens(scenario):
-        return scenario.cluster.groups[0].plan.step_tokens
 
-    chosen = best_changes_given(
-        lambda scenario: {2048: 1100, 16384: 980}.get(step_tokens(scenario), 1000),
-        rate=lambda scenario, sessions: 105 if step_tokens(scenario) == 16384 else 100,
-        power=15,
-        model="qwen3-32b",
-    )
-    assert [change.name for change in chosen] == ["steps of 16,384 tokens"]
+@pytest.mark.parametrize("sessions", [80, 91, 100])
+def test_a_slower_entrant_with_twice_the_room_wins(sessions):
+    slower, faster = (lambda load: load, 200, 8), (lambda load: 1.2 * load, 100, 8)
+    assert race_winner(sessions, faster=faster, slower=slower) == "slower"
+
+
+def test_what_an_entrant_carried_before_it_collapsed_still_counts():
+    """The second has room for far more sessions, but never carries as much as the first did."""
+    first = (lambda load: load if load <= 100 else 20, 100, 30)
+    assert race_winner(99, second=(lambda load: 90, 200, 8), first=first) == "first"
+
+
+def test_short_steps_are_tried_though_split_pools_brought_a_longer_cap():
+    def most_sessions(scenario):
+        step_tokens = scenario.cluster.groups[0].plan.step_tokens
+        return (200 if step_tokens == 2048 else 100) * (1.2 if scenario.cluster.is_split else 1)
+
+    chosen = best_changes_given(most_sessions, model="qwen3-32b")
+    assert [change.name for change in chosen][1:] == ["steps of 2,048 tokens"]
+
+
+@pytest.mark.parametrize(("pools_gain", "kinds"), [(0.98, ["step"]), (1.3, ["pools", "step"])])
+def test_one_round_names_only_the_changes_that_gain(pools_gain, kinds, monkeypatch):
+    """Long steps gain a tenth, and come with split pools. The present layout is the best."""
+
+    def most_sessions(scenario):
+        cluster, group = scenario.cluster, scenario.cluster.groups[0]
+        steps = 110 if group.plan.step_tokens == 16384 else 100
+        return steps * (pools_gain if cluster.is_split else 1) * (1 if group.gpus == 4 else 0.5)
+
+    monkeypatch.setattr(search, "is_heavy", lambda *_: True)
+    chosen = best_changes_given(most_sessions, model="qwen3-32b", tensor_parallel=4, replicas=2)
+    assert [change.kind for change in chosen] == kinds
 
 
 def test_values_are_told_apart_where_the_first_load_that_might_do_so_is_too_heavy():

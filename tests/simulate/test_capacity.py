@@ -12,6 +12,7 @@ from agenttrace.experiment.description import scenarios_of
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.experiment.options import CapacityOptions
 from agenttrace.studies.capacity import search
+from agenttrace.studies.plan.sizing import Demand, Sizing
 from support.command import run_command
 from support.stores import hashed_request, store_of, workload_of
 
@@ -239,7 +240,7 @@ def test_a_seed_stops_once_the_rate_is_known_though_the_limit_is_steep(monkeypat
     sweep = search.settle(candidate, search.Sweep([measure(0, 824), measure(0, 1036)], 910))
     assert sweep.requests_per_hour == pytest.approx(37_000, rel=0.01)
     assert sweep.sessions == pytest.approx(870, rel=0.02)
-    assert len(sweep.runs) <= 6
+    assert len(sweep.runs) <= 5
 
 
 def test_a_searchs_run_stops_early_only_where_it_has_collapsed(one_at_a_time, monkeypatch):
@@ -256,3 +257,13 @@ def test_a_searchs_run_stops_early_only_where_it_has_collapsed(one_at_a_time, mo
         assert (run.is_served.sum() > 20_000) == bool(share)
         assert run.service()["slo_share"] == pytest.approx(share, abs=0.01)
         assert run.service()["requests_per_s"] == pytest.approx(1, rel=0.01)
+
+
+def test_a_plan_that_falls_short_gives_the_slowdown_under_its_own_load(one_at_a_time, monkeypatch):
+    """With 60 open, a session of two requests takes 120 s, where alone it takes 2 s and its gap."""
+    monkeypatch.setattr(steady, "SCORED_REQUESTS", 20_000)
+    options = CapacityOptions.of({"cluster_file": one_at_a_time, "slo_ttft_s": 12, "seed": 0})
+    evaluator = Evaluator.open(sessions_of(2, 8), options)
+    sizing = Sizing(evaluator, Demand("concurrent_sessions", 60), None)
+    row = sizing.under_the_load(sizing.point(scenarios_of(options)[0], whole=True))
+    assert row["session_slowdown_p99"] == pytest.approx(12, rel=0.1)

@@ -40,6 +40,8 @@ from agenttrace.workload.source import Source
 
 # A capacity from a few runs lay this near to that of the full search in nine cases of ten.
 _QUICK_ERROR = 0.05
+# A single seed has no range of its own. Most lie this near to the others.
+_ONE_SEED_ERROR = 0.02
 # The search for the capacity with FP8 KV starts at this many times the load without it.
 _USUAL_FP8_GAIN = 1.15
 # Where the warm-up has this share of a full run's requests, runs are slow and seeds differ little.
@@ -134,6 +136,8 @@ def _in_full(limit: Limit, seeds: list[int]) -> Limit:
 
 
 def _beats(one: Limit, other: Limit, error: float = 0) -> bool:
+    if len(one.rates) == 1 or len(other.rates) == 1:
+        error = max(error, _ONE_SEED_ERROR)
     return min(one.rates) > (1 + error) * max(other.rates)
 
 

@@ -45,7 +45,9 @@ _ROUTERS = (
 _STEP_TOKENS = (8192, 16384, 4096, 32768, 2048, 512)
 _LONG_PREFILL_TOKENS = (4096, 1024, 512)
 # A prefill pool stalls no replies with long steps, and a cap lets its short prompts past long ones.
-_FOR_PREFILL_POOLS = ("steps of 16,384 tokens", "a cap of 4,096 on long prefills")
+# One pool is tried with such steps too, or split pools could win by those alone.
+_LONG_STEPS = "steps of 16,384 tokens"
+_FOR_PREFILL_POOLS = (_LONG_STEPS, "a cap of 4,096 on long prefills")
 _NO_CAP = 2**30
 _DRAFT_TOKENS = (1, 2, 3)
 _MORE_REPLICAS_SHARE = 0.5
@@ -66,8 +68,8 @@ class Change:
     family: str = ""
     # The names of changes that it seldom gains without, and so enters the search with.
     helpers: tuple[str, ...] = ()
-    # Whether another layout may be best with it than without, so that it is tried with each.
-    reshapes: bool = False
+    # Set where the best layout with this change may not be the best without it.
+    with_each_layout: bool = False
 
 
 def _fixed(**options: Any) -> Callable[[Cluster], Mapping[str, Any]]:
@@ -147,9 +149,14 @@ def _of_layout(cluster: Cluster, engine: Engine) -> Iterator[Change]:
             yield Change(name, "layout", FLAG, partial(_laid_out, degree, ranks), family=family)
     for share in _PREFILL_SHARES:
         name = f"split pools (about {share:.0%} for prefill)" if share else "one pool"
-        asks, helpers = ("a fast network", _FOR_PREFILL_POOLS) if share else (FLAG, ())
+        asks, helpers = ("a fast network", _FOR_PREFILL_POOLS) if share else (FLAG, (_LONG_STEPS,))
         yield Change(
-            name, "pools", asks, partial(_pooled, share), helpers=helpers, reshapes=share > 0
+            name,
+            "pools",
+            asks,
+            partial(_pooled, share),
+            helpers=helpers,
+            with_each_layout=share > 0,
         )
 
 
@@ -207,7 +214,7 @@ def _of_scheduling(present: Scenario, engine: Engine, tuned: Mapping[str, str]) 
     if plugin_flags.PARTS["queue"] in engine.offers["queue"]:
         asks = "our plug-in (under which requests take longer)"
         parts = _fixed(**{**plugin_flags.PARTS, **tuned})
-        yield Change("the vLLM plug-in", "queue", asks, parts, family="ours", reshapes=True)
+        yield Change("the vLLM plug-in", "queue", asks, parts, family="ours", with_each_layout=True)
     for tokens in _STEP_TOKENS:
         yield Change(f"steps of {tokens:,} tokens", "step", FLAG, _fixed(step_tokens=tokens))
     if present.cluster.groups[0].plan.runtime == "vllm":

@@ -25,14 +25,16 @@ from agenttrace.studies.capacity.search import (
     short_run,
 )
 
-# Near the limit, strain grows as about the first power of the rate of requests. The power is as low
-# as the second where caches are short, and as high as the third where the GPUs are full.
-_STRAIN_POWER, _EXTREME_POWERS = 8, (4, 60)
+# Near the limit, strain grows as about this power of the rate of requests.
+_STRAIN_POWER = 8
+# That power is lower where caches are short, and far higher where the GPUs are full.
+_EXTREME_POWERS = (4, 60)
 # Under this, strain is mostly what an idle cluster would have, and says nothing of its room.
-_LEAST_STRAIN = 0.3
-# Between these, the leader is near enough to its limit for a run to rank the entrants. A latency
-# must be nearer than the share that misses the SLO, since even an idle cluster has some.
-_TELLING_SHARE_STRAIN, _TELLING_LATENCY_STRAIN, _COLLAPSED_STRAIN = 0.4, 0.7, 2.5
+_IDLE_STRAIN = 0.3
+# Under these, the leader has too much room for a run to rank the entrants. The second is for the
+# strain of a latency, of which even an idle cluster has some.
+_ROOMY_SHARE_STRAIN, _ROOMY_LATENCY_STRAIN = 0.4, 0.7
+_COLLAPSED_STRAIN = 2.5
 _LEAST_RISE = 1.03
 # An entrant ties with the leader if it has this share of its capacity.
 _TIED_SHARE = 0.99
@@ -44,12 +46,20 @@ Ranking = tuple[dict[Candidate, float], int]
 def promise(run: Row, power: float = _STRAIN_POWER) -> float:
     """The capacity that one run suggests."""
     rate = max(run["requests_per_hour"], 1e-9)
-    return float(rate / max(run["strain"], _LEAST_STRAIN) ** (1 / power))
+    return float(rate / max(run["strain"], _IDLE_STRAIN) ** (1 / power))
 
 
 def _has_room(run: Row) -> bool:
     is_share = run["rule"] == "slo_share"
-    return bool(run["strain"] < (_TELLING_SHARE_STRAIN if is_share else _TELLING_LATENCY_STRAIN))
+    return bool(run["strain"] < (_ROOMY_SHARE_STRAIN if is_share else _ROOMY_LATENCY_STRAIN))
+
+
+def _roomiest(runs: dict[Candidate, Row]) -> Candidate | None:
+    """The leader if it has room, or else the best of those that show no strain at all."""
+    if _has_room(runs[leader := _leader(runs)]):
+        return leader
+    idle = {one: run for one, run in runs.items() if run["strain"] < _IDLE_STRAIN}
+    return _leader(idle) if idle else None
 
 
 def _may_yet_win(run: Row, leading: Row) -> bool:
@@ -75,7 +85,7 @@ def _contenders(runs: dict[Candidate, Row], leader: Candidate) -> list[Candidate
 def _with_final(
     shares: dict[Candidate, float], leader: Candidate, final: dict[Candidate, float]
 ) -> dict[Candidate, float]:
-    """Those that the leader went on to meet have their shares from that, and the rest follow it."""
+    """The shares after the leader has met others in a final. The rest keep their ratio to it."""
     return {one: final[one] if one in final else shares[one] * final[leader] for one in shares}
 
 
@@ -96,7 +106,7 @@ class Races:
         self._rough: dict[Candidate, Sweep] = {}
 
     def _run_at(self, sessions: int, candidate: Candidate) -> Row:
-        """The cache would take a load that is given by name for another."""
+        """``functools.cache`` tells an argument given by name from one given by position."""
         return self._run(candidate, sessions)
 
     def rough(self, candidate: Candidate, near: float) -> Sweep:
@@ -113,8 +123,8 @@ class Races:
         return Limit(*candidate, rough, [settle(candidate, rough, is_quick=True)])
 
     def run(self, entrants: Sequence[Candidate], sessions: int) -> Ranking:
-        """If the first can be halved, all that can do so race that way, and their leader then meets
-        the rest."""
+        """Under a heavy load, entrants race on half of their cluster, and their leader then meets
+        those that cannot be halved. If the first entrant cannot, all race whole."""
         halves = {one: half for one in entrants if (half := half_of(one, sessions))}
         if entrants[0] not in halves or len(halves) < 2:
             return self._run_whole(entrants, sessions)
@@ -126,9 +136,10 @@ class Races:
         return _with_final(shares, leader, final), sessions
 
     def _run_whole(self, entrants: Sequence[Candidate], sessions: int) -> Ranking:
-        """The load closes in between one that leaves the leader room and one at which it collapses,
-        as all the others then have too."""
-        shares, ranked = dict.fromkeys(entrants, 1.0), dict[Candidate, Row]()
+        """The load closes in between one that leaves some entrant room and one at which all
+        collapse."""
+        promised, carried = dict.fromkeys(entrants, 1.0), dict.fromkeys(entrants, (0.0, sessions))
+        ranked: dict[Candidate, Row] = {}
         roomy = collapsed = 0
         while len(entrants) > 1:
             found = self._each(functools.partial(self._run_at, sessions), entrants)
@@ -137,11 +148,13 @@ class Races:
             has_collapsed = runs[leader]["strain"] > _COLLAPSED_STRAIN
             if not (has_collapsed and roomy):
                 ranked = runs
-                shares |= {one: promise(run) / promise(runs[leader]) for one, run in runs.items()}
+                promised |= {one: promise(run) for one, run in runs.items()}
+            for one in (one for one in runs if runs[one]["strain"] <= 1):
+                carried[one] = max(carried[one], (runs[one]["requests_per_hour"], sessions))
             if has_collapsed:
                 collapsed = sessions
-            elif _has_room(runs[leader]):
-                roomy = sessions
+            elif roomiest := _roomiest(runs):
+                roomy, leader = sessions, roomiest
                 entrants = [one for one in runs if _may_yet_win(runs[one], runs[leader])]
             else:
                 break
@@ -149,6 +162,12 @@ class Races:
             if following <= _LEAST_RISE * roomy or following == collapsed:
                 break
             sessions = following
+        # One that collapsed under a later load may have carried the most under an earlier one.
+        rates = {one: max(rate, carried[one][0]) for one, rate in promised.items()}
+        best = max(rates, key=rates.__getitem__)
+        shares = {one: rate / rates[best] for one, rate in rates.items()}
+        if ranked and best != _leader(ranked):
+            return shares, carried[best][1]
         return self._decided(ranked, shares) if len(entrants) > 1 else (shares, sessions)
 
     def _next_load(self, leader: Candidate, roomy: int, collapsed: int) -> int:
@@ -176,10 +195,10 @@ class Races:
 
     def _limit_near(self, candidate: Candidate, run: Row) -> tuple[float, int]:
         """Its requests an hour and open sessions, from this run and one nearer to its limit."""
-        strain = np.clip(run["strain"], _LEAST_STRAIN, _COLLAPSED_STRAIN)
+        strain = np.clip(run["strain"], _IDLE_STRAIN, _COLLAPSED_STRAIN)
         load = max(1, round(load_of(run) / strain ** (1 / _STRAIN_POWER)))
         pair = sorted([run, self._run(candidate, load)], key=lambda each: each["strain"])
-        log_strains = np.log([max(each["strain"], _LEAST_STRAIN) for each in pair])
+        log_strains = np.log([max(each["strain"], _IDLE_STRAIN) for each in pair])
         if log_strains[0] * log_strains[1] >= 0:
             nearest = pair[int(np.argmin(np.abs(log_strains)))]
             return promise(nearest), load_of(nearest)

@@ -55,6 +55,8 @@ class Advice(Result):
 
     def _headlines(self) -> list[Finding]:
         now, best = self.current, self.best
+        if not best["requests_per_hour"]:
+            return []
         gpus = f"these {counted(now['gpus'], 'GPU')}"
         rate = (
             f"requests an hour ({rate_range(best)}) is what the best deployment of {gpus} carries."
@@ -65,7 +67,8 @@ class Advice(Result):
         found.append(Finding(f"{best['gain']:.1f} times", "as much as the present one."))
         if best["million_requests_usd"] is not None:
             cost = best["million_requests_usd"] / now["million_requests_usd"] - 1
-            usd = f"${best['monthly_usd']:,.0f} a month in place of ${now['monthly_usd']:,.0f}"
+            before, after = (f"${each['monthly_usd']:,.0f}" for each in (now, best))
+            usd = f"{after} a month" + (", as now" if after == before else f" in place of {before}")
             change = f"{abs(cost):.0%} {'more' if cost > 0 else 'less'}"
             found.append(Finding(change, f"for each request at capacity, at {usd}."))
         return found

@@ -24,7 +24,7 @@ SEARCHED_KINDS = (
 )
 # The kinds that go back to their present values to make room for a change, tried in this order.
 _GIVING_WAY = (
-    *((), ("queue",), ("speculation",), ("speculation", "layout")),
+    *((), ("cap",), ("queue",), ("speculation",), ("speculation", "layout")),
     *(("pools", "queue", "routing"), ("pools", "queue", "routing", "speculation", "layout")),
 )
 # A value with less than this share of its race's best capacity enters no later round.
@@ -123,13 +123,13 @@ def best_changes(deployments: Deployments, changes: list[Change], sessions: int)
     sessions = max(1, round(races.rough(start, sessions).sessions))
     for turn, kind in enumerate(SEARCHED_KINDS * 2):
         if turn == len(SEARCHED_KINDS):
-            # The second round has only close calls. They take longer runs, so must be quick.
+            # A second round settles close calls by longer runs. A heavy load has no time for it.
             if is_heavy(start[0], sessions, HALVED_FROM_SHARE):
                 break
             races = Races(QUICK_LENGTH, on_all_cores)
-        as_present = tuple(change for change in best if change.kind != kind)
-        rivals = {move: _after(move, as_present, deployments, changes) for move in left[kind]}
-        entrants, _ = deployments.possible([as_present, *filter(None, rivals.values()), best])
+        without = tuple(change for change in best if change.kind != kind)
+        rivals = {move: _after(move, without, deployments, changes) for move in left[kind]}
+        entrants, _ = deployments.possible([without, *filter(None, rivals.values()), best])
         shares, sessions = races.run(list(entrants), sessions)
         best = entrants[winner(shares)]
         left[kind] = [
@@ -137,12 +137,16 @@ def best_changes(deployments: Deployments, changes: list[Change], sessions: int)
             for move, choice in rivals.items()
             if choice and shares[deployments.changed(choice)] >= _PROMISING_SHARE
         ]
+    # A move may have brought along a value that the present deployment already has.
+    for change in best:
+        others = tuple(one for one in best if one is not change)
+        best = others if deployments.changed(best) in deployments.possible([others])[0] else best
     return tuple(sorted(best, key=lambda change: KINDS.index(change.kind)))
 
 
 def _moves(values: list[Change], layouts: list[Change]) -> list[Changes]:
     """Each value by itself, and then with each layout if it changes which of those is best."""
-    with_layouts = ((layout, one) for layout in layouts for one in values if one.reshapes)
+    with_layouts = ((layout, one) for layout in layouts for one in values if one.with_each_layout)
     return [*((one,) for one in values), *with_layouts]
 
 
@@ -150,7 +154,7 @@ def _after(
     move: Changes, others: Changes, deployments: Deployments, every: list[Change]
 ) -> Changes:
     """The other changes with this move and its helpers, or nothing if it can never run. Where it
-    cannot run with them all, some give way: a router to the first of ``every``."""
+    cannot run with them all, some are dropped. A dropped router gives way to the first on offer."""
     helpers = [one for one in every if one.name in move[-1].helpers]
     router = [one for one in every if one.kind == "routing"][:1]
     for gone in _GIVING_WAY:

@@ -38,7 +38,7 @@ _AIMS = (-0.1, 0.1, 0, -0.2, -0.05, -0.15)
 # Further than this from the limit, a run says only which side of it the load is on.
 _TELLING_LOG_STRAIN = 0.5
 # Runs go on to the end of their sessions, which is slow, until one this near to the limit has.
-_NEAR_LOG_STRAIN = 0.7
+_SLOWDOWN_LOG_STRAIN = 0.7
 # Further than this past the limit, a cluster may have collapsed, so its rate is left out.
 _SOUND_LOG_STRAIN = 0.2
 # A seed stops at this many sound runs if they agree to within the share, or else once their mean
@@ -72,13 +72,15 @@ def measure(
     length: float = 1,
     to_the_end: bool = True,
     is_rough: bool = False,
+    may_give_up: bool = True,
 ) -> Row:
     """One steady run. Its ``strain`` is that of the rule which is nearest to breaking. Only the
-    slowdown of sessions needs it to go on ``to_the_end`` of them all."""
+    slowdown of sessions needs it to go on ``to_the_end`` of them all. One that gives up has
+    collapsed, and says only that."""
     evaluator, sessions = candidate[0], min(sessions, candidate[0].pace.most_sessions)
     scenario = replace(candidate[1], load=Load(sessions, steady=True))
     simulator = evaluator.simulator_for(scenario, length / (1 + is_heavy(evaluator, sessions)))
-    run, slo = simulator.run(scenario, to_the_end, is_rough, may_give_up=True), scenario.slo
+    run, slo = simulator.run(scenario, to_the_end, is_rough, may_give_up), scenario.slo
     service = run.service()
     service["hit_rate"] = service.pop("offered_hit_rate")
     strains = slo.strain(service)
@@ -216,7 +218,7 @@ def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
             reordered = replace(scenario, seed=scenario.seed + (turn << 33))
             run = measure((evaluator, reordered), load, length, needs_slowdown, is_quick)
             if needs_slowdown and run["session_slowdown_p99"] is not None:
-                needs_slowdown = not is_slow and abs(_log_strain(run)) > _NEAR_LOG_STRAIN
+                needs_slowdown = not is_slow and abs(_log_strain(run)) > _SLOWDOWN_LOG_STRAIN
             runs = [*sweep.runs, run | {"seed": scenario.seed}]
             telling = [run for run in runs if is_telling(run)]
             power = _power([*ends, *telling])

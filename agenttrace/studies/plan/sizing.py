@@ -121,7 +121,10 @@ class Sizing:
         sessions = max(1, round(point.row["concurrent_sessions"] / point.headroom))
         seeded = self.evaluator.seeded(point.scenario)
         runs = for_each(
-            "Checking", lambda one: measure((self.evaluator, one), sessions), seeded, seeded
+            "Checking",
+            lambda one: measure((self.evaluator, one), sessions, may_give_up=False),
+            seeded,
+            seeded,
         )
         names = point.row.keys() & runs[0].keys() - {"requests_per_hour", "concurrent_sessions"}
         means = {
