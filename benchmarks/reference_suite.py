@@ -2,9 +2,9 @@
 
     python benchmarks/reference_suite.py TRAIN TEST... [--deployment NAMES] [--system NAMES]
 
-Tuned stock is the best stock router, step budget and cap on long prefills for each deployment. They
-are chosen on TRAIN, one after another and twice over, with one seed. Every design is then measured
-on each TEST with three other seeds. A system runs with tuned stock's step budget and cap.
+Tuned stock is the best stock router, step budget, cap on long prefills and limit on running requests
+for each deployment. They are chosen on TRAIN, one after another and twice over, with one seed. Every
+design is then measured on each TEST with three other seeds. A system has tuned stock's last three.
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test --deployment small --rounds 0
@@ -73,6 +73,7 @@ def stock_choices(evaluator):
         "router": ["sticky", *following, *scoring],
         "step_tokens": [2048, 4096, 8192, 16384, 32768],
         "long_prefill_tokens": [None, 256, 512, 1024, 4096],
+        "max_running": [None, 8, 11, 16, 23, 24, 32, 48],
     }
 
 
@@ -90,6 +91,7 @@ def climbed(evaluator, start, choices, rounds):
 
 def tuned_stock(evaluator, rounds=2):
     start = {"router": "sticky", "step_tokens": 8192, "long_prefill_tokens": None}
+    start["max_running"] = None
     return climbed(evaluator, start, stock_choices(evaluator), rounds)
 
 

@@ -28,6 +28,7 @@ CLUSTERS = {
         capacity="300k",
         context_limit="128k",
         long_prefill_tokens=512,
+        max_running=16,
     ),
     "an exclusive tier": build_cluster(
         ClusterPlan(uniform_plan(2).replicas, HOST), engine="sglang", host_mode="exclusive"

@@ -14,8 +14,8 @@ _HEADINGS = {
     "What to search for": "spare minimize gpus max_host_gib_per_gpu draft_acceptance objective "
     "trials holdout test_logs against",
     "Layout and speed of a replica": "weight_dtype kv_dtype tensor_parallel data_parallel "
-    "expert_parallel prefill_replicas step_tokens long_prefill_tokens speculative_acceptance "
-    "speculative_tokens context_limit calibration cluster_file",
+    "expert_parallel prefill_replicas step_tokens long_prefill_tokens max_running "
+    "speculative_acceptance speculative_tokens context_limit calibration cluster_file",
     "KV memory": "capacity host_capacity host_mode ssd_capacity shared_capacity",
     "Routing and scheduling": "router policy queue admission prefetch system config models noise",
     "Choosing and changing the logs": "since until tenant where what_if max_gap_s subagents "

@@ -8,7 +8,7 @@ from typing import Any
 from agenttrace.engines.placement import BOOTSTRAP_PORT, HOST, PORT
 from agenttrace.engines.recipes import Parsers, checkpoint_of, needs_remote_code, parsers_of
 from agenttrace.experiment.cluster.group import Group
-from agenttrace.experiment.options import EXCLUSIVE
+from agenttrace.experiment.options import EXCLUSIVE, MAX_RUNNING
 from agenttrace.hardware.deployment import Deployment
 
 _CAP_IS_VLLMS = "the cap on them is vLLM's, and this command does not set it"
@@ -43,6 +43,11 @@ class Replica:
     @property
     def caps_long_prefills(self) -> bool:
         return self.group.plan.long_prefill_tokens < self.group.plan.step_tokens
+
+    @property
+    def max_running(self) -> int:
+        """For each rank, or 0 to leave it to the engine."""
+        return 0 if self.group.plan.max_running == MAX_RUNNING else self.group.plan.max_running
 
     @property
     def quantizes_on_loading(self) -> bool:
@@ -103,6 +108,7 @@ def _vllm_flags(replica: Replica, **offloading: Any) -> str:
         f"--max-num-batched-tokens {group.plan.step_tokens} --enable-prefix-caching",
         replica.caps_long_prefills
         and f"--long-prefill-token-threshold {group.plan.long_prefill_tokens}",
+        replica.max_running and f"--max-num-seqs {replica.max_running}",
         gpu_bytes and f"--kv-cache-memory-bytes {gpu_bytes}",
         replica.own_drafts and f"--speculative-config {_quoted(drafting)}",
         *(flag.replace("{checkpoint}", replica.checkpoint) for flag in replica.flags),
@@ -156,6 +162,8 @@ def sglang(replica: Replica) -> str:
         f"--kv-cache-dtype {'fp8_e4m3' if deployment.model.kv_dtype == 'fp8' else 'bf16'}",
         group.context_limit and f"--context-length {group.context_limit}",
         f"--chunked-prefill-size {group.plan.step_tokens * deployment.data_parallel}",
+        replica.max_running
+        and f"--max-running-requests {replica.max_running * deployment.data_parallel}",
         replica.own_drafts
         and f"--speculative-algorithm NEXTN --speculative-num-steps {replica.own_drafts} "
         f"--speculative-eagle-topk 1 --speculative-num-draft-tokens {replica.own_drafts + 1}",
@@ -199,6 +207,7 @@ def tensorrt_llm(replica: Replica) -> str:
         needs_remote_code(deployment.model) and "--trust_remote_code",
         deployment.expert_parallel > 1 and f"--ep_size {deployment.expert_parallel}",
         group.context_limit and f"--max_seq_len {group.context_limit}",
+        replica.max_running and f"--max_batch_size {replica.max_running}",
         f"--max_num_tokens {group.plan.step_tokens} --config {file}",
     )
 

@@ -22,6 +22,7 @@ MAX_REPLICAS = 4096
 DEFAULT_REPLICAS = 4
 ENGINE_NAMES = ("vllm", "sglang", "dynamo", "tensorrt-llm")
 STEP_TOKENS = 8192
+MAX_RUNNING = 1024
 DRAFT_TOKENS, MAX_DRAFTS = 3, 16
 SLO_TTFT_S, SLO_TPOT_S, SLO_SHARE = 10.0, 0.05, 0.9
 # What each part of a design is when nothing names it.
@@ -150,6 +151,11 @@ class Experiment(CacheOptions):
     long_prefill_tokens: int | None = _count(
         "The most that one prefill takes of a step that it shares, which lets cached requests past "
         "a long cold one: vLLM's --long-prefill-token-threshold.",
+        2**30,
+    )
+    max_running: int | None = _count(
+        "The most requests that a replica, or each of its ranks, runs at once: vLLM's "
+        f"--max-num-seqs. Default: {MAX_RUNNING:,}.",
         2**30,
     )
     cluster_file: File = option("FILE", "A TOML file that describes each replica and memory tier.")

@@ -16,6 +16,7 @@ GRAPH_TOKENS = 512
 # A batch that its kernel spreads unevenly over the GPU takes this many times as long to read.
 # We measured 1.41 to 1.46. This is exact in binary, so that tests can compare times exactly.
 UNEVEN_READS = 1.4375
+_ROUNDING_S = 1e-12
 
 
 class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -83,6 +84,15 @@ class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         gpu_s = weights_s + decode_s + np.multiply(read_tokens, self.kv_read_s) + prefill_s
         least_s = np.where(np.greater(prefill_tokens, GRAPH_TOKENS), self.launch_s, 0)
         return np.asarray(np.maximum(gpu_s, least_s))
+
+    def full_batches(self, mean_tokens: float, longest_tokens: float, most_s: float) -> list[int]:
+        """The numbers of decodes at which one more would lower the tokens a second, among those
+        whose step takes at most ``most_s``."""
+        decodes = np.arange(1, GRAPH_TOKENS + 1)
+        read_tokens = self.read_tokens(decodes, decodes * mean_tokens, longest_tokens)
+        step_s = self.step_time_s(decodes, read_tokens)
+        is_full = np.diff(step_s / decodes) > _ROUNDING_S
+        return [*map(int, decodes[:-1][is_full & (step_s[:-1] <= most_s)])]
 
 
 @dataclass(frozen=True)

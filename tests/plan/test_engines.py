@@ -162,6 +162,23 @@ def test_a_cap_on_long_prefills_is_set_or_said_to_be_missing():
     assert "does not set it" in on_sglang["long prefills"]
 
 
+@pytest.mark.parametrize(
+    ("engine", "flag", "value"),
+    [
+        ("vllm", "--max-num-seqs", "16"),
+        ("dynamo", "--max-num-seqs", "16"),
+        ("sglang", "--max-running-requests", "32"),
+        ("tensorrt-llm", "--max_batch_size", "16"),
+    ],
+)
+def test_a_limit_on_each_ranks_running_requests_is_printed(engine, flag, value):
+    ranks = {"model": "qwen3-coder-30b", "tensor_parallel": 1, "data_parallel": 2}
+    assert (
+        after(settings_of(engine, "random", max_running=16, **ranks)["4 replicas"], flag) == value
+    )
+    assert flag not in settings_of(engine, "random", **ranks)["4 replicas"]
+
+
 def test_weights_are_quantized_on_loading_only_where_the_engine_can():
     assert "--quantization fp8" in settings_of("vllm", "random", weight_dtype="fp8")["4 replicas"]
     assert "fp8 weights" in settings_of("tensorrt-llm", "random", weight_dtype="fp8")["weights"]

@@ -9,7 +9,7 @@ import msgspec
 
 from agenttrace.base.errors import InputError, located
 from agenttrace.base.toml_files import read_toml
-from agenttrace.experiment.options import MAX_DRAFTS, STEP_TOKENS, Size
+from agenttrace.experiment.options import MAX_DRAFTS, MAX_RUNNING, STEP_TOKENS, Size
 from agenttrace.hardware.cost import Cost, Seconds, Share
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**30)]
@@ -44,7 +44,7 @@ class GroupPlan(_Table, frozen=True):
     step_tokens: Count = STEP_TOKENS
     # Of a step, for one prefill, unless it is alone on the replica.
     long_prefill_tokens: Count = 2**30
-    max_running: Count = 1024
+    max_running: Count = MAX_RUNNING
     # After this long with no request the weights leave the GPU, and take activation_s to return.
     sleep_after_s: Seconds | None = None
     activation_s: Seconds | None = None

@@ -25,7 +25,7 @@ FLAG, PROXY, AGENT = "a flag", "a proxy", "a change to the agent"
 # and a router for the new tier. Two changes of one kind are alternatives.
 KINDS = (
     *("layout", "pools", "precision", "tier", "tier mode", "shared tier", "routing", "queue"),
-    *("step", "cap", "speculation", "context", "prefix", "size"),
+    *("step", "cap", "speculation", "batch", "context", "prefix", "size"),
 )
 RISKY_KINDS = ("precision", "context", "prefix")
 
@@ -50,6 +50,7 @@ _LONG_STEPS = "steps of 16,384 tokens"
 _FOR_PREFILL_POOLS = (_LONG_STEPS, "a cap of 4,096 on long prefills")
 _NO_CAP = 2**30
 _DRAFT_TOKENS = (1, 2, 3)
+_BATCH_LIMITS_TRIED = 3
 _MORE_REPLICAS_SHARE = 0.5
 # Agents also make small side calls, such as for a title.
 _MOST_SHORT_PROMPTS_SHARE = 0.2
@@ -92,6 +93,7 @@ def changes_to(
         *_of_routing(engine),
         *_of_scheduling(present, engine, plugin_tuning or {}),
         *_of_speculation(cluster, experiment.draft_acceptance),
+        *_of_batches(present.slo.tpot_s, input_tokens),
         *_with_risk(cluster, input_tokens),
         Change(f"{more} replicas", "size", "more GPUs", _fixed(replicas=more)),
     ]
@@ -228,6 +230,22 @@ def _capped(tokens: int, cluster: Cluster) -> Mapping[str, Any]:
     if tokens >= cluster.groups[0].plan.step_tokens:
         raise InputError("the step is no longer than that")
     return {"long_prefill_tokens": tokens}
+
+
+def _of_batches(tpot_s: float, input_tokens: Array) -> Iterator[Change]:
+    """Where one more request slows a step by more than its share, it is better kept waiting. The
+    largest such batches that keep the TPOT target are tried."""
+    mean_tokens, long_tokens = input_tokens.mean(), np.quantile(input_tokens, 0.95)
+
+    def limited(place: int, cluster: Cluster) -> Mapping[str, Any]:
+        group = cluster.groups[-1]
+        most_s = tpot_s * (group.speculation.tokens_per_step if group.speculation else 1)
+        sizes = group.cost.full_batches(mean_tokens, long_tokens, most_s)[::-1]
+        # Ranks step together, so a limit on each does not set the size of their batch.
+        return {"max_running": sizes[place]} if place < len(sizes) and group.ranks == 1 else {}
+
+    for place in range(_BATCH_LIMITS_TRIED):
+        yield Change("a limit on running requests", "batch", FLAG, partial(limited, place))
 
 
 def _of_speculation(cluster: Cluster, assumed_acceptance: float) -> Iterator[Change]:

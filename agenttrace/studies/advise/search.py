@@ -20,7 +20,8 @@ from agenttrace.studies.capacity.search import QUICK_LENGTH, Candidate, is_heavy
 
 # In the order in which a round settles them. They keep the GPUs, the agent and the answers.
 SEARCHED_KINDS = (
-    *("tier mode", "speculation", "layout", "pools", "queue", "routing", "step", "cap", "tier"),
+    *("tier mode", "speculation", "layout", "pools", "queue", "routing", "step", "cap"),
+    *("batch", "tier"),
 )
 # The kinds that go back to their present values to make room for a change, tried in this order.
 _GIVING_WAY = (
