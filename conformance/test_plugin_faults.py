@@ -5,6 +5,7 @@ import logging
 import random
 import shutil
 from collections import deque
+from itertools import pairwise
 
 import pytest
 from vllm.sampling_params import SamplingParams
@@ -83,7 +84,8 @@ class Engine:
         output = ModelRunnerOutput(req_ids=[*batch.num_scheduled_tokens], sampled_token_ids=sampled)
         if self.scheduler.connector:
             self._copies.start(batch.kv_connector_metadata, self.now_s)
-        self.now_s += 0.005 + 3e-4 * batch.total_num_scheduled_tokens
+        # As on a kernel that pads its batch, a fourth request doubles a step's fixed cost.
+        self.now_s += 0.005 * (1 + (len(sampled) > 3)) + 3e-4 * batch.total_num_scheduled_tokens
         if self.scheduler.connector:
             output.kv_connector_output = self._copies.report(self.now_s)
         self.scheduler.update_from_output(batch, output)
@@ -160,7 +162,10 @@ def test_no_block_leaks_and_no_request_is_lost(
     scheduler, policy = engine.scheduler, engine.scheduler.plugin
     assert isinstance(scheduler, AsyncScheduler) == is_async
 
+    rested = set()
+
     def trouble():
+        rested.update(policy.resting)
         if draw.random() < 0.002 and not scheduler.kv_holding_waiting and not host_tokens:
             scheduler.reset_prefix_cache(reset_running_requests=draw.random() < 0.5)
         if draw.random() < 0.003:
@@ -174,7 +179,7 @@ def test_no_block_leaks_and_no_request_is_lost(
     aborted |= run_sessions(engine, draw, 700)
     check_nothing_is_lost(engine, aborted)
     assert scheduler.plugin is policy, warnings
-    assert aborted and not policy.calls and policy.models.reuse
+    assert aborted and rested and not policy.calls and policy.models.reuse
     assert sum(request.num_preemptions for request in engine.requests.values()) > 0
 
     # A block that no context answered for would never be evicted.
@@ -220,6 +225,31 @@ def test_a_stream_keeps_its_pace_beside_a_long_prefill_that_stalls_it_in_stock()
         return (engine.now_s - started_s) / 40
 
     assert tpot_s(TARGETS | {"backlog": 100}) < 1.02 * TARGETS["slo_tpot_s"] < tpot_s(None) / 3
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_streams_take_turns_once_a_fourth_has_proved_costly_and_none_rests_for_long(is_async):
+    """Three streams take 5.9 ms a step, and four 11.2: 508 tokens a second, or 357. The long one is
+    soon so far ahead that only the bound of half a second brings it back."""
+
+    def served(plugin):
+        engine = Engine(Layers(16), 20_000, plugin=plugin, async_scheduling=is_async)
+        draw, long = random.Random(0), engine.submit(text(1, 4), 10_000)
+        for _ in range(1000):
+            engine.step()
+        shorts, token_times_s = [], {}
+        while engine.now_s < 60:
+            shorts = [each for each in shorts if not each.is_finished()]
+            if len(shorts) < 3 and draw.random() < 0.2:
+                shorts.append(engine.submit(text(1, 4), draw.randint(50, 300)))
+            engine.step()
+            token_times_s.setdefault(long.num_output_tokens, engine.now_s)
+        pauses_s = [b - a for a, b in pairwise(token_times_s.values())]
+        return sum(each.num_output_tokens for each in engine.requests.values()), max(pauses_s)
+
+    (tokens, longest_pause_s), (stock_tokens, _) = served(TARGETS), served(None)
+    assert tokens > 1.25 * stock_tokens
+    assert 0.5 < longest_pause_s < 0.5 + 17 * 0.0112
 
 
 def test_a_long_prompt_waits_no_longer_than_the_bound_behind_endless_short_ones():

@@ -129,10 +129,14 @@ class VirtualReplica:
         if self._plugin and self._plugin.prefilling:
             stream, tokens = self._plugin.quiet_until or (None, 1)
             steps.append(max(1, tokens - (stream.num_output_tokens if stream else 0)))
-        self._start_s, self._growth_s = now_s, cost.kv_read_s * len(contexts)
-        self._first_s = float(
-            cost.step_time_s(len(contexts), sum(contexts), prefill_tokens, prefill_s)
+        if self._plugin:
+            steps.append(self._plugin.turn_steps + 1)
+        count, longest = len(contexts), max(contexts, default=0)
+        read, read_next = cost.read_tokens(
+            count, [sum(contexts), sum(contexts) + count], [longest, longest + bool(count)]
         )
+        self._start_s, self._growth_s = now_s, cost.kv_read_s * (read_next - read)
+        self._first_s = float(cost.step_time_s(count, read, prefill_tokens, prefill_s))
         self._take(min(steps, default=1))
         if batch.kv_connector_metadata:
             self._copies.start(batch.kv_connector_metadata, now_s)
@@ -143,6 +147,10 @@ class VirtualReplica:
         """Returns the calls that finished."""
         now_s = self._now_s = self.step_end_s
         self.step_end_s = math.inf
+        # The plug-in times and counts each of the steps that vLLM is fed at once.
+        for end_s in map(self._end_s, range(1, self._steps if self._plugin else 0)):
+            self._plugin.step_ended(end_s)
+            self._plugin.scheduled(self._batch.num_scheduled_tokens, (), end_s)
         requests = [self.scheduler.requests[key] for key in self._batch.num_scheduled_tokens]
         sampled = []
         for request in requests:

@@ -30,6 +30,7 @@ static Job *stop_running(Cluster *cluster, Replica *replica, int32_t place) {
         lease_publish(cluster, job, &job->lease, job->computed_tokens / cluster->block_size);
     else
         job->computed_tokens = job_tokens(job) - 1;
+    job->is_resting = false;
     lease_close(cluster, job, &job->lease);
     replica->queued_blocks += blocks_for(cluster, job, job_tokens(job));
     cluster->outcome.preemptions[job->request]++;
@@ -268,11 +269,12 @@ static int32_t advance_prefill(Cluster *cluster, Job *job) {
 static void advance(Cluster *cluster, Replica *replica, int32_t steps, Link *leaving) {
     double took_s = cluster->now_s - replica->lead->stride.start_s;
     int32_t kept = 0;
+    replica->turn_steps = MAX(0, replica->turn_steps - steps);
     for (int32_t place = 0; place < replica->running_count; place++) {
         Job *job = replica->running[place];
         if (job->chunk_tokens < 0) {
             job->chunk_tokens = 0;
-        } else {
+        } else if (!job->is_resting) {
             int32_t generated = job->is_prefilling ? advance_prefill(cluster, job) : steps;
             job->generated_tokens += generated;
             job->tenant->generated_tokens += generated;

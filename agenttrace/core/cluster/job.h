@@ -27,6 +27,8 @@ struct Job {
     int32_t generated_tokens;
     int32_t computed_tokens, chunk_tokens; /* while it prefills */
     bool is_prefilling, was_admitted;
+    bool is_resting; /* it keeps its memory, but steps leave it out: see turns.h */
+    double resting_since_s;
     Session *session;
     Thread *thread;
     Tenant *tenant;

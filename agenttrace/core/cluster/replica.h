@@ -47,6 +47,7 @@ struct Replica {
     Link holds;
     bool hides_holds;       /* its metrics count held blocks as free */
     double blocked_until_s; /* the queue's head does not fit, and nothing has changed since */
+    int32_t turn_streams, turn_steps; /* those that do not rest, and the steps left to them */
     Stride stride;
     Batch batch; /* this rank's part, while a stride is being timed */
     bool needs_batch;

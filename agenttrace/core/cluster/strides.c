@@ -46,6 +46,7 @@ static Batch batch_of(const Cluster *cluster, const Replica *replica, int64_t *s
     int64_t credit_tokens = MIN(credit_blocks, INT32_MAX) * cluster->block_size;
     for (int32_t place = 0; place < replica->running_count; place++) {
         const Job *job = replica->running[place];
+        if (job->is_resting) continue;
         if (job->is_prefilling) {
             if (!job->chunk_tokens) continue;
             batch.prefill_tokens += job->chunk_tokens;

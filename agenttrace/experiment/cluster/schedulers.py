@@ -119,6 +119,7 @@ QUEUES = registry(
                     100,
                 ),
                 ("max_wait", "wait after which a request goes first, in TTFT targets", 0, 1000),
+                ("max_rest", "longest that a stream sits out, in TTFT targets", 0, 1000),
                 ("pin_wait", "wait after which a request may break pins, in TTFT targets", 0, 1000),
                 ("aging", "seconds of prefill that a second's wait offsets", 0, 100),
                 ("pin_rate", "returns a second above which a context is pinned", 0, 10),

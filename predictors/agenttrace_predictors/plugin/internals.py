@@ -9,7 +9,7 @@ from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 class Hooks:
     """Goes before a scheduler among a class's bases."""
 
-    # The most tokens that each prefill may take in the step being scheduled.
+    # The most tokens that each prefill or resting stream may take in the step being scheduled.
     limits: dict[str, int]
     on_finish: Callable[[Any], None]
 

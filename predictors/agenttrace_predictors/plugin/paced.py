@@ -43,6 +43,10 @@ def _unserved(scheduler: Any) -> str | None:
     return next(filter(features.get, features), None)
 
 
+def _is_unready(request: Request) -> bool:
+    return request.status not in _READY
+
+
 def _tool_call_ids(model_config: Any) -> frozenset[int]:
     if model_config.skip_tokenizer_init:
         return frozenset()
@@ -120,7 +124,7 @@ class Paced(internals.Hooks):
 
     def schedule(self: Any, throttle_prefills: bool = False) -> Any:
         """vLLM is shown only the waiting requests that the plan admits, in the plan's order."""
-        offered = self._ask(self._offered) if self.plugin and self.plugin.prefilling else None
+        offered = self._ask(self._offered)
         held = []
         if offered is not None and self.waiting:
             held = [each for each in self.waiting if each not in offered]
@@ -137,17 +141,20 @@ class Paced(internals.Hooks):
         self._ask(lambda p: p.scheduled(batch.num_scheduled_tokens, preempted, self.clock()))
         return batch
 
-    def _offered(self: Any, policy: Policy) -> list[Request]:
-        planned = policy.plan(lambda request: request.status not in _READY, self.clock())
-        self.limits = dict.fromkeys(policy.prefilling, 0) | planned
+    def _offered(self: Any, policy: Policy) -> list[Request] | None:
+        now_s = self.clock()
+        policy.take_turns(_is_unready, now_s)
+        self.limits = dict.fromkeys(policy.resting, 0)
+        if not policy.prefilling:
+            return None
+        planned = policy.plan(_is_unready, now_s)
+        self.limits |= dict.fromkeys(policy.prefilling, 0) | planned
         waiting = {each.request_id: each for each in self.waiting}
         for key in planned.keys() & waiting.keys():
             self.limits[key] += _MARGIN_BLOCKS * self.block_size
         # vLLM must see one that waits for its grammar, to find that it is ready. More input for a
         # stream is not planned either.
-        others = [
-            r for key, r in waiting.items() if r.status not in _READY or key not in self.limits
-        ]
+        others = [r for key, r in waiting.items() if _is_unready(r) or key not in self.limits]
         return [*(waiting[key] for key in planned if key in waiting), *others]
 
     def _note_refusals(self: Any, policy: Policy) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agenttrace_predictors.plugin import metrics, pacing, retention
+from agenttrace_predictors.plugin import metrics, pacing, retention, turns
 from agenttrace_predictors.plugin.contexts import Claims, Context, distinct_depth
 from agenttrace_predictors.plugin.costs import Step, StepCosts
 from agenttrace_predictors.plugin.history import Turn, declared
@@ -62,6 +62,10 @@ class Policy:
         # No prefill can start before this stream has this many tokens, unless something happens.
         self.quiet_until: tuple[Request, int] | None = None
         self._blocked_until_s = 0.0
+        self.sizes = turns.BatchSizes()
+        # The streams that sit this turn out, with when each began to; the others; its steps left.
+        self.resting: dict[str, float] = {}
+        self._turn_streams = self.turn_steps = 0
         # The steps under way: when each was scheduled, its size, and whose first token it gives.
         self._steps: deque[tuple[float, Step, list[Call]]] = deque()
         self._step_ended_s = 0.0
@@ -84,6 +88,7 @@ class Policy:
 
     def finish(self, request: Request, now_s: float) -> None:
         self.prefilling.pop(request.request_id, None)
+        self.resting.pop(request.request_id, None)
         call, replica = self.calls.pop(request.request_id), self.replica
         context, states_from = call.context, call.context.states_from
         depths = [each.depths.get(context, 0) for each in self.memories]
@@ -135,6 +140,26 @@ class Policy:
         metrics.BUNDLE_LOADS.set(self.models.loads)
         metrics.TOKEN_SECONDS.set(self.costs.token_s)
 
+    def take_turns(self, unready: Callable[[Request], bool], now_s: float) -> None:
+        """Chooses again who rests, at the end of a turn or once a stream has come or gone."""
+        streams = len(self.calls) - len(self.prefilling)
+        if self.turn_steps > 0 and streams - len(self.resting) == self._turn_streams:
+            return
+        if (size := self.sizes.best(streams)) < streams or self.resting:
+            settings, leads_s = self.models.settings, self._leads_s(unready, now_s)
+            max_rest_s = settings.max_rest * settings.slo_ttft_s
+            self.resting = turns.resting(leads_s, self.resting, size, max_rest_s, now_s)
+            self.quiet_until = None
+        self._turn_streams, self.turn_steps = streams - len(self.resting), turns.TURN_STEPS
+
+    def _leads_s(self, unready: Callable[[Request], bool], now_s: float) -> dict[str, float]:
+        tpot_s = self.models.settings.slo_tpot_s
+        return {
+            key: tpot_s * (_generated(call.request) - 1) - (now_s - call.first_token_s)
+            for key, call in self.calls.items()
+            if key not in self.prefilling and not unready(call.request)
+        }
+
     def plan(self, unready: Callable[[Request], bool], now_s: float) -> dict[str, int]:
         """The tokens that each prefill may take in the next step. The others get none."""
         stream, tokens = self.quiet_until or (None, 0)
@@ -149,12 +174,7 @@ class Policy:
             c for c in self.prefilling.values() if c.retry_s <= now_s and not unready(c.request)
         ]
         prefills = [self._prefill(call, now_s) for call in ready]
-        leads_s = {
-            call: settings.slo_tpot_s * (_generated(call.request) - 1)
-            - (now_s - call.first_token_s)
-            for key, call in self.calls.items()
-            if key not in self.prefilling and not unready(call.request)
-        }
+        leads_s = self._leads_s(unready, now_s)
         slack_s = pacing.slack_s(leads_s.values(), sum(each.work_s for each in prefills), settings)
         admitted = [call for call in self.calls.values() if call.request.num_computed_tokens]
 
@@ -174,7 +194,7 @@ class Policy:
         short_s, self.quiet_until = settings.burst * settings.slo_ttft_s - slack_s, None
         if short_s > 0 and not planned and len(ready) == len(self.prefilling):
             # A token adds less than the TPOT target to a stream's lead.
-            slowest = next(call.request for call, lead_s in leads_s.items() if lead_s == slack_s)
+            slowest = next(self.calls[key].request for key in leads_s if leads_s[key] == slack_s)
             self.quiet_until = slowest, _generated(slowest) + int(1 + short_s / settings.slo_tpot_s)
         return planned
 
@@ -223,6 +243,7 @@ class Policy:
     def scheduled(self, tokens: dict[str, int], preempted: Iterable[str], now_s: float) -> None:
         """Requests already count these ``tokens`` as computed."""
         self._preempted(preempted)
+        self.turn_steps -= 1
         chunks = [(self.prefilling[key], tokens[key]) for key in self.prefilling.keys() & tokens]
         if not chunks:
             self._steps.append((now_s, (1, len(tokens), 0, 0), []))
@@ -248,6 +269,8 @@ class Policy:
         took_s, self._step_ended_s = now_s - max(scheduled_s, self._step_ended_s), now_s
         if step[2] and took_s > 0:
             self.costs.observe(step, took_s)
+        elif step[1] and took_s > 0:
+            self.sizes.observe(int(step[1]), took_s)
         for call in started:
             call.first_token_s = now_s
 
@@ -264,6 +287,7 @@ class Policy:
         for key in keys:
             if call := self.calls.get(key):
                 self.prefilling[key], call.cached_tokens = call, 0
+                self.resting.pop(key, None)
                 self.wake()
 
 

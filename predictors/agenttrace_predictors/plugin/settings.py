@@ -21,6 +21,7 @@ class Settings:
     backlog: float = 1.2
     late: float = 0.5
     max_wait: float = 20.0
+    max_rest: float = 1.0
     pin_wait: float = 1.0
     aging: float = 0.01
     pin_rate: float = 0.005

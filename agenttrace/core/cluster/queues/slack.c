@@ -8,19 +8,15 @@
  * evict one. All of this gives way to a request that has waited for max_wait. */
 #include "cluster/engine.h"
 #include "cluster/pinning.h"
+#include "cluster/turns.h"
 
 /* A stream this far behind is given up. */
 static const double LOST_S = 1;
 /* The rank of a preempted or overdue request, less its wait. */
 static const double URGENT = -1e9;
 
-typedef struct {
-    double key;
-    Job *job;
-} Keyed;
-
 struct Self {
-    double burst, backlog, late, max_wait, pin_wait, aging;
+    double burst, backlog, late, max_wait, max_rest, pin_wait, aging;
     double pin_rate; /* Python has turned it into pin_s */
     const double *pin_s; /* NULL where there is a tier */
     Keyed *sorted;
@@ -35,11 +31,6 @@ static void create(Cluster *cluster, Self *self) {
     }
     ALLOCATE(cluster, self->sorted, most);
     if (!cluster->tier_count) self->pin_s = request_column(cluster, "pin_s");
-}
-
-static void insert_sorted(Keyed *sorted, int32_t count, Keyed item) {
-    for (; count && sorted[count - 1].key > item.key; count--) sorted[count] = sorted[count - 1];
-    sorted[count] = item;
 }
 
 static double waited_s(const Cluster *cluster, const Job *job) {
@@ -67,8 +58,7 @@ static double slack_s(const Cluster *cluster, Self *self, const Replica *replica
     for (int32_t place = 0; place < replica->running_count; place++) {
         Job *job = replica->running[place];
         if (job->is_prefilling) continue;
-        double lead_s = cluster->slo_tpot_s * (job->generated_tokens - 1) -
-                        (cluster->now_s - cluster->outcome.first_token_s[job->request]);
+        double lead_s = stream_lead_s(cluster, job);
         if (lead_s >= -LOST_S) insert_sorted(self->sorted, count++, (Keyed){lead_s, job});
     }
     double left_out = pow(owed_s / (self->backlog * cluster->slo_ttft_s), 2);
@@ -84,8 +74,8 @@ static double owed_s(const Replica *replica) {
     return total_s;
 }
 
-static int32_t plan_prefills(Cluster *cluster, Self *self, Replica *replica, int32_t budget,
-                             bool may_admit) {
+static int32_t plan_chunks(Cluster *cluster, Self *self, Replica *replica, int32_t budget,
+                           bool may_admit) {
     bool has_work = replica->waiting_count;
     for (int32_t place = 0; place < replica->running_count; place++)
         has_work |= replica->running[place]->is_prefilling;
@@ -123,6 +113,13 @@ static int32_t plan_prefills(Cluster *cluster, Self *self, Replica *replica, int
     return short_s > 0 ? (int32_t)fmin(1 + short_s / cluster->slo_tpot_s, INT32_MAX) : INT32_MAX;
 }
 
+static int32_t plan_prefills(Cluster *cluster, Self *self, Replica *replica, int32_t budget,
+                             bool may_admit) {
+    int32_t turn = turns_plan(cluster, replica, self->max_rest * cluster->slo_ttft_s, self->sorted);
+    int32_t chunks = plan_chunks(cluster, self, replica, budget, may_admit);
+    return MIN(turn, chunks);
+}
+
 static void on_dispatch(Cluster *cluster, Self *self, Job *job) {
     if (self->pin_s) pin_what_is_left(cluster, self, job);
 }
@@ -146,7 +143,7 @@ static bool hold_yields(Cluster *cluster, Self *self, Thread *thread, Job *waiti
 
 const Rule queue_slack = {
     STATE_WITH(PARAMETER(burst), PARAMETER(backlog), PARAMETER(late), PARAMETER(max_wait),
-               PARAMETER(pin_wait), PARAMETER(aging), PARAMETER(pin_rate)),
+               PARAMETER(max_rest), PARAMETER(pin_wait), PARAMETER(aging), PARAMETER(pin_rate)),
     .create = create,
     .on_dispatch = on_dispatch,
     .on_end = on_end,

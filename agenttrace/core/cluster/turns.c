@@ -1,0 +1,52 @@
+#include "cluster/turns.h"
+
+enum { TURN_STEPS = 16 };
+/* Streams rest only if the smaller batch gives this many times the tokens a second. */
+static const double LEAST_GAIN = 1.03;
+
+/* The plug-in learns these rates from its steps. */
+static int32_t best_size(const Cost *cost, Batch all) {
+    int32_t best = (int32_t)all.decodes;
+    double mean_tokens = all.context_tokens / all.decodes;
+    double best_rate = LEAST_GAIN * all.decodes / batch_s(cost, all);
+    for (Batch part = all; --part.decodes > 0;) {
+        part.context_tokens = part.decodes * mean_tokens;
+        double rate = part.decodes / batch_s(cost, part);
+        if (rate > best_rate) best_rate = rate, best = (int32_t)part.decodes;
+    }
+    return best;
+}
+
+static void choose(const Cluster *cluster, Replica *replica, double max_rest_s, Keyed *sorted) {
+    Batch all = {0};
+    int32_t count = 0, overdue = 0;
+    for (int32_t place = 0; place < replica->running_count; place++) {
+        Job *job = replica->running[place];
+        if (job->is_prefilling) continue;
+        if (!job->is_resting) job->resting_since_s = cluster->now_s;
+        bool is_overdue = cluster->now_s - job->resting_since_s >= max_rest_s;
+        overdue += is_overdue;
+        double key = is_overdue ? -INFINITY : stream_lead_s(cluster, job);
+        insert_sorted(sorted, count++, (Keyed){key, job});
+        all.decodes++;
+        all.context_tokens += job_tokens(job);
+        all.longest_tokens = MAX(all.longest_tokens, job_tokens(job));
+    }
+    int32_t size = count ? best_size(&replica->cost, all) : 0;
+    replica->turn_streams = MAX(size, overdue);
+    replica->turn_steps = TURN_STEPS;
+    for (int32_t i = 0; i < count; i++) sorted[i].job->is_resting = i >= replica->turn_streams;
+}
+
+int32_t turns_plan(const Cluster *cluster, Replica *replica, double max_rest_s, Keyed *sorted) {
+    /* Without one of these terms, a larger batch is always better. */
+    if (!replica->cost.attention_slots && !replica->cost.even_decodes) return INT32_MAX;
+    int32_t streams = 0, resting = 0;
+    for (int32_t place = 0; place < replica->running_count; place++) {
+        streams += !replica->running[place]->is_prefilling;
+        resting += replica->running[place]->is_resting;
+    }
+    if (streams - resting != replica->turn_streams || (resting && !replica->turn_steps))
+        choose(cluster, replica, max_rest_s, sorted);
+    return streams > replica->turn_streams ? replica->turn_steps : INT32_MAX;
+}
