@@ -132,9 +132,8 @@ class VirtualReplica:
         if self._plugin:
             steps.append(self._plugin.turn_steps + 1)
         count, longest = len(contexts), max(contexts, default=0)
-        read, read_next = cost.read_tokens(
-            count, [sum(contexts), sum(contexts) + count], [longest, longest + bool(count)]
-        )
+        later = np.array([0, bool(count)])
+        read, read_next = cost.read_tokens(count, sum(contexts) + count * later, longest + later)
         self._start_s, self._growth_s = now_s, cost.kv_read_s * (read_next - read)
         self._first_s = float(cost.step_time_s(count, read, prefill_tokens, prefill_s))
         self._take(min(steps, default=1))
