@@ -64,9 +64,9 @@ def run(options):
         timed(replica.scheduler, name, times_s[name])
     for name in ("arrive", "finish"):
         timed(replica.scheduler.plugin, name, times_s[name])
-    timed(replica.scheduler.plugin.replica.gpu, "victims", times_s["victims"])
+    timed(replica.scheduler.plugin.memories.gpu, "victims", times_s["victims"])
     if options.host_tokens:
-        timed(replica.scheduler.plugin.replica.host, "victims", times_s["victims"])
+        timed(replica.scheduler.plugin.memories.host, "victims", times_s["victims"])
     sent, ended, now_s, firsts = 0, 0, 0.0, [n << 32 for n in range(SESSIONS)]
     lengths, coming, sessions = [PROMPT_TOKENS] * SESSIONS, dict.fromkeys(range(SESSIONS), 0.0), {}
     while ended < options.requests:

@@ -2,9 +2,10 @@
 
     python benchmarks/reference_suite.py TRAIN TEST... [--deployment NAMES] [--system NAMES]
 
-Tuned stock is the best stock router, step budget, cap on long prefills and limit on running requests
-for each deployment. They are chosen on TRAIN, one after another and twice over, with one seed. Every
-design is then measured on each TEST with three other seeds. A system has tuned stock's last three.
+Tuned stock is the best stock router, step budget, cap on long prefills and limit on running
+requests for each deployment. They are chosen on TRAIN, one after another and twice over, with one
+seed. Every design is then measured on each TEST with three other seeds. A system runs with tuned
+stock's step budget, cap and limit.
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test --deployment small --rounds 0

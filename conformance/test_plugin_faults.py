@@ -176,7 +176,10 @@ def test_no_block_leaks_and_no_request_is_lost(
 
     aborted = run_sessions(engine, draw, 1500, trouble)
     assert scheduler.reset_prefix_cache(reset_connector=bool(host_tokens))
-    aborted |= run_sessions(engine, draw, 700)
+    # These replies outgrow the memory.
+    for number in range(1, 5):
+        engine.submit(text(10**7 * number, 40), 700)
+    aborted |= run_sessions(engine, draw, 900)
     check_nothing_is_lost(engine, aborted)
     assert scheduler.plugin is policy, warnings
     assert aborted and rested and not policy.calls and policy.models.reuse
@@ -185,11 +188,11 @@ def test_no_block_leaks_and_no_request_is_lost(
     # A block that no context answered for would never be evicted.
     pool = scheduler.kv_cache_manager.block_pool
     cached = {block.block_id for block in pool.blocks if block.block_hash}
-    assert set(policy.replica.gpu.victims(10**6, engine.now_s)) == cached
+    assert set(policy.memories.gpu.victims(10**6, engine.now_s)) == cached
     if host_tokens:
         tier = scheduler.connector.connector_scheduler.manager._policy
         tier._protected = ()
-        assert set(policy.replica.host.victims(10**6, engine.now_s)) == set(tier.chunks)
+        assert set(policy.memories.host.victims(10**6, engine.now_s)) == set(tier.chunks)
 
 
 @pytest.mark.parametrize("host_tokens", [0, 1600])
@@ -211,6 +214,51 @@ def test_dead_kv_goes_before_an_older_context_that_lru_would_evict(ending, host_
 
     assert hit_tokens(TARGETS) == 512
     assert hit_tokens(None) < 200
+
+
+@pytest.mark.parametrize("kind", ["window", "mamba"])
+@pytest.mark.parametrize(("kept_tokens", "hit_tokens"), [(700, 512), (400, 0)])
+def test_a_hybrid_keeps_the_state_before_its_latest_and_no_earlier_one(
+    kind, kept_tokens, hit_tokens
+):
+    """Prompts end at 256, 512 and 768. Memory then fills, with dead KV to spare."""
+    engine = Engine(KINDS[kind], 3200)
+    for tokens in 257, 513, 769:
+        engine.serve(text(1, tokens))
+    for number in range(1, 12):
+        engine.serve(text(10**4 * number, 300), 1, "agenttrace:a;end")
+    assert engine.serve(text(1, kept_tokens) + text(5000, 50)) == hit_tokens
+
+
+@pytest.mark.parametrize("kind", ["window", "mamba"])
+def test_the_second_copy_of_what_a_hybrid_computes_again_goes_before_an_older_context(kind):
+    """There is room for two of these contexts, but not for three."""
+    engine, old = Engine(KINDS[kind], 3200), text(10**5, 1025)
+    engine.serve(old)
+    engine.serve(text(1, 1025))
+    assert engine.serve(text(1, 900) + text(5000, 125)) == 0
+    engine.serve(text(10**4, 300))
+    assert engine.serve([*old, 9]) == 1024
+
+
+def test_a_hybrid_that_lost_its_state_is_cold_and_its_blocks_go_first_while_it_waits():
+    engine = Engine(KINDS["mamba"], 2400)
+    memories, pool = engine.scheduler.plugin.memories, engine.scheduler.kv_cache_manager.block_pool
+    engine.serve(text(1, 1025))
+    pool.evict_blocks(set(memories.gpu.victims(3, engine.now_s)))
+    engine.submit(text(1, 1100))
+    assert engine.scheduler.plugin.calls["1"].cached_tokens == 0
+    assert len(memories.gpu.victims(100, engine.now_s)) == 1024 // 32 - 1
+
+
+def test_a_context_that_was_evicted_whole_keeps_its_history():
+    engine = Engine(Layers(16), 1200)
+    for prompt in text(1, 500), text(1, 600), text(5000, 1199):
+        engine.serve(prompt)
+    engine.submit(text(1, 700)), engine.submit(text(9000, 700))
+    stays = [call.stay for call in engine.scheduler.plugin.calls.values()]
+    assert [each.context.history.count for each in stays] == [2, 0]
+    assert stays[0].cached_tokens == 0
 
 
 def test_a_stream_keeps_its_pace_beside_a_long_prefill_that_stalls_it_in_stock():

@@ -33,12 +33,16 @@ KINDS = {
 }
 
 
-def both(simulator, model, layers, capacity, concurrency, seed=0, host=0, **limits):
+def both(simulator, model, layers, capacity, concurrency, seed=0, host=0, plugin=False, **limits):
     """A row for each request from the simulator, and the same from vLLM."""
     limits = {"step_tokens": 8192, "max_running": 256, **limits}
     group = GroupPlan(1, model=model, capacity=capacity, cost=COST, **limits)
     plan = ClusterPlan((group,), (TierPlan("host", host, latency_s=0),) if host else ())
-    arguments = simulator.arguments(Scenario(build_cluster(plan), Load(concurrency), seed=seed))
+    scenario = Scenario(build_cluster(plan), Load(concurrency), seed=seed)
+    if plugin:
+        scenario = replace(scenario, queue="slack", policy="reuse")
+        limits["plugin"] = {"slo_ttft_s": scenario.slo.ttft_s, "slo_tpot_s": scenario.slo.tpot_s}
+    arguments = simulator.arguments(scenario)
     outcome, tokens = run_routine("simulate", arguments), arguments["job_input_tokens"]
     # vLLM does not count the block of a prompt's last token, which it always computes.
     size = arguments["cluster_block_size"]
@@ -60,7 +64,7 @@ def figures(requests):
     ).row(0)
 
 
-def check_means(simulator, kind, capacity, concurrency, orders, host=0, within=None):
+def check_means(simulator, kind, capacity, concurrency, orders, host=0, within=None, plugin=False):
     """Near the load at which a cache gives way, one early miss changes all that follows. So the two
     are compared over several orders of the sessions."""
     model, layers, tolerance = KINDS[kind]
@@ -68,7 +72,7 @@ def check_means(simulator, kind, capacity, concurrency, orders, host=0, within=N
         # The connector looks up every block of a waiting prompt at each step, which is slow.
         layers = replace(layers, block_size=max(layers.block_size, 256))
     given = simulator, model, layers, capacity, concurrency
-    runs = [both(*given, seed, host) for seed in range(orders)]
+    runs = [both(*given, seed, host, plugin) for seed in range(orders)]
     each = np.array([[figures(side) for side in run] for run in runs])
     (our_hits, our_ttft_s), (hits, ttft_s) = each.mean(axis=0)
     print(
@@ -151,3 +155,11 @@ def test_real_sessions_hit_in_a_tier_as_in_vllm(weka, kind, concurrency):
     # Checkpoints take a little more room in our caches than in vLLM's: see docs/hardware.md.
     within = 0.03 if kind == "mamba" else 0.02
     check_means(weka, kind, 768 * 700, concurrency, orders=4, host=768 * 1300, within=within)
+
+
+@pytest.mark.weka
+@pytest.mark.parametrize("host", [0, 768 * 1300])
+@pytest.mark.parametrize("kind", KINDS)
+def test_real_sessions_hit_as_under_the_plugin(weka, kind, host):
+    capacity = 768 * (700 if host else 1000)
+    check_means(weka, kind, capacity, 14, orders=2, host=host, within=0.02, plugin=True)

@@ -61,6 +61,13 @@ def test_a_host_tier_gives_back_only_what_ends_in_a_checkpoint():
     assert result["level_hit_tokens"].tolist() == [0, 4]
 
 
+@pytest.mark.parametrize(("rewritten", "hit"), [("abcdez", 4), ("abcz", 0)])
+def test_the_plugin_keeps_the_checkpoint_before_the_latest_and_no_earlier_one(rewritten, hit):
+    # The first three leave 6 blocks and three checkpoints of 2. The fourth is 1 short of its 6.
+    calls = in_turn("ab", "abcd", "abcdef", "xy", rewritten)
+    assert outcome(calls, cluster_of(group(capacity=17)), policy="reuse")["hit_blocks"][4] == hit
+
+
 def test_a_pin_keeps_the_checkpoint_too():
     calls = [Call(0, "abcd", session="s"), Call(2, "xyz"), Call(6, "abcde", session="s")]
     cluster = cluster_of(group(capacity=12, token_s=0.01))

@@ -5,6 +5,8 @@
 #include "cache/extras.h"
 #include "cache/policy.h"
 
+enum { BEFORE_ALL_ELSE = -1 };
+
 int64_t checkpoint_blocks(const Cache *cache, int32_t depth) {
     if (!cache_is_hybrid(cache)) return 0;
     const Hybrid *hybrid = &cache->hybrid;
@@ -48,10 +50,19 @@ static void share_window(Cache *cache, const Run *run, int32_t blocks) {
     checkpoint->ends_prompt = false;
 }
 
+static void let_those_on_the_way_age(Cache *cache, Run *tip, bool from_now) {
+    for (Run *run = tip; !run_is_root(run); run = run->parent) {
+        if (!run->checkpoint || !run->checkpoint->goes_with_run) continue;
+        if (!cache->policy->keeps_two_states)
+            let_age(cache, run, from_now ? cache->releases : run->last_use_order);
+        else if (run->children < 2)
+            let_age(cache, run, BEFORE_ALL_ELSE);
+    }
+}
+
 int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
     if (!cache_is_hybrid(cache)) return tip->end;
-    for (Run *run = tip; !run_is_root(run); run = run->parent)
-        if (run->checkpoint && run->checkpoint->goes_with_run) let_age(cache, run, cache->releases);
+    let_those_on_the_way_age(cache, tip, true);
     Run *run = resume_point(tip, tip->end);
     if (!run->checkpoint) return 0;
     let_age(cache, run, cache->releases);
@@ -61,13 +72,11 @@ int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
 
 int32_t checkpoints_load(Cache *cache, Run *tip, int32_t blocks, int32_t had_blocks) {
     if (!cache_is_hybrid(cache)) return tip->end;
-    for (Run *run = tip; !run_is_root(run); run = run->parent)
-        if (run->checkpoint && run->checkpoint->goes_with_run)
-            let_age(cache, run, run->last_use_order);
+    let_those_on_the_way_age(cache, tip, false);
     Run *run = resume_point(tip, tip->end);
     if (!run->checkpoint) return 0;
     share_window(cache, run, blocks);
-    if (run->end > had_blocks) tie_to_run(cache, run);
+    if (run->end > had_blocks || cache->policy->keeps_two_states) tie_to_run(cache, run);
     return run->end;
 }
 
@@ -98,7 +107,7 @@ void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_pro
         Extra *checkpoint = extra_add(cache, blocks, &run->checkpoint);
         checkpoint->is_checkpoint = true;
         checkpoint->ends_prompt = ends_prompt;
-        if (ends_prompt) tie_to_run(cache, run);
+        if (ends_prompt || cache->policy->keeps_two_states) tie_to_run(cache, run);
     }
     cache_unhold(cache, run);
 }

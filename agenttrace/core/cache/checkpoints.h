@@ -3,7 +3,11 @@
  * Such a model has layers that keep a sliding window or a recurrent state in place of KV for every
  * token. A cached prefix can be reused only up to a depth at which those were saved: a checkpoint.
  * vLLM 0.35 saves one at the end of each prompt, and one where a request found more of its prefix
- * than it could use, so that the next request to branch there can. */
+ * than it could use, so that the next request to branch there can.
+ *
+ * Under a policy that `keeps_two_states`, a context keeps the one that its latest request resumed
+ * from too, in case the next rewrites that request's end. Earlier ones go before all else, but for
+ * those at which contexts branch. */
 #ifndef AGENTTRACE_CHECKPOINTS_H
 #define AGENTTRACE_CHECKPOINTS_H
 

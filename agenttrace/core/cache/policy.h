@@ -20,6 +20,7 @@ struct Policy {
     size_t run_state_bytes; /* zeroed for a new run, copied on a split */
     bool may_decline;       /* cache_serve lets new blocks compete with cached ones for room */
     bool evicts_oldest;     /* choose_victim changes nothing, and gives the least recently used */
+    bool keeps_two_states;  /* of a hybrid model's context; see checkpoints.h */
     bool needs_replies; /* on_finish and on_evictable wait for a request's true end; see cache.h */
 
     void *(*create)(Cache *cache);

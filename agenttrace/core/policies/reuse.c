@@ -4,6 +4,7 @@
 
 const Policy policy_reuse = {
     .run_state_bytes = sizeof(ClaimedRun),
+    .keeps_two_states = true,
     .needs_replies = true,
     .create = claims_create,
     .choose_victim = claims_choose_victim,

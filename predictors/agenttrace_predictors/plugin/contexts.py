@@ -31,7 +31,9 @@ class Context:
 
     hashes: list[bytes]
     history: History = field(default_factory=History)
-    # Of a hybrid model's windows and states, those above this depth are of no more use to it.
+    # A hybrid model's windows and states are kept from these depths: those that the latest request
+    # resumed from, in case the next rewrites its end, and those of its own end.
+    resumed_from: int = 0
     states_from: int = 0
     # These are set when the request ends.
     idle_since_s: float = math.inf
@@ -118,6 +120,12 @@ class Claims(Generic[Block]):
         context.hashes[:most] = nearest.hashes[:most]
         self.add(context, here)
         return here, most, nearest if takes_over else None
+
+    def resumable(self, hashes: list[bytes], depth: int, lowest: int) -> int:
+        """A hybrid model resumes only from a window or a state. The deepest from ``depth`` up to
+        ``lowest`` that has one here, or else 0."""
+        depths = range(depth, max(0, lowest - 1), -1)
+        return next((at for at in depths if self._free_blocks(hashes[at - 1], True) != []), 0)
 
     def add(self, context: Context, depth: int) -> None:
         """It replaces an idle context of the very same blocks, or repeats would pile up."""

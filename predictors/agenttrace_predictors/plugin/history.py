@@ -1,11 +1,13 @@
 """The inputs of the ``reuse`` predictor, from what a scheduler sees of a context's requests."""
 
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from agenttrace_predictors.inputs import PAST_LENGTH
 
 _GATEWAY_PREFIX = "agenttrace:"
+_MOST_HISTORIES = 16_384
 
 
 class Turn(NamedTuple):
@@ -42,6 +44,24 @@ class History:
             "recent_input_tokens": [each.input_tokens for each in self.turns],
             "recent_output_tokens": [each.output_tokens for each in self.turns],
         }
+
+
+class Histories:
+    """Those of the latest prompts, so that a context which was evicted whole is known again."""
+
+    def __init__(self) -> None:
+        self._by_hash: OrderedDict[bytes, History] = OrderedDict()
+
+    def remember(self, prompt_hashes: list[bytes], history: History) -> None:
+        # A client may change the last few tokens when it sends a prompt again.
+        for block_hash in prompt_hashes[-2:-1]:
+            self._by_hash[block_hash] = history
+        if len(self._by_hash) > _MOST_HISTORIES:
+            self._by_hash.popitem(last=False)
+
+    def recall(self, prompt_hashes: list[bytes]) -> History:
+        """That of the longest earlier prompt that this one extends."""
+        return next(filter(None, map(self._by_hash.get, reversed(prompt_hashes))), History())
 
 
 def declared(session_id: str | None) -> tuple[bool, float | None]:

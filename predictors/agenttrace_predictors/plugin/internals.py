@@ -1,6 +1,7 @@
 """All that the plug-in knows of vLLM beyond its public names. Check it against each new release."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
@@ -51,12 +52,14 @@ class Blocks:
         suffixes = [number.to_bytes(4, "big") for number in range(len(groups))]
         # Of all groups, and of those that keep only a window or a state.
         self.suffixes = suffixes, [s for s, g in zip(suffixes, groups, strict=True) if g in states]
-        windows = (
+        windows = [
             getattr(g, "num_retained_tokens", getattr(g, "sliding_window", 0)) for g in states
-        )
+        ]
         self.states_tokens: int = max(windows, default=0) + 2 * scheduler.block_size * bool(states)
         growing = [each for each in groups if each not in states] or groups
         self._tokens_per_block = 1 / sum(1 / each.block_size for each in growing)
+        state_blocks = sum(1 + w // g.block_size for w, g in zip(windows, states, strict=True))
+        self.state_room_tokens = int(state_blocks * self._tokens_per_block)
 
     def free_tokens(self) -> int:
         return int(self._pool.get_num_free_blocks() * self._tokens_per_block)
@@ -71,6 +74,15 @@ class Blocks:
                         return None
                     found.append(block_id)
         return found
+
+    def spare_copies(self, count: int) -> list[int]:
+        """A hybrid model computes again what it cannot resume from, and vLLM keeps both copies.
+        Those that are looked at go to the back, in case all their copies are in use."""
+        copies, found = self._cached._dup_ids, []
+        for key in [*islice(copies, count)]:
+            copies[key] = ids = copies.pop(key)
+            found += [each for each in ids if not self._pool.blocks[each].ref_cnt][: len(ids) - 1]
+        return found[:count]
 
     def evict_by(self, victims: Callable[[int], list[int]]) -> None:
         """vLLM takes blocks from the front of one queue, where it keeps the empty ones. After those

@@ -11,6 +11,7 @@ from vllm.v1.request import RequestStatus
 
 from agenttrace_predictors.plugin import internals, metrics
 from agenttrace_predictors.plugin.contexts import Claims
+from agenttrace_predictors.plugin.memories import Memories
 from agenttrace_predictors.plugin.models import Models
 from agenttrace_predictors.plugin.policy import Policy, Replica, Request
 from agenttrace_predictors.plugin.tier import TierPolicy
@@ -84,20 +85,16 @@ class Paced(internals.Hooks):
         if isinstance(tier, TierPolicy):
             host = Claims(tier.free_keys)
             tier.suffixes, tier.victims = blocks.suffixes, partial(self._victims, host)
-        blocks.evict_by(partial(self._victims, gpu))
+        blocks.evict_by(partial(self._gpu_victims, blocks, gpu))
         replica = Replica(
-            hash_tokens=self.hash_block_size,
-            states_tokens=blocks.states_tokens,
             step_tokens=self.max_num_scheduled_tokens,
             chunk_tokens=self.scheduler_config.long_prefill_token_threshold,
             decode_tokens=1 + self.num_spec_tokens,
             max_running=self.scheduler_config.max_num_seqs,
             tool_call_ids=_tool_call_ids(self.vllm_config.model_config),
-            gpu=gpu,
-            host=host,
-            free_tokens=blocks.free_tokens,
         )
-        return Policy(replica, models)
+        sizes = self.hash_block_size, blocks.states_tokens, blocks.state_room_tokens
+        return Policy(replica, Memories(gpu, host, blocks.free_tokens, *sizes), models)
 
     def _ask(self, question: Callable[[Policy], Answer]) -> Answer | None:
         """An error in the policy must not stop the engine."""
@@ -112,6 +109,10 @@ class Paced(internals.Hooks):
 
     def _victims(self, claims: Claims[Any], count: int) -> list[Any]:
         return self._ask(lambda _: claims.victims(count, self.clock())) or []
+
+    def _gpu_victims(self, blocks: internals.Blocks, claims: Claims[int], count: int) -> list[int]:
+        spare = self._ask(lambda _: blocks.spare_copies(count)) or []
+        return [*dict.fromkeys(spare + self._victims(claims, count - len(spare)))]
 
     def add_request(self: Any, request: Request) -> None:
         is_new = request.request_id not in self.requests

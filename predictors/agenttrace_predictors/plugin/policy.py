@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from agenttrace_predictors.plugin import metrics, pacing, retention, turns
-from agenttrace_predictors.plugin.contexts import Claims, Context, distinct_depth
 from agenttrace_predictors.plugin.costs import Step, StepCosts
 from agenttrace_predictors.plugin.history import Turn, declared
+from agenttrace_predictors.plugin.memories import Memories, Stay
 from agenttrace_predictors.plugin.models import Models
 
 # vLLM's Request, of which only public attributes are read.
@@ -24,45 +24,34 @@ _FULL_S = 1.0
 
 @dataclass(frozen=True)
 class Replica:
-    """``states_tokens`` is how far back from a prompt's end a hybrid model's windows and states
-    are needed, and 0 for any other model."""
-
-    hash_tokens: int
-    states_tokens: int
     step_tokens: int
     # The cap on a prefill's chunk while other requests are there, or 0.
     chunk_tokens: int
     decode_tokens: int
     max_running: int
     tool_call_ids: frozenset[int]
-    gpu: Claims[Any]
-    host: Claims[Any] | None
-    free_tokens: Callable[[], int]
 
 
 @dataclass(eq=False)
 class Call:
     request: Request
-    context: Context
+    stay: Stay
     arrival_s: float
     cached_tokens: int
-    # Most of its prompt was on the GPU when it came.
-    is_warm: bool
     first_token_s: float = math.inf
     retry_s: float = 0.0
 
 
 class Policy:
-    def __init__(self, replica: Replica, models: Models) -> None:
-        self.replica, self.models, self.costs = replica, models, StepCosts()
-        self.memories = [each for each in (replica.gpu, replica.host) if each is not None]
+    def __init__(self, replica: Replica, memories: Memories, models: Models) -> None:
+        self.replica, self.memories, self.models = replica, memories, models
+        self.costs, self.sizes = StepCosts(), turns.BatchSizes()
         self.calls: dict[str, Call] = {}
         # Those with a prompt to compute. The rest are streams.
         self.prefilling: dict[str, Call] = {}
         # No prefill can start before this stream has this many tokens, unless something happens.
         self.quiet_until: tuple[Request, int] | None = None
         self._blocked_until_s = 0.0
-        self.sizes = turns.BatchSizes()
         # The streams that sit this turn out, with when each began to; the others; its steps left.
         self.resting: dict[str, float] = {}
         self._turn_streams = self.turn_steps = 0
@@ -71,15 +60,8 @@ class Policy:
         self._step_ended_s = 0.0
 
     def arrive(self, request: Request, now_s: float) -> None:
-        context, size = Context(request.block_hashes[:]), self.replica.hash_tokens
-        here, shared, before = zip(*(each.arrive(context) for each in self.memories), strict=True)
-        context.states_from = max(shared)
-        if earlier := [each for each in before if each]:
-            latest = max(earlier, key=lambda each: each.idle_since_s)
-            context.history = latest.history
-            context.states_from = min(context.states_from, latest.states_from)
-        is_warm = 2 * here[0] * size > request.num_prompt_tokens
-        call = Call(request, context, now_s, max(here) * size, is_warm)
+        stay = self.memories.arrive(request.block_hashes[:], request.num_prompt_tokens)
+        call = Call(request, stay, now_s, stay.cached_tokens)
         self.calls[request.request_id] = self.prefilling[request.request_id] = call
         self.wake()
 
@@ -89,27 +71,14 @@ class Policy:
     def finish(self, request: Request, now_s: float) -> None:
         self.prefilling.pop(request.request_id, None)
         self.resting.pop(request.request_id, None)
-        call, replica = self.calls.pop(request.request_id), self.replica
-        context, states_from = call.context, call.context.states_from
-        depths = [each.depths.get(context, 0) for each in self.memories]
-        for each in self.memories:
-            each.remove(context)
-        self._predict(call, now_s)
-        context.hashes = context.hashes + request.block_hashes[len(context.hashes) :]
-        needed_from = (request.num_prompt_tokens - replica.states_tokens) // replica.hash_tokens
-        context.states_from = max(states_from, needed_from if replica.states_tokens else 0)
-        has_computed = request.num_computed_tokens or request.num_preemptions
-        for each, depth in zip(self.memories, depths, strict=True):
-            if context.hashes:
-                each.add(context, len(context.hashes) if has_computed else depth)
-            each.let_go(
-                context.hashes[states_from : context.states_from], states_from, states_only=True
-            )
+        self._predict(call := self.calls.pop(request.request_id), now_s)
+        has_run = bool(request.num_computed_tokens or request.num_preemptions)
+        self.memories.leave(call.stay, request.block_hashes, request.num_prompt_tokens, has_run)
         self._count(call, now_s)
         self.wake()
 
     def _predict(self, call: Call, now_s: float) -> None:
-        request, context, settings = call.request, call.context, self.models.settings
+        request, context, settings = call.request, call.stay.context, self.models.settings
         marks = self.replica.tool_call_ids
         turn = Turn(
             call.arrival_s,
@@ -127,7 +96,7 @@ class Policy:
         worth = retention.worth_of(rates, np.array([turn.input_tokens]), slope, settings.cost_power)
         context.history, context.idle_since_s = context.history.after(turn), now_s
         context.worth = worth[0].tolist()
-        if self.replica.host is None and (reuse or context.history.count > 1):
+        if self.memories.host is None and (reuse or context.history.count > 1):
             context.pinned_until_s = (
                 now_s + retention.pin_lengths_s(rates, settings.pin_rate).item()
             )
@@ -213,19 +182,15 @@ class Policy:
     ) -> bool:
         """vLLM sets nothing aside for the prefills that it has admitted, and knows of no pins. A
         pin only keeps requests out, so vLLM's metrics count its blocks as free."""
-        replica, settings = self.replica, self.models.settings
+        memories, settings = self.memories, self.models.settings
         running = [each for each in admitted if each.request.num_computed_tokens]
         owed = sum(max(0, c.request.num_tokens - c.request.num_computed_tokens) for c in running)
-        kept = {each.context for each in (*admitted, call)}
-        if replica.host is None and not prefill.is_urgent(settings):
-            kept.update(each.context for each in self.prefilling.values() if each.is_warm)
-            if not call.is_warm and prefill.waited_s < settings.pin_wait * settings.slo_ttft_s:
-                kept.update(each for each in replica.gpu.depths if each.pinned_until_s > now_s)
-        held = {each.context for each in running}
-        room = (replica.free_tokens() - owed) // replica.hash_tokens
-        if sum(len(each.hashes) for each in kept - held) < room:
-            return True
-        return distinct_depth(kept) - distinct_depth(held) < room
+        kept = {each.stay.context for each in (*admitted, call)}
+        if memories.host is None and not prefill.is_urgent(settings):
+            kept.update(c.stay.context for c in self.prefilling.values() if c.stay.is_warm)
+            if not call.stay.is_warm and prefill.waited_s < settings.pin_wait * settings.slo_ttft_s:
+                kept.update(each for each in memories.gpu.depths if each.pinned_until_s > now_s)
+        return memories.have_room(kept, {each.stay.context for each in running}, owed)
 
     def refused(self, key: str, blocks_others: bool, now_s: float) -> None:
         if blocks_others:
@@ -256,8 +221,7 @@ class Policy:
         self._steps.append((now_s, step, started))
         for call, _ in chunks:
             request = call.request
-            for each in self.memories:
-                each.deepen(call.context, request.num_computed_tokens // self.replica.hash_tokens)
+            self.memories.computed(call.stay.context, request.num_computed_tokens)
             if request.num_computed_tokens >= request.num_tokens:
                 del self.prefilling[request.request_id]
                 if call.first_token_s == math.inf:
@@ -275,13 +239,8 @@ class Policy:
             call.first_token_s = now_s
 
     def reset(self, preempted: Iterable[str], gpu: bool, host: bool) -> None:
-        """vLLM was asked to empty its caches, and did empty these."""
         self._preempted(preempted)
-        for claims, is_empty in zip(self.memories, (gpu, host), strict=False):
-            if is_empty:
-                claims.clear()
-                for call in self.calls.values():
-                    claims.add(call.context, 0)
+        self.memories.reset([call.stay.context for call in self.calls.values()], gpu, host)
 
     def _preempted(self, keys: Iterable[str]) -> None:
         for key in keys:
