@@ -2,11 +2,11 @@
 
     python benchmarks/plugin_gain.py TRAIN TEST... [--deployment NAMES] [--stock JSON] [--rounds 1]
 
-The plug-in starts from tuned stock's step budget. Its router and settings are chosen as stock's
-are, one after another with one seed, on the half of TRAIN that a first bundle has not seen. It is
-then measured on each TEST with three other seeds, and a bundle of all of TRAIN. With --ablate, it
-is also measured with LRU and with Belady, tuned and measured with no bundle, and measured on
-sessions that need no compaction.
+The plug-in starts from tuned stock's step budget, with no limit on running requests. Its router and
+settings are chosen as stock's are, one after another with one seed, on the half of TRAIN that a
+first bundle has not seen. It is then measured on each TEST with three other seeds, and a bundle of
+all of TRAIN. With --ablate, it is also measured with LRU and with Belady, tuned and measured with
+no bundle, and measured on sessions that need no compaction.
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test --deployment small --rounds 0
@@ -35,7 +35,7 @@ def tuned_plugin(evaluator, stock, rounds):
         "router": list(dict.fromkeys(["sticky", "llm-d", stock["router"]])),
         "queue": [f"slack{each}" for each in settings],
     }
-    start = stock | {"router": "sticky", "queue": "slack", "policy": "reuse"}
+    start = stock | {"router": "sticky", "queue": "slack", "policy": "reuse", "max_running": None}
     return climbed(evaluator, start, choices, rounds)
 
 
@@ -84,6 +84,8 @@ def main():
             for name, test in loads.items():
                 evaluator = evaluator_of(test, deployment, whole)
                 base = report(f"{name}, tuned stock", evaluator, stock)
+                if stock.get("max_running"):
+                    report(f"{name}, with no limit", evaluator, stock | {"max_running": None}, base)
                 ours = report(f"{name}, plug-in", evaluator, plugin, base)
                 run = measure((evaluator, ours.scenario), max(1, round(base.sessions)))
                 print(f"    at stock's load: {described(run)}", flush=True)
