@@ -46,8 +46,9 @@ class Replica:
 
     @property
     def max_running(self) -> int:
-        """For each rank, or 0 to leave it to the engine."""
-        return 0 if self.group.plan.max_running == MAX_RUNNING else self.group.plan.max_running
+        """For each rank, or 0 to leave it to the engine. A step needs a token for each request."""
+        plan = self.group.plan
+        return 0 if plan.max_running == MAX_RUNNING else min(plan.max_running, plan.step_tokens)
 
     @property
     def quantizes_on_loading(self) -> bool:

@@ -85,7 +85,9 @@ class Cost(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         least_s = np.where(np.greater(prefill_tokens, GRAPH_TOKENS), self.launch_s, 0)
         return np.asarray(np.maximum(gpu_s, least_s))
 
-    def full_batches(self, mean_tokens: float, longest_tokens: float, most_s: float) -> list[int]:
+    def sizes_before_a_slowdown(
+        self, mean_tokens: float, longest_tokens: float, most_s: float
+    ) -> list[int]:
         """The numbers of decodes at which one more would lower the tokens a second, among those
         whose step takes at most ``most_s``."""
         decodes = np.arange(1, GRAPH_TOKENS + 1)

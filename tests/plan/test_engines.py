@@ -177,6 +177,8 @@ def test_a_limit_on_each_ranks_running_requests_is_printed(engine, flag, value):
         after(settings_of(engine, "random", max_running=16, **ranks)["4 replicas"], flag) == value
     )
     assert flag not in settings_of(engine, "random", **ranks)["4 replicas"]
+    too_many = settings_of(engine, "random", max_running=600, step_tokens=512)
+    assert after(too_many["4 replicas"], flag) == "512"
 
 
 def test_weights_are_quantized_on_loading_only_where_the_engine_can():

@@ -290,6 +290,32 @@ def test_only_a_model_with_draft_layers_speculates(options, count):
     assert len(list(names_of_possible_changes("speculation", **options))) == count
 
 
+@pytest.mark.parametrize(
+    ("options", "limits"),
+    [
+        # Each GPU has two KV heads, and the kernel spreads 23 evenly.
+        ({"model": "qwen3-coder-30b", "gpu": "h100", "tensor_parallel": 2}, [11]),
+        # Batches are padded to a multiple of 8, and 32 of these contexts miss the target.
+        ({"model": "kimi-k2.5", "gpu": "b200", "tensor_parallel": 8}, [24, 16, 8]),
+        ({"model": "qwen3-coder-30b", "gpu": "a100", "tensor_parallel": 2}, []),
+    ],
+)
+def test_limits_on_running_requests_are_tried_where_one_more_slows_every_step(options, limits):
+    experiment = AdviseOptions.of(options | {"kv_dtype": "fp8", "slo_tpot_s": 0.035})
+    (present,) = scenarios_of(experiment)
+    changes = changes_to(present, ENGINES["vllm"], experiment, np.array([10_000, 210_000]))
+    tried = [one.options(present.cluster) for one in changes if one.kind == "batch"]
+    assert [each["max_running"] for each in tried if each] == [1024, *limits]
+
+
+def test_a_limit_that_holds_the_present_deployment_back_is_lifted():
+    def most_sessions(scenario):
+        return 100 if scenario.cluster.groups[0].plan.max_running == 2 else 150
+
+    (chosen,) = best_changes_given(most_sessions, model="llama-3-8b", gpu="a100", max_running=2)
+    assert chosen.name == "no limit on running requests"
+
+
 def test_changes_are_ranked_and_those_within_the_noise_are_called_so(advice):
     table, now = advice.table, advice.current
     assert table["requests_per_hour"].is_sorted(descending=True)

@@ -16,7 +16,7 @@ from agenttrace.engines.support import Engine
 from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.group import Group
 from agenttrace.experiment.cluster.scenario import Scenario
-from agenttrace.experiment.options import EXCLUSIVE
+from agenttrace.experiment.options import EXCLUSIVE, MAX_RUNNING
 from agenttrace.hardware.gpus import GIB
 from agenttrace.studies.options import AdviseOptions
 
@@ -240,10 +240,11 @@ def _of_batches(tpot_s: float, input_tokens: Array) -> Iterator[Change]:
     def limited(place: int, cluster: Cluster) -> Mapping[str, Any]:
         group = cluster.groups[-1]
         most_s = tpot_s * (group.speculation.tokens_per_step if group.speculation else 1)
-        sizes = group.cost.full_batches(mean_tokens, long_tokens, most_s)[::-1]
+        sizes = group.cost.sizes_before_a_slowdown(mean_tokens, long_tokens, most_s)[::-1]
         # Ranks step together, so a limit on each does not set the size of their batch.
         return {"max_running": sizes[place]} if place < len(sizes) and group.ranks == 1 else {}
 
+    yield Change("no limit on running requests", "batch", FLAG, _fixed(max_running=MAX_RUNNING))
     for place in range(_BATCH_LIMITS_TRIED):
         yield Change("a limit on running requests", "batch", FLAG, partial(limited, place))
 
