@@ -241,6 +241,31 @@ def test_the_second_copy_of_what_a_hybrid_computes_again_goes_before_an_older_co
     assert engine.serve([*old, 9]) == 1024
 
 
+@pytest.mark.parametrize("kind", ["window", "mamba"])
+def test_the_state_at_which_contexts_branch_stays_while_they_go_on(kind):
+    engine, parent = Engine(KINDS[kind], 4000), text(1, 1025)
+    engine.serve(parent)
+    for tokens in 100, 200, 300:
+        engine.serve(parent + text(5000, tokens))
+        engine.serve(parent + text(6000, tokens))
+    for number in range(1, 12):
+        engine.serve(text(10**4 * number, 300), 1, "agenttrace:a;end")
+    assert engine.serve(parent + text(7000, 100)) == 1024
+
+
+def test_short_prompts_after_one_system_prompt_share_no_history():
+    engine, counts = Engine(Layers(16), 20_000), []
+    # With two contexts there, a newcomer cannot be taken for a rewrite of either.
+    for first in 10**4, 10**5:
+        engine.submit(text(1, 500) + text(first, 200))
+    engine.drain()
+    for number in range(1, 6):
+        request = engine.submit(text(1, 500) + text(1000 * number, 20))
+        counts.append(engine.scheduler.plugin.calls[request.request_id].stay.context.history.count)
+        engine.drain()
+    assert counts == [0] * 5
+
+
 def test_a_hybrid_that_lost_its_state_is_cold_and_its_blocks_go_first_while_it_waits():
     engine = Engine(KINDS["mamba"], 2400)
     memories, pool = engine.scheduler.plugin.memories, engine.scheduler.kv_cache_manager.block_pool

@@ -68,6 +68,12 @@ def test_the_plugin_keeps_the_checkpoint_before_the_latest_and_no_earlier_one(re
     assert outcome(calls, cluster_of(group(capacity=17)), policy="reuse")["hit_blocks"][4] == hit
 
 
+@pytest.mark.parametrize("capacity", [20, 21])
+def test_the_checkpoint_at_a_branch_gives_way_to_a_prompt_that_needs_its_room(capacity):
+    calls = in_turn("a", "ax", "ab", "abcdefghijklmnop")
+    assert outcome(calls, cluster_of(group(capacity=capacity)), policy="reuse")["fate"][3] == 0
+
+
 def test_a_pin_keeps_the_checkpoint_too():
     calls = [Call(0, "abcd", session="s"), Call(2, "xyz"), Call(6, "abcde", session="s")]
     cluster = cluster_of(group(capacity=12, token_s=0.01))
@@ -92,8 +98,10 @@ def test_every_request_ends_under_any_design(seed):
             state=draw.choice((0, 1.5, 4)),
             window=draw.choice((1, 5)),
             load=Load(draw.randint(1, 12)),
-            policy=draw.choice(("lru", "ttl:seconds=9", "arc", "rlt", "s3-fifo", "belady")),
-            queue=draw.choice(("fcfs", "continuum", "mlfq", "pin")),
+            policy=draw.choice(
+                ("lru", "ttl:seconds=9", "arc", "rlt", "s3-fifo", "belady", *["reuse"] * 3)
+            ),
+            queue=draw.choice(("fcfs", "continuum", "mlfq", "pin", "slack")),
             admission=draw.choice(("none", "mori")),
             prefetch=draw.choice(("none", "kvflow", "pbkv")),
         )

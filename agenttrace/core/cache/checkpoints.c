@@ -50,19 +50,26 @@ static void share_window(Cache *cache, const Run *run, int32_t blocks) {
     checkpoint->ends_prompt = false;
 }
 
-static void let_those_on_the_way_age(Cache *cache, Run *tip, bool from_now) {
+/* The order from which a checkpoint ages when a request passes it, unless the policy knows better. */
+static int64_t order_when_passed(const Cache *cache, const Run *run, int64_t order) {
+    if (!cache->policy->keeps_two_states) return order;
+    return run->children > 1 ? cache->releases : BEFORE_ALL_ELSE;
+}
+
+void checkpoints_keep(Cache *cache, Run *tip, int32_t resumed_blocks) {
+    if (!cache_is_hybrid(cache) || !cache->policy->keeps_two_states) return;
     for (Run *run = tip; !run_is_root(run); run = run->parent) {
-        if (!run->checkpoint || !run->checkpoint->goes_with_run) continue;
-        if (!cache->policy->keeps_two_states)
-            let_age(cache, run, from_now ? cache->releases : run->last_use_order);
-        else if (run->children < 2)
-            let_age(cache, run, BEFORE_ALL_ELSE);
+        bool is_wanted = run->checkpoint && (run->end == resumed_blocks || run->children > 1);
+        if (is_wanted && run->checkpoint->blocks <= cache_available_blocks(cache))
+            tie_to_run(cache, run);
     }
 }
 
 int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
     if (!cache_is_hybrid(cache)) return tip->end;
-    let_those_on_the_way_age(cache, tip, true);
+    for (Run *run = tip; !run_is_root(run); run = run->parent)
+        if (run->checkpoint && run->checkpoint->goes_with_run)
+            let_age(cache, run, order_when_passed(cache, run, cache->releases));
     Run *run = resume_point(tip, tip->end);
     if (!run->checkpoint) return 0;
     let_age(cache, run, cache->releases);
@@ -72,11 +79,14 @@ int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
 
 int32_t checkpoints_load(Cache *cache, Run *tip, int32_t blocks, int32_t had_blocks) {
     if (!cache_is_hybrid(cache)) return tip->end;
-    let_those_on_the_way_age(cache, tip, false);
+    for (Run *run = tip; !run_is_root(run); run = run->parent)
+        if (run->checkpoint && run->checkpoint->goes_with_run)
+            let_age(cache, run, order_when_passed(cache, run, run->last_use_order));
     Run *run = resume_point(tip, tip->end);
     if (!run->checkpoint) return 0;
     share_window(cache, run, blocks);
-    if (run->end > had_blocks || cache->policy->keeps_two_states) tie_to_run(cache, run);
+    if (run->end > had_blocks) tie_to_run(cache, run);
+    checkpoints_keep(cache, tip, run->end);
     return run->end;
 }
 

@@ -27,6 +27,10 @@ int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks);
  * counts as used, and that one then stays for as long as its blocks do. */
 int32_t checkpoints_load(Cache *cache, Run *tip, int32_t blocks, int32_t had_blocks);
 
+/* After a resume, where the policy `keeps_two_states`: as far as there is room, pins with `tip` the
+ * checkpoint that it resumed from, and those at which contexts branch. */
+void checkpoints_keep(Cache *cache, Run *tip, int32_t resumed_blocks);
+
 /* Saves a checkpoint at this depth of the request's prompt, if that is cached and there is room. */
 void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_prompt);
 

@@ -1,7 +1,6 @@
 /* Who has a replica's blocks: running jobs by leases, and idle threads by holds. */
 #include "cache/checkpoints.h"
 #include "cache/extras.h"
-#include "cache/policy.h"
 #include "cluster/rule.h"
 
 Cache *cache_at_now(const Cluster *cluster, Cache *cache) {
@@ -49,9 +48,7 @@ int32_t lease_open(Cluster *cluster, Job *job) {
     int32_t reply_blocks = job->kept_reply ? (int32_t)job->kept_reply->blocks : 0;
     if (job->kept_reply) extra_remove(cache, job->kept_reply);
     cache_reserve(cache, lease->reserved_blocks + lease->state_blocks);
-    if (cache->policy->keeps_two_states &&
-        checkpoint_blocks(cache, lease->reused_blocks) <= cache_available_blocks(cache))
-        checkpoint_hold(cache, tip, lease->reused_blocks);
+    checkpoints_keep(cache, tip, lease->reused_blocks);
     replica->queued_blocks -= blocks_for(cluster, job, job_tokens(job));
     bool can_skip_reply = !lease->state_blocks && tip->end == job->prompt_blocks;
     return can_skip_reply ? reply_blocks : 0;

@@ -4,15 +4,15 @@ enum { TURN_STEPS = 16 };
 /* Streams rest only if the smaller batch gives this many times the tokens a second. */
 static const double LEAST_GAIN = 1.03;
 
-/* The plug-in learns these rates from its steps. */
-static int32_t best_size(const Cost *cost, Batch all) {
-    int32_t best = (int32_t)all.decodes;
-    double mean_tokens = all.context_tokens / all.decodes;
-    double best_rate = LEAST_GAIN * all.decodes / batch_s(cost, all);
-    for (Batch part = all; --part.decodes > 0;) {
-        part.context_tokens = part.decodes * mean_tokens;
-        double rate = part.decodes / batch_s(cost, part);
-        if (rate > best_rate) best_rate = rate, best = (int32_t)part.decodes;
+/* The plug-in learns these rates from its steps. Other ranks are taken to be like this one. */
+static int32_t best_size(const Replica *replica, Batch all) {
+    int32_t best = 0;
+    double best_rate = 0;
+    for (int32_t size = (int32_t)all.decodes; size > 0; size--) {
+        double decodes = size * replica->ranks;
+        Batch part = {decodes, decodes * all.context_tokens / all.decodes, all.longest_tokens, 0, 0};
+        double rate = (best ? 1 : LEAST_GAIN) * size / batch_s(&replica->cost, part);
+        if (rate > best_rate) best_rate = rate, best = size;
     }
     return best;
 }
@@ -32,7 +32,7 @@ static void choose(const Cluster *cluster, Replica *replica, double max_rest_s, 
         all.context_tokens += job_tokens(job);
         all.longest_tokens = MAX(all.longest_tokens, job_tokens(job));
     }
-    int32_t size = count ? best_size(&replica->cost, all) : 0;
+    int32_t size = best_size(replica, all);
     replica->turn_streams = MAX(size, overdue);
     replica->turn_steps = TURN_STEPS;
     for (int32_t i = 0; i < count; i++) sorted[i].job->is_resting = i >= replica->turn_streams;

@@ -101,6 +101,9 @@ class Claims(Generic[Block]):
         shared = [(shared_depth(hashes, each.hashes), each) for each in near]
         return sorted(shared, key=lambda pair: -pair[0])
 
+    def shared_with_any(self, hashes: list[bytes]) -> int:
+        return max((shared for shared, _ in self._neighbours(hashes, 1)), default=0)
+
     def arrive(self, context: Context) -> tuple[int, int, Context | None]:
         """The new context takes over the idle one that shares more with it than any other does,
         whether it extends or rewrites it. Returns how many of its blocks are here, how many it
@@ -122,8 +125,8 @@ class Claims(Generic[Block]):
         return here, most, nearest if takes_over else None
 
     def resumable(self, hashes: list[bytes], depth: int, lowest: int) -> int:
-        """A hybrid model resumes only from a window or a state. The deepest from ``depth`` up to
-        ``lowest`` that has one here, or else 0."""
+        """A hybrid model resumes only from a window or a state. The greatest depth between
+        ``lowest`` and ``depth`` that has one here, or else 0."""
         depths = range(depth, max(0, lowest - 1), -1)
         return next((at for at in depths if self._free_blocks(hashes[at - 1], True) != []), 0)
 

@@ -1,5 +1,6 @@
 """A request's place in a replica's memories: the GPU, and the host tier if there is one."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +17,9 @@ class Stay:
     cached_tokens: int
     # Most of its prompt was on the GPU.
     is_warm: bool
-    # The depths at which its context's earlier windows and states begin, and its new blocks do.
+    # The depth from which its context had kept windows and states.
     earlier_from: int
+    # The depth from which its blocks were new.
     new_from: int
 
 
@@ -43,17 +45,18 @@ class Memories:
 
     def arrive(self, hashes: list[bytes], prompt_tokens: int) -> Stay:
         context, size = Context(hashes), self._hash_tokens
+        states_depth = max(1, math.ceil(self._states_tokens / size))
         here, shared, before = zip(*(each.arrive(context) for each in self._all), strict=True)
         context.resumed_from = earlier_from = new_from = max(shared)
         if earlier := [each for each in before if each]:
             latest = max(earlier, key=lambda each: each.idle_since_s)
             context.history = latest.history
-            context.resumed_from = min(new_from - 1, latest.states_from)
+            context.resumed_from = min(max(0, new_from - states_depth), latest.states_from)
             earlier_from = min(context.resumed_from, latest.resumed_from)
         else:
             context.history = self._histories.recall(hashes)
         if self._states_tokens:
-            on_gpu, lowest = here[0], earlier_from - self._states_tokens // size
+            on_gpu, lowest = here[0], earlier_from - states_depth
             pairs = zip(self._all, here, strict=True)
             here = tuple(each.resumable(hashes, depth, lowest) for each, depth in pairs)
             if 2 * max(here) < on_gpu:
@@ -75,21 +78,25 @@ class Memories:
         depths = [each.depths.get(context, 0) for each in self._all]
         for each in self._all:
             each.remove(context)
-        self._histories.remember(context.hashes, context.history)
+        # A first prompt that is nearly all a shared one would lend its history to every other.
+        if len(context.hashes) - 1 > stay.new_from or context.history.count > 1:
+            self._histories.remember(context.hashes, context.history)
         context.hashes = context.hashes + hashes[len(context.hashes) :]
         needed_from = (prompt_tokens - self._states_tokens) // self._hash_tokens
         context.states_from = max(context.resumed_from, needed_from if self._states_tokens else 0)
         dead = (stay.earlier_from, context.resumed_from), (stay.new_from, context.states_from)
         for each, depth in zip(self._all, depths, strict=True):
+            # Another context may yet resume from a state in the part that they share.
+            shared = each.shared_with_any(context.hashes) if self._states_tokens else 0
             if context.hashes:
                 each.add(context, len(context.hashes) if has_run else depth)
-            for start, end in dead:
+            for start, end in ((max(start, shared), end) for start, end in dead):
                 each.let_go(context.hashes[start:end], start, states_only=True)
 
     def have_room(self, kept: Collection[Context], held: set[Context], owed_tokens: int) -> bool:
         """Whether the GPU can keep all these. Those ``held`` are running, and owed more."""
-        # Each context keeps two sets of states, and a new request computes in a third.
-        owed_tokens += (2 * len(kept) + 1) * self._state_room_tokens
+        # Each of the others keeps two sets of states, and a new request computes in a third.
+        owed_tokens += (2 * (len(kept) - len(held)) + 1) * self._state_room_tokens
         room = (self._free_tokens() - owed_tokens) // self._hash_tokens
         if sum(len(each.hashes) for each in kept if each not in held) < room:
             return True

@@ -52,8 +52,9 @@ class Policy:
         # No prefill can start before this stream has this many tokens, unless something happens.
         self.quiet_until: tuple[Request, int] | None = None
         self._blocked_until_s = 0.0
-        # The streams that sit this turn out, with when each began to; the others; its steps left.
+        # The streams that are left out of steps for now, and since when.
         self.resting: dict[str, float] = {}
+        # How many streams were chosen to run, and for how many more steps that choice holds.
         self._turn_streams = self.turn_steps = 0
         # The steps under way: when each was scheduled, its size, and whose first token it gives.
         self._steps: deque[tuple[float, Step, list[Call]]] = deque()
