@@ -33,7 +33,8 @@ from agenttrace.studies.advise import race, search
 from agenttrace.studies.advise.api import present_deployment
 from agenttrace.studies.advise.changes import changes_to
 from agenttrace.studies.capacity.limit import find_limits
-from agenttrace.studies.capacity.search import SHORT_LENGTH, bracket, settle, short_run
+from agenttrace.studies.capacity.runs import SHORT_LENGTH, short_run
+from agenttrace.studies.capacity.search import bracket, settle
 from agenttrace.studies.options import AdviseOptions
 
 _STEPS, _CAPS = [2048, 8192, 16384, 32768], [None, 512, 4096]

@@ -20,7 +20,7 @@ from statistics import fmean
 import polars as pl
 
 import agenttrace
-from agenttrace.studies.capacity.search import measure
+from agenttrace.studies.capacity.runs import measure
 from agenttrace.workload.source import load_workload
 from reference_suite import SUITE, TEST_SEEDS, climbed, evaluator_of, limits, tuned_stock
 

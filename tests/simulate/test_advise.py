@@ -173,7 +173,10 @@ def race_winner(sessions, **designs):
         measures = {"requests_per_hour": rate(load), "strain": (load / limit) ** power}
         return {"concurrent_sessions": load, "rule": "slo_share", **measures}
 
-    evaluator, cluster = mock.Mock(pace=mock.Mock(most_sessions=10**6)), mock.Mock(replicas=1)
+    evaluator, cluster = (
+        mock.Mock(pace=mock.Mock(most_sessions=10**6, cycle_s=3600)),
+        mock.Mock(replicas=1),
+    )
     entrants = [(evaluator, mock.Mock(cluster=cluster, design=name)) for name in designs]
     with (
         mock.patch.object(race, "short_run", run),
@@ -181,6 +184,13 @@ def race_winner(sessions, **designs):
         mock.patch("agenttrace.studies.capacity.search.is_heavy", return_value=False),
     ):
         return race.winner(race.Races().run(entrants, sessions)[0])[1].design
+
+
+@pytest.mark.parametrize("sessions", [60, 100])
+def test_under_a_loose_slo_the_higher_peak_wins_and_not_the_higher_rate_in_collapse(sessions):
+    early = lambda load: load if load <= 100 else 50, 900, 2
+    late = lambda load: load if load <= 150 else 30, 900, 2
+    assert race_winner(sessions, early=early, late=late) == "late"
 
 
 def test_more_requests_beat_more_room_for_sessions():

@@ -12,6 +12,7 @@ from agenttrace.experiment.description import scenarios_of
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.experiment.options import CapacityOptions
 from agenttrace.studies.capacity import search
+from agenttrace.studies.capacity.runs import SHORT_LENGTH
 from agenttrace.studies.plan.sizing import Demand, Sizing
 from support.command import run_command
 from support.stores import hashed_request, store_of, workload_of
@@ -200,7 +201,7 @@ def test_a_quick_sweep_finds_a_cliff_that_short_runs_put_elsewhere(rough_session
         return made_up_run(sessions, rate, strain)
 
     def measure(candidate, sessions, length, *_):
-        return run(sessions, 100 if length > search.SHORT_LENGTH else rough_sessions)
+        return run(sessions, 100 if length > SHORT_LENGTH else rough_sessions)
 
     monkeypatch.setattr(search, "measure", measure)
     monkeypatch.setattr(search, "is_heavy", lambda *_: False)
@@ -221,8 +222,42 @@ def test_a_capacity_is_the_peak_where_requests_fall_before_the_slo_breaks(monkey
     monkeypatch.setattr(search, "is_heavy", lambda *_: False)
     candidate = mock.Mock(pace=mock.Mock(most_sessions=1000)), Scenario(None, Load())
     sweep = search.settle(candidate, search.Sweep([measure(0, 220), measure(0, 280)], 250))
-    assert sweep.sessions == pytest.approx(250, abs=2)
+    assert sweep.sessions == pytest.approx(200, rel=0.05)
     assert sweep.requests_per_hour == pytest.approx(10_000, rel=0.02)
+
+
+@pytest.mark.parametrize("slo_sessions", [104, 120, 170, 400, 900, 5000])
+@pytest.mark.parametrize("first_guess", [30, 110, 300])
+def test_a_looser_slo_does_not_hide_the_peak(slo_sessions, first_guess, monkeypatch):
+    """Each session makes 100 requests an hour, until the cache thrashes past 100 sessions. Short
+    runs see that only past 108."""
+
+    def run(sessions, cliff):
+        rate = 100 * sessions if sessions <= cliff else 3000
+        return made_up_run(sessions, rate, (sessions / slo_sessions) ** 2) | {"load": sessions}
+
+    monkeypatch.setattr(search, "measure", lambda _, sessions, *__: run(sessions, 100))
+    monkeypatch.setattr(search, "is_heavy", lambda *_: False)
+    evaluator = mock.Mock(pace=mock.Mock(most_sessions=1000, cycle_s=36))
+    candidate = evaluator, Scenario(mock.Mock(replicas=1), Load())
+    rough = search.bracket(candidate, first_guess, lambda _, sessions: run(sessions, 108))
+    sweep = search.settle(candidate, rough)
+    assert 9500 <= sweep.requests_per_hour <= 10_000
+    assert 100 * sweep.at_limit("load") == pytest.approx(sweep.requests_per_hour)
+    assert (sweep.is_peak, sweep.is_cut_short) == (True, False)
+
+
+def test_a_cache_that_thrashes_within_a_loose_slo_has_the_capacity_of_its_peak(unseen_store):
+    options = {"replicas": 1, "capacity": "400k", "max_gap_s": 5, "seed": 0}
+    rows = [
+        agenttrace.capacity(
+            unseen_store, **options, slo_ttft_s=ttft_s, slo_tpot_s=ttft_s / 100
+        ).table.row(0, named=True)
+        for ttft_s in (10, 3000)
+    ]
+    assert rows[1]["binding_rule"] == "peak"
+    assert rows[1]["requests_per_hour"] >= 0.95 * rows[0]["requests_per_hour"]
+    assert rows[1]["ttft_mean_s"] < 100
 
 
 def test_a_seed_stops_once_the_rate_is_known_though_the_limit_is_steep(monkeypatch):

@@ -31,7 +31,8 @@ from agenttrace.studies.advise.search import (
 )
 from agenttrace.studies.capacity.api import capacity_notes, described, frame
 from agenttrace.studies.capacity.limit import Limit, find_limits
-from agenttrace.studies.capacity.search import bracket, is_heavy
+from agenttrace.studies.capacity.runs import is_heavy
+from agenttrace.studies.capacity.search import bracket
 from agenttrace.studies.costs import HOURS_PER_MONTH, gpu_rents, monthly_usd
 from agenttrace.studies.options import AdviseOptions
 from agenttrace.workload.caveats import workload_caveats

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from agenttrace.studies.capacity.search import Candidate, Sweep, is_heavy
+from agenttrace.studies.capacity.runs import Candidate, Sweep, is_heavy
 
 # A cluster is halved where the warm-up has this share of a full run's requests.
 HALVED_FROM_SHARE = 0.5
@@ -30,4 +30,4 @@ def doubled(sweep: Sweep) -> Sweep:
     """Twice the replicas carry about twice the load."""
     loads = ("concurrent_sessions", "requests_per_hour")
     runs = [run | {name: 2 * run[name] for name in loads} for run in sweep.runs]
-    return Sweep(runs, 2 * sweep.sessions, sweep.is_cut_short, 2 * sweep.peak_per_hour)
+    return replace(sweep, runs=runs, sessions=2 * sweep.sessions)

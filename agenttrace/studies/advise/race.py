@@ -15,15 +15,9 @@ import numpy as np
 from agenttrace.experiment.evaluator import Row
 from agenttrace.studies.advise.halves import doubled, half_of
 from agenttrace.studies.capacity.limit import Limit
-from agenttrace.studies.capacity.search import (
-    SHORT_LENGTH,
-    Candidate,
-    Sweep,
-    bracket,
-    load_of,
-    settle,
-    short_run,
-)
+from agenttrace.studies.capacity.peak import FALLEN_SHARE
+from agenttrace.studies.capacity.runs import SHORT_LENGTH, Candidate, Sweep, load_of, short_run
+from agenttrace.studies.capacity.search import bracket, settle
 
 # Near the limit, strain grows as about this power of the rate of requests.
 _STRAIN_POWER = 8
@@ -47,6 +41,14 @@ def promise(run: Row, power: float = _STRAIN_POWER) -> float:
     """The capacity that one run suggests."""
     rate = max(run["requests_per_hour"], 1e-9)
     return float(rate / max(run["strain"], _IDLE_STRAIN) ** (1 / power))
+
+
+def _judged(run: Row, most_per_hour: float, at_sessions: int) -> Row:
+    """A design that carried more under a lighter load has collapsed, though it may keep the SLO."""
+    has_fallen = (
+        load_of(run) > at_sessions and run["requests_per_hour"] < FALLEN_SHARE * most_per_hour
+    )
+    return run | {"strain": math.inf} if has_fallen and run["strain"] <= 1 else run
 
 
 def _has_room(run: Row) -> bool:
@@ -143,7 +145,9 @@ class Races:
         roomy = collapsed = 0
         while len(entrants) > 1:
             found = self._each(functools.partial(self._run_at, sessions), entrants)
-            runs = dict(zip(entrants, found, strict=True))
+            runs = {
+                one: _judged(run, *carried[one]) for one, run in zip(entrants, found, strict=True)
+            }
             leader = _leader(runs)
             has_collapsed = runs[leader]["strain"] > _COLLAPSED_STRAIN
             if not (has_collapsed and roomy):

@@ -16,7 +16,7 @@ from agenttrace.studies.advise.changes import KINDS, Change
 from agenttrace.studies.advise.halves import HALVED_FROM_SHARE
 from agenttrace.studies.advise.race import Races, winner
 from agenttrace.studies.capacity.limit import Limit
-from agenttrace.studies.capacity.search import QUICK_LENGTH, Candidate, is_heavy
+from agenttrace.studies.capacity.runs import QUICK_LENGTH, Candidate, is_heavy
 
 # In the order in which a round settles them. They keep the GPUs, the agent and the answers.
 SEARCHED_KINDS = (

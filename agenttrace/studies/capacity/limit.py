@@ -11,14 +11,8 @@ import numpy as np
 from agenttrace.experiment.cluster.load import Load
 from agenttrace.experiment.cluster.scenario import Scenario
 from agenttrace.experiment.evaluator import Evaluator, Row, for_each
-from agenttrace.studies.capacity.search import (
-    Candidate,
-    Sweep,
-    bracket,
-    is_telling,
-    load_of,
-    settle,
-)
+from agenttrace.studies.capacity.runs import Candidate, Sweep, is_telling, load_of
+from agenttrace.studies.capacity.search import bracket, settle
 
 _AT_CAPACITY = (
     *("slo_share", "hit_rate", "ttft_mean_s", "ttft_p99_s", "ttft_max_s", "tpot_p99_s"),
@@ -62,6 +56,8 @@ class Limit:
         scenario, workload = self.scenario, self.evaluator.workload
         rates, (low, high) = self.rates, scenario.cluster.throughput_range
         per_session = np.sum(~workload.is_summary) / workload.sessions.height
+        is_peak = 2 * sum(sweep.is_peak for sweep in self.sweeps) > len(self.sweeps)
+        rule = "peak" if is_peak else self.commonest("rule")
         of_load = (*vars(Load()), "seed")
         measures = {name: [s.at_limit(name) for s in self.sweeps] for name in _AT_CAPACITY}
         return {
@@ -78,7 +74,7 @@ class Limit:
             "seed_low": min(rates),
             "seed_high": max(rates),
             "at_least": self.is_cut_short,
-            "binding_rule": None if self.is_cut_short else self.commonest("rule"),
+            "binding_rule": None if self.is_cut_short else rule,
             "sessions_per_hour": float(fmean(rates) / per_session),
             "concurrent_sessions": self.sessions or None,
             **{name: None if None in v else fmean(v) for name, v in measures.items()},  # type: ignore[arg-type]

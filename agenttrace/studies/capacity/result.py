@@ -27,6 +27,7 @@ _RULES = {
     "ttft_mean_s": "the mean time to first token is too long",
     "ttft_p99_s": "the p99 time to first token is too long",
     "ttft_max_s": "some request waits too long",
+    "peak": "they crowd the cache, and fewer requests are served",
 }
 
 

@@ -8,7 +8,7 @@ from agenttrace.experiment.cluster.scenario import Design, Scenario
 from agenttrace.experiment.cluster.simulator import UnsupportedPartError
 from agenttrace.experiment.evaluator import for_each
 from agenttrace.experiment.options import STOCK
-from agenttrace.studies.capacity.search import measure
+from agenttrace.studies.capacity.runs import measure
 from agenttrace.studies.plan.questions import Question
 from agenttrace.studies.plan.result import BASELINE, RECOMMENDED
 from agenttrace.studies.plan.sizing import NEAR_BEST, ONLINE, Point, Sizing

@@ -12,7 +12,7 @@ from agenttrace.engines.support import ORACLE, Engine
 from agenttrace.experiment.cluster.scenario import CacheScenario, Scenario
 from agenttrace.experiment.evaluator import Evaluator, Row, for_each
 from agenttrace.studies.capacity.limit import Limit, find_limits, with_more_seeds
-from agenttrace.studies.capacity.search import measure
+from agenttrace.studies.capacity.runs import measure
 
 # Where no engine is named, the mark of all that is no oracle.
 ONLINE = "online"
