@@ -2,7 +2,7 @@
 
     python benchmarks/published_systems.py TRAIN TEST MODELS [--system NAMES] [--deployment NAMES]
 
-MODELS is a whole bundle of TRAIN. Each system starts from tuned stock's step budget and cap, and a
+MODELS is a whole bundle of TRAIN. Each system starts from tuned stock's engine settings, and a
 design for one engine from its router too. Its most telling parameters are then tuned on TRAIN with
 one seed, one after another. What wins is measured on TEST with three other seeds.
 
