@@ -113,16 +113,24 @@ static int32_t chain_at(const Path *path, int32_t depth) {
     return path->chain[level];
 }
 
-static Run *run_starting_at(const Cache *cache, const Path *path, int32_t depth) {
-    int32_t chain = chain_at(path, depth);
-    Run *run = *bucket_of(cache, chain, depth);
-    while (run && (run->first_chain != chain || run->start != depth)) run = run->next_in_bucket;
-    return run;
+static bool starts_at(const Run *run, int32_t chain, int32_t depth) {
+    return run->first_chain == chain && run->start == depth;
+}
+
+/* The child of `parent` that the path enters, if any. Most often it is the one found last time. */
+static Run *child_on(const Cache *cache, const Path *path, Run *parent) {
+    int32_t depth = parent->end, chain = chain_at(path, depth);
+    Run *run = parent->likely_child;
+    if (run && starts_at(run, chain, depth)) return run;
+    run = *bucket_of(cache, chain, depth);
+    while (run && !starts_at(run, chain, depth)) run = run->next_in_bucket;
+    return parent->likely_child = run;
 }
 
 /* The depth at which the path leaves a run whose first block it has. */
 static int32_t shared_depth(const Cache *cache, const Path *path, const Run *run) {
     int32_t index = run->last_chain, depth = run->end;
+    if (index == path->chain[path->levels - 1]) return MIN(depth, path->end[path->levels - 1]);
     for (;;) {
         const Chain *chain = &cache->prompts->chains[index];
         if (chain->level < path->levels && path->chain[chain->level] == index)
@@ -144,8 +152,8 @@ Run *cache_find(const Cache *cache, int32_t request, int32_t *blocks) {
                       (*last)->first_chain == chain_at(&path, (*last)->start);
     Run *found = can_resume ? *last : cache->root;
     int32_t depth = can_resume ? shared_depth(cache, &path, found) : 0;
-    while (depth == found->end && depth < length) {
-        Run *run = run_starting_at(cache, &path, depth);
+    while (depth == found->end && depth < length && found->children) {
+        Run *run = child_on(cache, &path, found);
         if (!run || run_has_expired(cache, run)) break;
         depth = shared_depth(cache, &path, run);
         found = run;
@@ -243,7 +251,7 @@ Run *cache_run_ending_at(Cache *cache, Run *tip, int32_t depth) {
 
 static Run *pin_cached(Cache *cache, int32_t request, const Path *path, Run *tip, int32_t blocks) {
     while (tip->children && tip->end < blocks) {
-        Run *run = run_starting_at(cache, path, tip->end);
+        Run *run = child_on(cache, path, tip);
         if (!run) break;
         int32_t shared = shared_depth(cache, path, run), depth = MIN(shared, blocks);
         if (depth < run->end) {

@@ -35,7 +35,7 @@ typedef struct Run {
 
     /* Private to the cache: chains depend on the future. */
     int32_t first_chain, last_chain;
-    struct Run *next_in_bucket;
+    struct Run *next_in_bucket, *likely_child;
     Extra *checkpoint; /* at `end`, if a hybrid model has one there */
 
     int64_t state[]; /* the policy's run_state_bytes */
