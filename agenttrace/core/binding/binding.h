@@ -40,7 +40,7 @@ struct Call {
     Result results[MAX_RESULTS];
     int result_count;
     Allocation allocations; /* the sentinel of a ring */
-    PyObject *input_error; /* the class that call_refuse raises */
+    PyObject *input_error;  /* the class that call_refuse raises */
     PyThreadState *python_state;
     jmp_buf on_failure; /* jumped to with a Python exception set and the GIL released */
 };

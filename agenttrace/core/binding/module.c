@@ -153,7 +153,8 @@ static PyObject *list_of(PyObject *value, Py_ssize_t length) {
     return list;
 }
 
-/* A column stays None until a value differs from the first row's, which in most fields none does. */
+/* A column stays None until a value differs from the first row's, which in most fields none does.
+ */
 static bool set_cell(PyObject *columns, Py_ssize_t field, Py_ssize_t row, Py_ssize_t height,
                      PyObject *value, PyObject *first) {
     if (!value) return false;
@@ -180,7 +181,8 @@ static PyObject *transpose(PyObject *module, PyObject *args) {
     PyObject *columns = rows ? list_of(Py_None, width) : NULL;
     for (Py_ssize_t row = 0; columns && (values = PyIter_Next(rows)); row++) {
         for (Py_ssize_t field = 0; columns && field < width; field++)
-            if (!set_cell(columns, field, row, height, PyTuple_GetItem(values, field), first[field]))
+            if (!set_cell(columns, field, row, height, PyTuple_GetItem(values, field),
+                          first[field]))
                 Py_CLEAR(columns);
         Py_DECREF(values);
     }

@@ -50,7 +50,8 @@ static void share_window(Cache *cache, const Run *run, int32_t blocks) {
     checkpoint->ends_prompt = false;
 }
 
-/* The order from which a checkpoint ages when a request passes it, unless the policy knows better. */
+/* The order from which a checkpoint ages when a request passes it, unless the policy knows better.
+ */
 static int64_t order_when_passed(const Cache *cache, const Run *run, int64_t order) {
     if (!cache->policy->keeps_two_states) return order;
     return run->children > 1 ? cache->releases : BEFORE_ALL_ELSE;

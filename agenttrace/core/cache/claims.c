@@ -25,7 +25,8 @@ void claims_init(Claims *self, Cache *cache) {
     int32_t requests = cache->prompts->count, threads = 0;
     self->leaves = run_heap_create(call, offsetof(ClaimedRun, slot));
     self->cache = cache;
-    if (call_has(call, "thread")) self->thread = call_i32(call, "thread", requests, 0, requests - 1);
+    if (call_has(call, "thread"))
+        self->thread = call_i32(call, "thread", requests, 0, requests - 1);
     if (call_has(call, "full_blocks"))
         self->full_blocks = call_i32(call, "full_blocks", requests, 0, INT32_MAX);
     self->bins = call_length(call, "age_edges_us");

@@ -31,7 +31,7 @@ typedef struct {
     const int64_t *age_edges_us;
     const float *retention;
     Claim *of_thread; /* by request where threads are not known */
-    Link *in_bin; /* oldest first, so only the heads can be due to move on */
+    Link *in_bin;     /* oldest first, so only the heads can be due to move on */
 } Claims;
 
 typedef struct {

@@ -59,7 +59,8 @@ static inline double batch_s(const Cost *cost, Batch batch) {
     double padded_tokens = padded_width(cost, batch.decodes) * batch.longest_tokens;
     double decoding_s = batch.decodes * (cost->decode_s + cost->draft_tokens * cost->token_s) +
                         read_s(cost, batch.decodes) * fmax(batch.context_tokens, padded_tokens);
-    double whole_s = weights_s(cost, verified + batch.prefill_tokens) + batch.prefill_s + decoding_s;
+    double whole_s =
+        weights_s(cost, verified + batch.prefill_tokens) + batch.prefill_s + decoding_s;
     if (batch.prefill_tokens > GRAPH_TOKENS) whole_s = fmax(whole_s, cost->launch_s);
     if (batch.decodes == 0 || cost->steps_per_token == 1) return whole_s;
     /* Speculation shortens the decodes' part of the step, and leaves the prefills' as it is. */

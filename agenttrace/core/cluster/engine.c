@@ -231,7 +231,8 @@ static int32_t plan_rank(Cluster *cluster, Replica *replica) {
         budget -= !replica->running[place]->is_prefilling;
     const ActiveRule *queue = &cluster->rules[QUEUE];
     if (queue->rule->plan_prefills) {
-        int32_t steps = queue->rule->plan_prefills(cluster, queue->self, replica, budget, may_admit);
+        int32_t steps =
+            queue->rule->plan_prefills(cluster, queue->self, replica, budget, may_admit);
         return may_admit ? steps : 1;
     }
     for (int32_t place = 0; place < replica->running_count; place++)

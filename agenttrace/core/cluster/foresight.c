@@ -4,8 +4,8 @@
  * and before then by the recorded time moved with its session. That request may be served
  * elsewhere, so each leaf is listed under it and keyed again when news of it comes. It does not
  * know where requests will go, so it is a clairvoyant reference and not a bound. */
-#include "cache/per_cost.h"
 #include "cluster/foresight.h"
+#include "cache/per_cost.h"
 #include "cluster/rule.h"
 
 /* Sessions that have not started come after all that have, and a block never used again last. */

@@ -133,5 +133,6 @@ void sessions_on_end(Cluster *cluster, const Job *job) {
     }
     if (self->unended && job->arrival_s <= self->closing_s) cluster->is_over |= !--self->unended;
     if (is_hopeless(cluster, self, job)) cluster->is_over = true;
-    if (--job->session->unfinished == 0 && !self->start_s) offer_slot(cluster, self, cluster->now_s);
+    if (--job->session->unfinished == 0 && !self->start_s)
+        offer_slot(cluster, self, cluster->now_s);
 }

@@ -102,9 +102,10 @@ static double read_term(Call *call, const char *name, int32_t count, int32_t rep
 
 static Cost read_cost(Call *call, int32_t count, int32_t replica) {
 #define TERM(name) .name = read_term(call, "replica_" #name, count, replica)
-    return (Cost){TERM(step_s),       TERM(token_s),        TERM(attention_s), TERM(decode_s),
-                  TERM(kv_read_s),    TERM(prompt_token_s), TERM(expert_s),    TERM(expert_share),
-                  TERM(draft_tokens), TERM(steps_per_token), TERM(launch_s),   TERM(prefix_token_s),
+    return (Cost){TERM(step_s),          TERM(token_s),      TERM(attention_s),
+                  TERM(decode_s),        TERM(kv_read_s),    TERM(prompt_token_s),
+                  TERM(expert_s),        TERM(expert_share), TERM(draft_tokens),
+                  TERM(steps_per_token), TERM(launch_s),     TERM(prefix_token_s),
                   TERM(attention_slots), TERM(even_decodes), TERM(shared_token_s)};
 #undef TERM
 }

@@ -65,7 +65,8 @@ static Batch batch_of(const Cluster *cluster, const Replica *replica, int64_t *s
 }
 
 /* Each rank attends to its own requests, and then all share the experts' work. So a step takes as
- * long as its slowest rank does. The costs are for contexts that are spread evenly over the ranks. */
+ * long as its slowest rank does. The costs are for contexts that are spread evenly over the ranks.
+ */
 static Batch slowest_batch(const Cluster *cluster, Replica *lead, int64_t *steps) {
     if (lead->ranks == 1) return batch_of(cluster, lead, steps);
     Batch all = {0}, slowest = {0};
@@ -93,7 +94,8 @@ void replica_begin_stride(Cluster *cluster, Replica *replica, int64_t steps) {
     double first_s = batch_s(cost, batch), start_s = cluster->now_s, recheck_s = INFINITY;
     for (const Replica *rank = replica; rank < replica + replica->ranks; rank++) {
         start_s = MAX(start_s, rank->awake_s);
-        if (rank->waiting_count && rank->blocked_until_s > cluster->now_s) recheck_s = MIN(recheck_s, rank->blocked_until_s);
+        if (rank->waiting_count && rank->blocked_until_s > cluster->now_s)
+            recheck_s = MIN(recheck_s, rank->blocked_until_s);
     }
     Growth growth = step_growth(cost, batch);
     bool in_lockstep = cluster->decoders_in_lockstep && replica->role == ROLE_DECODE;

@@ -1,7 +1,8 @@
 /* KV below the GPU, as vLLM's OffloadingConnector keeps it. Each tier is a prefix cache under the
  * run's eviction policy. A prompt is written to all of them once it is computed, off the critical
  * path. It counts as used when its request is admitted and when that leaves, but it is not pinned
- * in between, and what a tier drops meanwhile is not written again. SGLang's host tier does pin it. */
+ * in between, and what a tier drops meanwhile is not written again. SGLang's host tier does pin it.
+ */
 #include "cache/checkpoints.h"
 #include "cluster/cluster.h"
 #include "cluster/memory.h"

@@ -10,7 +10,8 @@ static int32_t best_size(const Replica *replica, Batch all) {
     double best_rate = 0;
     for (int32_t size = (int32_t)all.decodes; size > 0; size--) {
         double decodes = size * replica->ranks;
-        Batch part = {decodes, decodes * all.context_tokens / all.decodes, all.longest_tokens, 0, 0};
+        Batch part = {decodes, decodes * all.context_tokens / all.decodes, all.longest_tokens, 0,
+                      0};
         double rate = (best ? 1 : LEAST_GAIN) * size / batch_s(&replica->cost, part);
         if (rate > best_rate) best_rate = rate, best = size;
     }

@@ -1,7 +1,8 @@
 /* Which streams a step takes on. Its twin is agenttrace_predictors/plugin/turns.py.
  *
  * On some kernels one more stream slows a step by more than its share. The streams that are
- * furthest ahead of their TPOT target then rest, so that the others make a batch of a better size. */
+ * furthest ahead of their TPOT target then rest, so that the others make a batch of a better size.
+ */
 #ifndef AGENTTRACE_CLUSTER_TURNS_H
 #define AGENTTRACE_CLUSTER_TURNS_H
 

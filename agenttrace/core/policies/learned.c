@@ -22,8 +22,7 @@ typedef struct {
 static Arc *arc_of(void *self) { return ((Learned *)self)->arc; }
 
 static void *create(Cache *cache) {
-    const Policy *rules[] = {
-        [PREDICTED] = &policy_reuse, [LRU] = &policy_lru, [ARC] = &policy_arc};
+    const Policy *rules[] = {[PREDICTED] = &policy_reuse, [LRU] = &policy_lru, [ARC] = &policy_arc};
     Learned *self = call_alloc(cache->call, 1, sizeof(Learned));
     claims_init(&self->claims, cache);
     self->by_recency = run_heap_create(cache->call, offsetof(LearnedRun, recency_slot));

@@ -40,7 +40,8 @@ static double send(Python *self, int event, int32_t argument, Run *run) {
     message[CACHE] = self->cache_number;
     message[NOW_US] = (double)self->cache->now_us;
     message[ARGUMENT] = argument;
-    message[ARGUMENT_RUNS] = (event == REQUEST || event == HIT) && is_running(self->cache, argument);
+    message[ARGUMENT_RUNS] =
+        (event == REQUEST || event == HIT) && is_running(self->cache, argument);
     if (run) {
         message[LAST_REQUEST_RUNS] = is_running(self->cache, run->last_request);
         message[INDEX] = *run_set_index(run);

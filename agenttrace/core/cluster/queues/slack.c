@@ -17,7 +17,7 @@ static const double URGENT = -1e9;
 
 struct Self {
     double burst, backlog, late, max_wait, max_rest, pin_wait, aging;
-    double pin_rate; /* Python has turned it into pin_s */
+    double pin_rate;     /* Python has turned it into pin_s */
     const double *pin_s; /* NULL where there is a tier */
     Keyed *sorted;
 };
@@ -106,7 +106,8 @@ static int32_t plan_chunks(Cluster *cluster, Self *self, Replica *replica, int32
             continue;
         double share = is_urgent ? 1 : fmin(1, left_s / work_s(job));
         left_s -= work_s(job);
-        budget -= job_schedule_chunk(cluster, job, (int32_t)fmin(budget, ceil(share * job->owed_tokens)));
+        budget -=
+            job_schedule_chunk(cluster, job, (int32_t)fmin(budget, ceil(share * job->owed_tokens)));
     }
     if (budget < full_budget) return 1;
     /* A step adds less than the TPOT target to any lead. */
@@ -137,8 +138,9 @@ static double hold_worth(Cluster *cluster, Self *self, Thread *thread) {
 
 static bool hold_yields(Cluster *cluster, Self *self, Thread *thread, Job *waiting) {
     if (prefill_rank(cluster, self, waiting) <= URGENT) return true;
-    return !thread->in_flight && (waiting->thread->held_on == waiting->replica ||
-                                  waited_s(cluster, waiting) >= self->pin_wait * cluster->slo_ttft_s);
+    return !thread->in_flight &&
+           (waiting->thread->held_on == waiting->replica ||
+            waited_s(cluster, waiting) >= self->pin_wait * cluster->slo_ttft_s);
 }
 
 const Rule queue_slack = {

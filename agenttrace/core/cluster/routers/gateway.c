@@ -1,7 +1,7 @@
 /* The rule of agenttrace-gateway, which sees only what it sends and what comes back.
  *
- * docs/gateway.md describes it. predictors/agenttrace_predictors/gateway/routing.py is the same rule,
- * with the reasons for its constants; a test holds them together. */
+ * docs/gateway.md describes it. predictors/agenttrace_predictors/gateway/routing.py is the same
+ * rule, with the reasons for its constants; a test holds them together. */
 #include "cluster/routing.h"
 
 static const double RUNNING_WEIGHT = 4, EXTENDING_SHARE = 0.8;
