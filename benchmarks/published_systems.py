@@ -11,14 +11,16 @@ Weka's, MODELS is from `agenttrace fit TRAIN --holdout 0`, and eight test sessio
 as a training session does are left out. Weka names no tools, so `cachewise` is its queue alone.
 These values won, many of them within the noise:
 
-    both           kvflow horizon=2; saga steal_after_s=3600; hexgen-flow run_weight=1;
-                   dynamo prefill_weight=16; cachewise max_wait_s=30; thunderagent tick_s=0.5;
-                   smetric overload_ratio=8; packserve recompute_share=0, window_s=200
-    gqa            pin pin_s=30; mori silence_s=300; pbkv retire_s=30, silence_s=30;
-                   autellix first_bin_s=0.1; vtc uncached_only=true; llm-d prefix_weight=100;
-                   smetric hit_threshold=0.1; dualmap ttft_share=4; lbgr token_s=0.05
-    small-no-tier  pbkv retire_s=120; concur silence_s=120; thunderagent silence_s=120;
-                   smetric hit_threshold=0.8; dualmap ttft_share=100
+    both           saga steal_after_s=3600; hexgen-flow run_weight=1; dynamo prefill_weight=100;
+                   smetric overload_ratio=8; packserve recompute_share=0;
+                   mori and thunderagent silence_s=60
+    gqa            llm-d prefix_weight=100; dualmap ttft_share=4; packserve window_s=200;
+                   lbgr token_s=0.05; fastserve starve_s=10; autellix first_bin_s=30;
+                   cachewise max_wait_s=30; kvflow horizon=2; mori tick_s=0.5; gateway active_s=30
+    small-no-tier  llm-d prefix_weight=10, memory_weight=0.5; dualmap ttft_share=100;
+                   vtc uncached_only=true, output_weight=100; cachewise max_wait_s=300;
+                   pbkv retire_s=30; concur silence_s=120; thunderagent tick_s=0.5; pin pin_s=30;
+                   gateway move_gap=2; learned price=4
 """
 
 # Smoke run: {data}/weka/train {data}/weka/test {models} --system mori --deployment small --rounds 0
