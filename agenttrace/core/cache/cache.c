@@ -119,6 +119,7 @@ static bool starts_at(const Run *run, int32_t chain, int32_t depth) {
 
 /* The child of `parent` that the path enters, if any. Most often it is the one found last time. */
 static Run *child_on(const Cache *cache, const Path *path, Run *parent) {
+    if (!parent->children) return NULL;
     int32_t depth = parent->end, chain = chain_at(path, depth);
     Run *run = parent->likely_child;
     if (run && starts_at(run, chain, depth)) return run;
@@ -130,6 +131,7 @@ static Run *child_on(const Cache *cache, const Path *path, Run *parent) {
 /* The depth at which the path leaves a run whose first block it has. */
 static int32_t shared_depth(const Cache *cache, const Path *path, const Run *run) {
     int32_t index = run->last_chain, depth = run->end;
+    /* The usual case, in which the loop would stop at once, needs no chain to be read. */
     if (index == path->chain[path->levels - 1]) return MIN(depth, path->end[path->levels - 1]);
     for (;;) {
         const Chain *chain = &cache->prompts->chains[index];
@@ -152,7 +154,7 @@ Run *cache_find(const Cache *cache, int32_t request, int32_t *blocks) {
                       (*last)->first_chain == chain_at(&path, (*last)->start);
     Run *found = can_resume ? *last : cache->root;
     int32_t depth = can_resume ? shared_depth(cache, &path, found) : 0;
-    while (depth == found->end && depth < length && found->children) {
+    while (depth == found->end && depth < length) {
         Run *run = child_on(cache, &path, found);
         if (!run || run_has_expired(cache, run)) break;
         depth = shared_depth(cache, &path, run);
@@ -250,7 +252,7 @@ Run *cache_run_ending_at(Cache *cache, Run *tip, int32_t depth) {
 }
 
 static Run *pin_cached(Cache *cache, int32_t request, const Path *path, Run *tip, int32_t blocks) {
-    while (tip->children && tip->end < blocks) {
+    while (tip->end < blocks) {
         Run *run = child_on(cache, path, tip);
         if (!run) break;
         int32_t shared = shared_depth(cache, path, run), depth = MIN(shared, blocks);
