@@ -46,7 +46,8 @@ conformance:
 # The plug-in on the older of the vLLM releases that it knows. Run `make conformance` first.
 conformance-older:
 	$(VENV)-conformance/bin/python -m pip install --quiet --no-deps --upgrade --target build/older-vllm vllm==0.34.0
-	PYTHONPATH=build/older-vllm $(VENV)-conformance/bin/python -m pytest -q conformance/test_plugin_faults.py conformance/test_plugin_serving.py
+	PYTHONPATH=build/older-vllm $(VENV)-conformance/bin/python -m pytest -q \
+		$(patsubst %,conformance/test_plugin_%.py,eviction faults pacing serving)
 
 # The tests, with the oldest release of each required library that pyproject.toml allows. The
 # linters stay out, since they need newer ones.
