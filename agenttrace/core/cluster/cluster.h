@@ -81,8 +81,7 @@ static inline double restore_s(const Cluster *cluster, const Replica *replica, d
 
 /* How many tokens the job's blocks have room for beyond those it knows. */
 static inline int64_t spare_tokens(const Cluster *cluster, const Job *job) {
-    int64_t blocks = job->lease.tip->end + job->lease.reserved_blocks;
-    return blocks * cluster->block_size - job_tokens(job);
+    return (int64_t)job->lease.blocks * cluster->block_size - job_tokens(job);
 }
 
 #endif

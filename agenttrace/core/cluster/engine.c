@@ -19,6 +19,7 @@ static void start_running(Cluster *cluster, Replica *replica, Job *job) {
             call_grow(cluster->call, replica->running, replica->running_room, sizeof(Job *));
     }
     replica->running[replica->running_count++] = job;
+    replica->prefilling_count += job->is_prefilling;
 }
 
 /* Frees the job's memory. What it had computed stays cached until it is evicted. */
@@ -26,6 +27,7 @@ static Job *stop_running(Cluster *cluster, Replica *replica, int32_t place) {
     Job *job = replica->running[place];
     memmove(&replica->running[place], &replica->running[place + 1],
             (size_t)(--replica->running_count - place) * sizeof(Job *));
+    replica->prefilling_count -= job->is_prefilling;
     if (job->is_prefilling)
         lease_publish(cluster, job, &job->lease, job->computed_tokens / cluster->block_size);
     else
@@ -58,7 +60,7 @@ static bool grow(Cluster *cluster, Replica *replica) {
             place++;
         } else if (cache_available_blocks(replica->cache) > 0) {
             cache_reserve(cache_at_now(cluster, replica->cache), 1);
-            job->lease.reserved_blocks++;
+            job->lease.blocks++;
         } else if (!holds_give_way(cluster, replica, NULL)) {
             int32_t victim = place_to_preempt(cluster, replica);
             waiting_add_preempted(cluster, stop_running(cluster, replica, victim));
@@ -162,7 +164,7 @@ static bool displace(Cluster *cluster, Replica *replica, Job *head, int64_t shor
         if (displaceable_s(cluster, job) >= cluster->now_s) continue;
         double other = job_rank(cluster, job);
         if (other <= rank) continue;
-        short_blocks -= job->lease.tip->end + job->lease.reserved_blocks;
+        short_blocks -= job->lease.blocks;
         if (other >= highest) highest = other, victim = place;
     }
     if (victim < 0 || short_blocks > 0) return false;
@@ -226,16 +228,14 @@ bool job_admit(Cluster *cluster, Job *job) {
 static int32_t plan_rank(Cluster *cluster, Replica *replica) {
     /* Nothing is admitted in a step that preempts, unless there would then be no step. */
     bool may_admit = !grow(cluster, replica) || !replica->running_count;
-    int32_t budget = replica->step_tokens;
-    for (int32_t place = 0; place < replica->running_count; place++)
-        budget -= !replica->running[place]->is_prefilling;
+    int32_t budget = replica->step_tokens - (replica->running_count - replica->prefilling_count);
     const ActiveRule *queue = &cluster->rules[QUEUE];
     if (queue->rule->plan_prefills) {
         int32_t steps =
             queue->rule->plan_prefills(cluster, queue->self, replica, budget, may_admit);
         return may_admit ? steps : 1;
     }
-    for (int32_t place = 0; place < replica->running_count; place++)
+    for (int32_t place = 0; replica->prefilling_count && place < replica->running_count; place++)
         if (replica->running[place]->is_prefilling)
             budget -= job_schedule_chunk(cluster, replica->running[place], budget);
     while (may_admit && budget > 0 && replica->waiting_count &&
@@ -262,6 +262,7 @@ static int32_t advance_prefill(Cluster *cluster, Job *job) {
     job_owe_prefill(job, job_tokens(job) - job->computed_tokens);
     if (job->computed_tokens < job_tokens(job)) return 0;
     job->is_prefilling = false;
+    job->replica->prefilling_count--;
     job->decoding_since_s = cluster->now_s;
     if (!job->generated_tokens) cluster->outcome.first_token_s[job->request] = cluster->now_s;
     return 1;
@@ -269,27 +270,33 @@ static int32_t advance_prefill(Cluster *cluster, Job *job) {
 
 static void advance(Cluster *cluster, Replica *replica, int32_t steps, Link *leaving) {
     double took_s = cluster->now_s - replica->lead->stride.start_s;
-    int32_t kept = 0;
+    int32_t kept = 0, count = replica->running_count;
+    int64_t all_generated = 0;
+    bool follows_tenants = cluster->rules[QUEUE].rule->rank_follows == FOLLOWS_TENANT;
+    bool hands_over = replica->role == ROLE_PREFILL;
+    Job **running = replica->running;
     replica->turn_steps = MAX(0, replica->turn_steps - steps);
-    for (int32_t place = 0; place < replica->running_count; place++) {
-        Job *job = replica->running[place];
+    for (int32_t place = 0; place < count; place++) {
+        Job *job = running[place];
         if (job->chunk_tokens < 0) {
             job->chunk_tokens = 0;
         } else if (!job->is_resting) {
             int32_t generated = job->is_prefilling ? advance_prefill(cluster, job) : steps;
             job->generated_tokens += generated;
-            job->tenant->generated_tokens += generated;
-            if (!list_is_empty(&job->tenant->contenders)) waiting_rerank(&job->tenant->contenders);
-            replica->context_tokens += generated;
+            all_generated += generated;
+            if (follows_tenants) {
+                job->tenant->generated_tokens += generated;
+                waiting_rerank(&job->tenant->contenders);
+            }
             job->service_s += took_s;
         }
-        if (job->generated_tokens == job->output_tokens ||
-            (replica->role == ROLE_PREFILL && job->generated_tokens))
+        if (job->generated_tokens == job->output_tokens || (hands_over && job->generated_tokens))
             list_append(leaving, &job->link);
         else
-            replica->running[kept++] = job;
+            running[kept++] = job;
     }
     replica->running_count = kept;
+    replica->context_tokens += all_generated;
 }
 
 void replica_end_stride(Cluster *cluster, Replica *lead) {

@@ -9,10 +9,10 @@
 /* A request's memory on one replica. Blocks join the tree once computed; until then, and for
  * decoded tokens always, their room is reserved. */
 typedef struct {
+    int32_t blocks; /* those up to `tip`, and the rest reserved */
     Replica *replica;
     Run *tip;
     Run *host_tip; /* what it holds in a tier that keeps running prompts */
-    int32_t reserved_blocks;
     /* Of the prompt, at any level, when it was admitted. They differ only under a hybrid model. */
     int32_t reused_blocks, matched_blocks;
     int64_t state_blocks; /* reserved for its window or state, and the checkpoint to come */
@@ -28,16 +28,17 @@ struct Job {
     int32_t computed_tokens, chunk_tokens; /* while it prefills */
     bool is_prefilling, was_admitted;
     bool is_resting; /* it keeps its memory, but steps leave it out: see turns.h */
+    double service_s;
+    Lease lease; /* Each step reads the fields up to this one's `blocks`, so they lie together. */
     double resting_since_s;
     Session *session;
     Thread *thread;
     Tenant *tenant;
     double expected_output; /* predicted, or else the mean of the outputs so far */
-    double arrival_s, queued_s, leased_s, decoding_since_s, service_s;
+    double arrival_s, queued_s, leased_s, decoding_since_s;
     double idle_before_s; /* the recorded gaps on the way from its session's start */
 
     Replica *replica, *decoder;
-    Lease lease;
     Extra *kept_reply;   /* while it is preempted, and its reply's blocks are still cached */
     Lease source;        /* on the prefill replica, until its KV has been transferred */
     int32_t hit_tokens;  /* expected when routed, actual once admitted */

@@ -36,7 +36,7 @@ int32_t lease_open(Cluster *cluster, Job *job) {
     *lease = (Lease){
         .replica = replica,
         .tip = tip,
-        .reserved_blocks = blocks_for(cluster, job, tokens) - tip->end,
+        .blocks = blocks_for(cluster, job, tokens),
         .reused_blocks = checkpoints_resume(cache, tip, job->prompt_blocks),
         .matched_blocks = tip->end,
         .state_blocks = job_state_blocks(job, cache),
@@ -47,7 +47,7 @@ int32_t lease_open(Cluster *cluster, Job *job) {
                        tip->last_use_order);
     int32_t reply_blocks = job->kept_reply ? (int32_t)job->kept_reply->blocks : 0;
     if (job->kept_reply) extra_remove(cache, job->kept_reply);
-    cache_reserve(cache, lease->reserved_blocks + lease->state_blocks);
+    cache_reserve(cache, lease->blocks - tip->end + lease->state_blocks);
     checkpoints_keep(cache, tip, lease->reused_blocks);
     replica->queued_blocks -= blocks_for(cluster, job, job_tokens(job));
     bool can_skip_reply = !lease->state_blocks && tip->end == job->prompt_blocks;
@@ -82,7 +82,6 @@ void lease_publish(Cluster *cluster, const Job *job, Lease *lease, int32_t block
     int32_t added = MIN(blocks, job->prompt_blocks) - lease->tip->end;
     if (added > 0) {
         cache_reserve(cache, -added);
-        lease->reserved_blocks -= added;
         lease->tip = cache_allocate(cache, job->request, lease->tip, blocks);
         lease->replica->blocked_until_s = 0;
     }
@@ -95,15 +94,14 @@ void lease_publish(Cluster *cluster, const Job *job, Lease *lease, int32_t block
  * until they age out, unless the job itself comes back for them after a preemption. */
 static void keep_reply(Cluster *cluster, Job *job, const Lease *lease) {
     int32_t computed_tokens = job->is_prefilling ? job->computed_tokens : job_tokens(job) - 1;
-    int32_t blocks =
-        MIN(computed_tokens / cluster->block_size - lease->tip->end, lease->reserved_blocks);
+    int32_t blocks = MIN(computed_tokens / cluster->block_size, lease->blocks) - lease->tip->end;
     bool comes_back = job->generated_tokens < job->output_tokens;
     if (blocks > 0) extra_add(lease->replica->cache, blocks, comes_back ? &job->kept_reply : NULL);
 }
 
 void lease_close(Cluster *cluster, Job *job, Lease *lease) {
     Cache *cache = cache_at_now(cluster, lease->replica->cache);
-    cache_reserve(cache, -lease->reserved_blocks - lease->state_blocks);
+    cache_reserve(cache, lease->tip->end - lease->blocks - lease->state_blocks);
     if (lease == &job->lease) keep_reply(cluster, job, lease);
     cache_release(cache, job->request, lease->tip);
     checkpoint_release(cache, lease->tip);

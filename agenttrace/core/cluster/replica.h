@@ -42,6 +42,7 @@ struct Replica {
 
     Job **running; /* in order of admission */
     int32_t running_count, running_room, loading_count, waiting_count;
+    int32_t prefilling_count; /* of those that run */
     Link preempted, waiting;
     Tournament ranked; /* takes the place of `waiting` under a rank with no window */
     Link holds;

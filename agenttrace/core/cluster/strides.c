@@ -43,7 +43,8 @@ static Batch batch_of(const Cluster *cluster, const Replica *replica, int64_t *s
     int64_t credit_blocks = cluster->grows_late && replica->running_count
                                 ? cache_available_blocks(replica->cache) / replica->running_count
                                 : 0;
-    int64_t credit_tokens = MIN(credit_blocks, INT32_MAX) * cluster->block_size;
+    int64_t decodes = 0, context_tokens = 0, longest_tokens = 0;
+    int64_t least_left = *steps, least_spare = INT32_MAX;
     for (int32_t place = 0; place < replica->running_count; place++) {
         const Job *job = replica->running[place];
         if (job->is_resting) continue;
@@ -52,15 +53,19 @@ static Batch batch_of(const Cluster *cluster, const Replica *replica, int64_t *s
             batch.prefill_tokens += job->chunk_tokens;
             batch.prefill_s += chunk_s(&replica->cost, job->computed_tokens,
                                        job->computed_tokens + job->chunk_tokens);
-            *steps = 1;
+            least_left = 1;
             continue;
         }
-        batch.decodes++;
-        batch.context_tokens += job_tokens(job);
-        batch.longest_tokens = MAX(batch.longest_tokens, job_tokens(job));
-        *steps = MIN(*steps, job->output_tokens - job->generated_tokens);
-        *steps = MIN(*steps, spare_tokens(cluster, job) + credit_tokens + 1);
+        decodes++;
+        context_tokens += job_tokens(job);
+        longest_tokens = MAX(longest_tokens, job_tokens(job));
+        least_left = MIN(least_left, job->output_tokens - job->generated_tokens);
+        least_spare = MIN(least_spare, spare_tokens(cluster, job));
     }
+    *steps = MIN(least_left, least_spare + MIN(credit_blocks, INT32_MAX) * cluster->block_size + 1);
+    batch.decodes = (double)decodes;
+    batch.context_tokens = (double)context_tokens;
+    batch.longest_tokens = (double)longest_tokens;
     return batch;
 }
 

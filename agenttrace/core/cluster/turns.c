@@ -42,11 +42,9 @@ static void choose(const Cluster *cluster, Replica *replica, double max_rest_s, 
 int32_t turns_plan(const Cluster *cluster, Replica *replica, double max_rest_s, Keyed *sorted) {
     /* Without one of these terms, a larger batch is always better. */
     if (!replica->cost.attention_slots && !replica->cost.even_decodes) return INT32_MAX;
-    int32_t streams = 0, resting = 0;
-    for (int32_t place = 0; place < replica->running_count; place++) {
-        streams += !replica->running[place]->is_prefilling;
+    int32_t streams = replica->running_count - replica->prefilling_count, resting = 0;
+    for (int32_t place = 0; place < replica->running_count; place++)
         resting += replica->running[place]->is_resting;
-    }
     if (streams - resting != replica->turn_streams || (resting && !replica->turn_steps))
         choose(cluster, replica, max_rest_s, sorted);
     return streams > replica->turn_streams ? replica->turn_steps : INT32_MAX;

@@ -76,10 +76,7 @@ static double owed_s(const Replica *replica) {
 
 static int32_t plan_chunks(Cluster *cluster, Self *self, Replica *replica, int32_t budget,
                            bool may_admit) {
-    bool has_work = replica->waiting_count;
-    for (int32_t place = 0; place < replica->running_count; place++)
-        has_work |= replica->running[place]->is_prefilling;
-    if (!has_work) return INT32_MAX;
+    if (!replica->waiting_count && !replica->prefilling_count) return INT32_MAX;
     double left_s = slack_s(cluster, self, replica, owed_s(replica));
     double short_s = self->burst * cluster->slo_ttft_s - left_s;
     if (short_s > 0) left_s = 0;
