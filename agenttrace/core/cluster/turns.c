@@ -18,17 +18,19 @@ static int32_t best_size(const Replica *replica, Batch all) {
     return best;
 }
 
+static bool is_overdue(const Cluster *cluster, const Job *job, double max_rest_s) {
+    return cluster->now_s - job->resting_since_s >= max_rest_s;
+}
+
 static void choose(const Cluster *cluster, Replica *replica, double max_rest_s, Keyed *sorted) {
     Batch all = {0};
-    int32_t count = 0, overdue = 0;
+    int32_t overdue = 0;
     for (int32_t place = 0; place < replica->running_count; place++) {
         Job *job = replica->running[place];
         if (job->is_prefilling) continue;
         if (!job->is_resting) job->resting_since_s = cluster->now_s;
-        bool is_overdue = cluster->now_s - job->resting_since_s >= max_rest_s;
-        overdue += is_overdue;
-        double key = is_overdue ? -INFINITY : stream_lead_s(cluster, job);
-        insert_sorted(sorted, count++, (Keyed){key, job});
+        job->is_resting = false;
+        overdue += is_overdue(cluster, job, max_rest_s);
         all.decodes++;
         all.context_tokens += job_tokens(job);
         all.longest_tokens = MAX(all.longest_tokens, job_tokens(job));
@@ -36,7 +38,13 @@ static void choose(const Cluster *cluster, Replica *replica, double max_rest_s, 
     int32_t size = best_size(replica, all);
     replica->turn_streams = MAX(size, overdue);
     replica->turn_steps = TURN_STEPS;
-    for (int32_t i = 0; i < count; i++) sorted[i].job->is_resting = i >= replica->turn_streams;
+    int32_t count = 0, resting = (int32_t)all.decodes - replica->turn_streams;
+    for (int32_t place = replica->running_count - 1; resting && place >= 0; place--) {
+        Job *job = replica->running[place];
+        if (job->is_prefilling || is_overdue(cluster, job, max_rest_s)) continue;
+        count = keep_least(sorted, count, resting, (Keyed){-stream_lead_s(cluster, job), job});
+    }
+    for (int32_t i = 0; i < count; i++) sorted[i].job->is_resting = true;
 }
 
 int32_t turns_plan(const Cluster *cluster, Replica *replica, double max_rest_s, Keyed *sorted) {

@@ -13,9 +13,13 @@ typedef struct {
     Job *job;
 } Keyed;
 
-static inline void insert_sorted(Keyed *sorted, int32_t count, Keyed item) {
-    for (; count && sorted[count - 1].key > item.key; count--) sorted[count] = sorted[count - 1];
-    sorted[count] = item;
+/* Keeps the `most` least items in order, the earlier first on ties. Returns how many it has. */
+static inline int32_t keep_least(Keyed *sorted, int32_t count, int32_t most, Keyed item) {
+    if (count == most && sorted[count - 1].key <= item.key) return count;
+    int32_t place = MIN(count, most - 1);
+    for (; place && sorted[place - 1].key > item.key; place--) sorted[place] = sorted[place - 1];
+    sorted[place] = item;
+    return MIN(count + 1, most);
 }
 
 /* How far a stream is ahead of its TPOT target. */

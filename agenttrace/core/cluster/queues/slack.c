@@ -54,15 +54,16 @@ static double rank(Cluster *cluster, Self *self, Job *job) {
 
 /* The least lead. The more prefill is owed, the more streams are left out of it. */
 static double slack_s(const Cluster *cluster, Self *self, const Replica *replica, double owed_s) {
-    int32_t count = 0;
+    double left_out = pow(owed_s / (self->backlog * cluster->slo_ttft_s), 2);
+    if (!(left_out < replica->running_count)) return INFINITY;
+    int32_t count = 0, most = (int32_t)left_out + 1;
     for (int32_t place = 0; place < replica->running_count; place++) {
         Job *job = replica->running[place];
         if (job->is_prefilling) continue;
         double lead_s = stream_lead_s(cluster, job);
-        if (lead_s >= -LOST_S) insert_sorted(self->sorted, count++, (Keyed){lead_s, job});
+        if (lead_s >= -LOST_S) count = keep_least(self->sorted, count, most, (Keyed){lead_s, job});
     }
-    double left_out = pow(owed_s / (self->backlog * cluster->slo_ttft_s), 2);
-    return left_out < count ? self->sorted[(int32_t)left_out].key : INFINITY;
+    return count == most ? self->sorted[count - 1].key : INFINITY;
 }
 
 static double owed_s(const Replica *replica) {
@@ -86,7 +87,8 @@ static int32_t plan_chunks(Cluster *cluster, Self *self, Replica *replica, int32
         Job *job = replica->running[place];
         if (!job->is_prefilling) continue;
         job->chunk_tokens = 0;
-        insert_sorted(self->sorted, count++, (Keyed){prefill_rank(cluster, self, job), job});
+        Keyed ranked = {prefill_rank(cluster, self, job), job};
+        count = keep_least(self->sorted, count, INT32_MAX, ranked);
     }
     while (budget > 0) {
         may_admit &= replica->waiting_count && cluster->now_s >= replica->blocked_until_s;
