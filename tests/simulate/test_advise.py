@@ -99,7 +99,7 @@ def best_changes_given(most_sessions, loads=None, power=6, **options):
     changes = changes_to(base, ENGINES["vllm"], experiment, np.array([2]))
     changes = [change for change in changes if change.name != "tensor parallelism 1"]
     with mock.patch.object(race, "short_run", run):
-        return search.best_changes(deployments, changes, 100)
+        return search.best_changes(deployments, changes, 100)[0]
 
 
 @pytest.mark.parametrize(

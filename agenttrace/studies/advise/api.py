@@ -46,7 +46,7 @@ _ONE_SEED_ERROR = 0.02
 # The search for the capacity with FP8 KV starts at this many times the load without it.
 _USUAL_FP8_GAIN = 1.15
 # Where the warm-up has this share of a full run's requests, runs are slow and seeds differ little.
-_ONE_SEED_FROM_SHARE = 0.75
+_ONE_SEED_FROM_SHARE = 0.25
 _QUICK_NOTE = (
     "Only the present and the best deployment get the full search. The other rows come from "
     f"a few runs of one seed, so a difference of under {_QUICK_ERROR:.0%} is noise."
@@ -87,10 +87,11 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
     sessions = max(1, round(rough.rough.sessions))
     tasks: list[Callable[[], Any]] = [
         partial(_searched, deployments, changes, sessions, experiment.seed),
-        partial(_in_full, rough, experiment.seed),
+        partial(_described_in_full, rough, experiment.seed),
         *(partial(quickly_best, entrants, sessions) for entrants in fields),
     ]
-    (searched, with_fp8), present, *alone = for_each("Trying changes", operator.call, tasks, [])
+    found = for_each("Trying changes", operator.call, tasks, [])
+    (searched, with_fp8), (present, present_row), *alone = found
     alone.sort(key=lambda each: -each[1].rates[0])
 
     finalists = [((), present), *searched]
@@ -102,7 +103,7 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
 
     row = partial(_row, present, engine, experiment)
     return Advice(
-        _priced(described([present])[0], present, experiment),
+        _priced(present_row, present, experiment),
         frame([row(*each) for each in alone]),
         row(chosen, best, 0)
         | {"settings": _settings(engine, best), "options": deployments.applied(chosen)[1]},
@@ -116,23 +117,31 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
 
 def _searched(
     deployments: Deployments, changes: list[Change], sessions: int, seeds: list[int]
-) -> tuple[list[tuple[Changes, Limit]], list[tuple[Changes, Limit]]]:
+) -> list[list[tuple[Changes, Limit]]]:
     """The best changes with their limit, if any gain. Then the same with FP8 KV, if that is among
     the changes."""
-    chosen = best_changes(deployments, changes, sessions)
+    chosen, sessions = best_changes(deployments, changes, sessions)
     candidate = deployments.changed(chosen)
-    found = Limit(*candidate, bracket(candidate), [])
+    # Under a light load, the search starts as that of `capacity` does, and so gives its figure.
+    start = sessions if is_heavy(candidate[0], sessions, _ONE_SEED_FROM_SHARE) else 0
+    found = Limit(*candidate, bracket(candidate, start), [])
     with_fp8, _ = deployments.possible((*chosen, one) for one in changes if one.kind == "precision")
     near = max(1, round(_USUAL_FP8_GAIN * found.rough.sessions))
-    return (
-        [(chosen, _in_full(found, seeds))] if chosen else [],
-        [quickly_best(with_fp8, near)] if with_fp8 else [],
+    tasks = (
+        lambda: [(chosen, _in_full(found, seeds))] if chosen else [],
+        lambda: [quickly_best(with_fp8, near)] if with_fp8 else [],
     )
+    return [*on_all_cores(operator.call, tasks)]
+
+
+def _described_in_full(limit: Limit, seeds: list[int]) -> tuple[Limit, Row]:
+    limit = _in_full(limit, seeds)
+    return limit, described([limit])[0]
 
 
 def _in_full(limit: Limit, seeds: list[int]) -> Limit:
     if is_heavy(limit.evaluator, limit.rough.sessions, _ONE_SEED_FROM_SHARE):
-        seeds = seeds[:1]
+        return replace(limit, sweeps=[limit.sweep_of(seeds[0], with_slowdown=False)])
     return replace(limit, sweeps=[*on_all_cores(limit.sweep_of, seeds)])
 
 

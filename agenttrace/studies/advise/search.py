@@ -113,9 +113,10 @@ def quickly_best(entrants: dict[Candidate, Changes], sessions: int) -> tuple[Cha
     return entrants[best], races.quick_limit(best, sessions, may_halve)
 
 
-def best_changes(deployments: Deployments, changes: list[Change], sessions: int) -> Changes:
+def best_changes(deployments: Deployments, changes: list[Change], sessions: int) -> tuple[Changes, int]:
     """One kind at a time, its moves race with the other kinds held at their best so far. It starts
-    with the largest tier and the first router, since few layouts do well without them."""
+    with the largest tier and the first router, since few layouts do well without them. Also gives
+    the load at which the last race ended."""
     values = {kind: [one for one in changes if one.kind == kind] for kind in SEARCHED_KINDS}
     left = {kind: _moves(values[kind], values["layout"]) for kind in SEARCHED_KINDS}
     races, tier, router = Races(each=on_all_cores), values["tier"][-1:], values["routing"][:1]
@@ -142,7 +143,7 @@ def best_changes(deployments: Deployments, changes: list[Change], sessions: int)
     for change in best:
         others = tuple(one for one in best if one is not change)
         best = others if deployments.changed(best) in deployments.possible([others])[0] else best
-    return tuple(sorted(best, key=lambda change: KINDS.index(change.kind)))
+    return tuple(sorted(best, key=lambda change: KINDS.index(change.kind))), sessions
 
 
 def _moves(values: list[Change], layouts: list[Change]) -> list[Changes]:

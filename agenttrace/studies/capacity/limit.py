@@ -41,8 +41,9 @@ class Limit:
     def is_cut_short(self) -> bool:
         return any(sweep.is_cut_short for sweep in self.sweeps)
 
-    def sweep_of(self, seed: int) -> Sweep:
-        return settle((self.evaluator, replace(self.scenario, seed=seed)), self.rough)
+    def sweep_of(self, seed: int, with_slowdown: bool = True) -> Sweep:
+        seeded = self.evaluator, replace(self.scenario, seed=seed)
+        return settle(seeded, self.rough, with_slowdown=with_slowdown)
 
     def commonest(self, name: str) -> object:
         """Of a column's values in the runs near the limit, or else in the lightest past it."""

@@ -83,16 +83,19 @@ def bracket(
     return rough
 
 
-def settle(candidate: Candidate, rough: Sweep, is_quick: bool = False) -> Sweep:
+def settle(
+    candidate: Candidate, rough: Sweep, is_quick: bool = False, with_slowdown: bool = True
+) -> Sweep:
     """One seed's runs around the rough limit. Under a heavy load, and in a quick sweep, they need
     not agree. Short runs would not do: they seldom see a cache thrash, so put a cliff too high."""
     if not rough.sessions or rough.is_cut_short:
         return rough
     (evaluator, scenario), is_slow = candidate, is_heavy(candidate[0], rough.sessions)
-    length, needs_slowdown = QUICK_LENGTH if is_quick and not is_slow else 1, not is_quick
+    length = QUICK_LENGTH if is_quick and not is_slow else 1
+    needs_slowdown = with_slowdown = with_slowdown and not is_quick
 
     def run_at(load: int) -> Row:
-        return measure(candidate, load, length, not (is_quick or is_slow), is_quick)
+        return measure(candidate, load, length, with_slowdown and not is_slow, is_quick)
 
     heavier = min((run for run in rough.runs if load_of(run) > rough.sessions), key=load_of)
     if rough.is_peak:
