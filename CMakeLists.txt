@@ -34,7 +34,7 @@ if(NOT MSVC)
   # Fused multiply-add would make ranks, and so results, depend on the processor.
   # Policies read a run's state through their own types, hence no strict aliasing.
   target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
-                                       -ffp-contract=off -fno-strict-aliasing)
+                                       -ffp-contract=off -fno-strict-aliasing -fno-math-errno)
   target_link_libraries(_core PRIVATE m)
 endif()
 if(AGENTTRACE_WERROR)

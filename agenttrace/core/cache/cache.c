@@ -222,6 +222,7 @@ static Run *split_and_pin(Cache *cache, Run *lower, int32_t depth) {
     upper->end = lower->start = depth;
     upper->children = 1;
     upper->checkpoint = NULL;
+    upper->keeps_checkpoint = false;
     lower->parent = upper;
     const Chain *chains = cache->prompts->chains;
     lower->first_chain = lower->last_chain;
@@ -280,6 +281,7 @@ void cache_drop(Cache *cache, Run *run, int32_t blocks) {
     NOTIFY(cache, on_evict, run, blocks);
     cache->cached_blocks -= blocks;
     if (run->checkpoint) extra_remove(cache, run->checkpoint);
+    run->keeps_checkpoint = false;
     if (blocks < run_blocks(run)) {
         run->end -= blocks;
         if (!run->awaits_reply) NOTIFY(cache, on_trimmed, run);

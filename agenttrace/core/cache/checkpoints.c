@@ -27,16 +27,16 @@ int32_t checkpoints_match(const Cache *cache, int32_t request) {
 }
 
 static void tie_to_run(Cache *cache, Run *run) {
-    if (run->checkpoint->goes_with_run) return;
+    if (run->keeps_checkpoint) return;
     list_remove(&run->checkpoint->link);
     list_init(&run->checkpoint->link);
-    run->checkpoint->goes_with_run = true;
+    run->keeps_checkpoint = true;
     if (run->pins) extras_follow_pin(cache, run, +1);
 }
 
 static void let_age(Cache *cache, Run *run, int64_t order) {
     if (run->pins) extras_follow_pin(cache, run, -1);
-    run->checkpoint->goes_with_run = false;
+    run->keeps_checkpoint = false;
     extra_age_from(cache, run->checkpoint, order);
 }
 
@@ -69,7 +69,7 @@ void checkpoints_keep(Cache *cache, Run *tip, int32_t resumed_blocks) {
 int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
     if (!cache_is_hybrid(cache)) return tip->end;
     for (Run *run = tip; !run_is_root(run); run = run->parent)
-        if (run->checkpoint && run->checkpoint->goes_with_run)
+        if (run->keeps_checkpoint)
             let_age(cache, run, order_when_passed(cache, run, cache->releases));
     Run *run = resume_point(tip, tip->end);
     if (!run->checkpoint) return 0;
@@ -81,7 +81,7 @@ int32_t checkpoints_resume(Cache *cache, Run *tip, int32_t blocks) {
 int32_t checkpoints_load(Cache *cache, Run *tip, int32_t blocks, int32_t had_blocks) {
     if (!cache_is_hybrid(cache)) return tip->end;
     for (Run *run = tip; !run_is_root(run); run = run->parent)
-        if (run->checkpoint && run->checkpoint->goes_with_run)
+        if (run->keeps_checkpoint)
             let_age(cache, run, order_when_passed(cache, run, run->last_use_order));
     Run *run = resume_point(tip, tip->end);
     if (!run->checkpoint) return 0;
@@ -94,7 +94,7 @@ int32_t checkpoints_load(Cache *cache, Run *tip, int32_t blocks, int32_t had_blo
 void checkpoint_release(Cache *cache, Run *tip) {
     if (!cache_is_hybrid(cache) || !cache->policy->evicts_oldest) return;
     Run *run = resume_point(tip, tip->end);
-    if (!run->checkpoint || !run->checkpoint->goes_with_run || run->pins) return;
+    if (!run->keeps_checkpoint || run->pins) return;
     let_age(cache, run, run->checkpoint->last_use_order);
     if (run->checkpoint->last_use_order <= cache->latest_victim_order)
         extra_remove(cache, run->checkpoint);
@@ -110,7 +110,7 @@ void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_pro
     if (!cache_is_hybrid(cache) || !depth || cache_match(cache, request) < depth) return;
     Run *run = cache_hold_prefix(cache, request, depth);
     int64_t blocks = checkpoint_blocks(cache, depth);
-    bool is_kept = run->checkpoint && run->checkpoint->goes_with_run;
+    bool is_kept = run->keeps_checkpoint;
     if (!is_kept && blocks <= cache_available_blocks(cache)) {
         if (run->checkpoint) extra_remove(cache, run->checkpoint);
         cache_reserve(cache, blocks);

@@ -3,7 +3,7 @@
  *
  * An eviction policy never sees these. They age in order of last use, and go before any prompt
  * block that was used later, as in vLLM's one queue of free blocks. The exception is a checkpoint
- * that `goes_with_run`: it is pinned and evicted with the run that it ends. */
+ * that is tied to the run that it ends: it is pinned and evicted with that run. */
 #ifndef AGENTTRACE_EXTRAS_H
 #define AGENTTRACE_EXTRAS_H
 
@@ -15,7 +15,6 @@ struct Extra {
     int64_t blocks, last_use_order;
     bool is_checkpoint; /* so it is worth nothing once it has lost a block */
     bool ends_prompt;   /* a checkpoint that no longer prompt has resumed from */
-    bool goes_with_run;
 };
 
 /* Room for it is made with the next that the cache makes. It starts to age at once. */
@@ -30,7 +29,7 @@ bool extras_evict(Cache *cache, int64_t order, int64_t blocks);
 
 /* Call when the run gets its first pin (+1), or loses its last (-1). */
 static inline void extras_follow_pin(Cache *cache, const Run *run, int sign) {
-    if (!run->checkpoint || !run->checkpoint->goes_with_run) return;
+    if (!run->keeps_checkpoint) return;
     cache->reserved_blocks += sign * run->checkpoint->blocks;
     cache->extra_blocks -= sign * run->checkpoint->blocks;
 }

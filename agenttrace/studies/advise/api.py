@@ -85,16 +85,23 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
     changes = changes_to(rough.scenario, engine, experiment, input_tokens, evaluator.plugin_tuning)
     fields, refusals = rivals_alone(deployments, changes)
     sessions = max(1, round(rough.rough.sessions))
-    tasks: list[Callable[[], Any]] = [
-        partial(_searched, deployments, changes, sessions, experiment.seed),
+    (chosen, found), (present, present_row) = _all_of(
+        "Searching deployments",
+        partial(_searched, deployments, changes, sessions),
         partial(_described_in_full, rough, experiment.seed),
+    )
+    with_fp8, _ = deployments.possible((*chosen, one) for one in changes if one.kind == "precision")
+    fp8_sessions = max(1, round(_USUAL_FP8_GAIN * found.rough.sessions))
+    # The longest tasks go first, so that the short ones keep the other cores busy meanwhile.
+    searched, combined, *alone = _all_of(
+        "Trying changes",
+        lambda: _in_full(found, experiment.seed) if chosen else present,
+        lambda: quickly_best(with_fp8, fp8_sessions) if with_fp8 else None,
         *(partial(quickly_best, entrants, sessions) for entrants in fields),
-    ]
-    found = for_each("Trying changes", operator.call, tasks, [])
-    (searched, with_fp8), (present, present_row), *alone = found
+    )
     alone.sort(key=lambda each: -each[1].rates[0])
 
-    finalists = [((), present), *searched]
+    finalists = [((), present), (chosen, searched)]
     for single, limit in [each for each in alone if each[0][0].kind in SEARCHED_KINDS][:1]:
         if all(single != chosen and _beats(limit, other) for chosen, other in finalists):
             finalists.append((single, _in_full(limit, experiment.seed)))
@@ -107,7 +114,7 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
         frame([row(*each) for each in alone]),
         row(chosen, best, 0)
         | {"settings": _settings(engine, best), "options": deployments.applied(chosen)[1]},
-        next((row(*each) for each in with_fp8 if _beats(each[1], best, _QUICK_ERROR)), None),
+        row(*combined) if combined and _beats(combined[1], best, _QUICK_ERROR) else None,
         evaluator.unsupported | refusals,
         _workload_text(evaluator),
         workload_caveats(evaluator.workload),
@@ -115,23 +122,18 @@ def advise(source: Source | Workload, **options: Any) -> Advice:
     )
 
 
+def _all_of(title: str, *tasks: Callable[[], Any]) -> list[Any]:
+    return for_each(title, operator.call, tasks, [])
+
+
 def _searched(
-    deployments: Deployments, changes: list[Change], sessions: int, seeds: list[int]
-) -> list[list[tuple[Changes, Limit]]]:
-    """The best changes with their limit, if any gain. Then the same with FP8 KV, if that is among
-    the changes."""
-    chosen, sessions = best_changes(deployments, changes, sessions)
+    deployments: Deployments, changes: list[Change], sessions: int
+) -> tuple[Changes, Limit]:
+    """The best changes, with their rough limit. Under a light load that is found as `capacity`
+    finds it, so that both give the same figure."""
+    chosen, rough = best_changes(deployments, changes, sessions)
     candidate = deployments.changed(chosen)
-    # Under a light load, the search starts as that of `capacity` does, and so gives its figure.
-    start = sessions if is_heavy(candidate[0], sessions, _ONE_SEED_FROM_SHARE) else 0
-    found = Limit(*candidate, bracket(candidate, start), [])
-    with_fp8, _ = deployments.possible((*chosen, one) for one in changes if one.kind == "precision")
-    near = max(1, round(_USUAL_FP8_GAIN * found.rough.sessions))
-    tasks = (
-        lambda: [(chosen, _in_full(found, seeds))] if chosen else [],
-        lambda: [quickly_best(with_fp8, near)] if with_fp8 else [],
-    )
-    return [*on_all_cores(operator.call, tasks)]
+    return chosen, Limit(*candidate, rough or bracket(candidate), [])
 
 
 def _described_in_full(limit: Limit, seeds: list[int]) -> tuple[Limit, Row]:

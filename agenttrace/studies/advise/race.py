@@ -7,16 +7,17 @@ Under a heavy load they race on a part of the cluster, which is quicker.
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from agenttrace.experiment.evaluator import Row
-from agenttrace.studies.advise.halves import doubled, half_of
+from agenttrace.studies.advise.halves import HALVED_FROM_SHARE, doubled, half_of
 from agenttrace.studies.capacity.limit import Limit
 from agenttrace.studies.capacity.peak import FALLEN_SHARE
-from agenttrace.studies.capacity.runs import SHORT_LENGTH, Candidate, Sweep, load_of, short_run
+from agenttrace.studies.capacity.runs import SHORT_LENGTH, Candidate, Sweep, is_heavy, load_of, short_run
 from agenttrace.studies.capacity.search import bracket, settle
 
 # Near the limit, strain grows as about this power of the rate of requests.
@@ -30,6 +31,8 @@ _IDLE_STRAIN = 0.3
 _ROOMY_SHARE_STRAIN, _ROOMY_LATENCY_STRAIN = 0.4, 0.7
 _COLLAPSED_STRAIN = 2.5
 _LEAST_RISE = 1.03
+# Under a heavy load, runs are slow, so loads that are within this ratio are not told apart.
+_CLOSE_RATIO = 1.07
 # An entrant ties with the leader if it has this share of its capacity.
 _TIED_SHARE = 0.99
 
@@ -103,13 +106,14 @@ class Races:
         self, length: float = SHORT_LENGTH, each: Callable[..., Iterable[Any]] = map
     ) -> None:
         """``each`` maps a function over a race's entrants."""
-        self._run = functools.cache(functools.partial(short_run, length=length))
-        self._each = each
+        self._length, self._each = length, each
+        self._runs: defaultdict[Candidate, dict[int, Row]] = defaultdict(dict)
         self._rough: dict[Candidate, Sweep] = {}
 
-    def _run_at(self, sessions: int, candidate: Candidate) -> Row:
-        """``functools.cache`` tells an argument given by name from one given by position."""
-        return self._run(candidate, sessions)
+    def _run(self, candidate: Candidate, sessions: int) -> Row:
+        if sessions not in (runs := self._runs[candidate]):
+            runs[sessions] = short_run(candidate, sessions, length=self._length)
+        return runs[sessions]
 
     def rough(self, candidate: Candidate, near: float) -> Sweep:
         if candidate not in self._rough:
@@ -117,12 +121,16 @@ class Races:
         return self._rough[candidate]
 
     def quick_limit(self, candidate: Candidate, near: int, may_halve: bool) -> Limit:
-        """From a few runs of one seed."""
+        """From a few runs of one seed. Under a heavy load, short runs are long enough."""
         if may_halve and (half := half_of(candidate, near)):
             found = self.quick_limit(half, near // 2, may_halve)
             return Limit(*candidate, doubled(found.rough), [*map(doubled, found.sweeps)])
         rough = self.rough(candidate, near)
-        return Limit(*candidate, rough, [settle(candidate, rough, is_quick=True)])
+        if is_heavy(candidate[0], rough.sessions, HALVED_FROM_SHARE):
+            sweep = bracket(candidate, near, self._run, _CLOSE_RATIO)
+        else:
+            sweep = settle(candidate, rough, is_quick=True)
+        return Limit(*candidate, rough, [sweep])
 
     def run(self, entrants: Sequence[Candidate], sessions: int) -> Ranking:
         """Under a heavy load, entrants race on half of their cluster, and their leader then meets
@@ -144,7 +152,7 @@ class Races:
         ranked: dict[Candidate, Row] = {}
         roomy = collapsed = 0
         while len(entrants) > 1:
-            found = self._each(functools.partial(self._run_at, sessions), entrants)
+            found = self._each(functools.partial(self._run, sessions=sessions), entrants)
             runs = {
                 one: _judged(run, *carried[one]) for one, run in zip(entrants, found, strict=True)
             }
@@ -163,7 +171,8 @@ class Races:
             else:
                 break
             following = self._next_load(leader, roomy, collapsed)
-            if following <= _LEAST_RISE * roomy or following == collapsed:
+            least_rise = _CLOSE_RATIO if collapsed and is_heavy(leader[0], roomy) else _LEAST_RISE
+            if following <= least_rise * roomy or following == collapsed:
                 break
             sessions = following
         # One that collapsed under a later load may have carried the most under an earlier one.
@@ -198,9 +207,14 @@ class Races:
         return _with_final(shares, leader, final), sessions
 
     def _limit_near(self, candidate: Candidate, run: Row) -> tuple[float, int]:
-        """Its requests an hour and open sessions, from this run and one nearer to its limit."""
+        """Its requests an hour and open sessions, from this run and one nearer to its limit.
+        Under a heavy load, a known run on the other side of the limit will do."""
         strain = np.clip(run["strain"], _IDLE_STRAIN, _COLLAPSED_STRAIN)
         load = max(1, round(load_of(run) / strain ** (1 / _STRAIN_POWER)))
+        if is_heavy(candidate[0], load):
+            known = self._runs[candidate].items()
+            across = (at for at, other in known if (other["strain"] > 1) != (strain > 1))
+            load = min(across, key=lambda at: abs(at - load), default=load)
         pair = sorted([run, self._run(candidate, load)], key=lambda each: each["strain"])
         log_strains = np.log([max(each["strain"], _IDLE_STRAIN) for each in pair])
         if log_strains[0] * log_strains[1] >= 0:

@@ -16,7 +16,7 @@ from agenttrace.studies.advise.changes import KINDS, Change
 from agenttrace.studies.advise.halves import HALVED_FROM_SHARE
 from agenttrace.studies.advise.race import Races, winner
 from agenttrace.studies.capacity.limit import Limit
-from agenttrace.studies.capacity.runs import QUICK_LENGTH, Candidate, is_heavy
+from agenttrace.studies.capacity.runs import QUICK_LENGTH, Candidate, Sweep, is_heavy
 
 # In the order in which a round settles them. They keep the GPUs, the agent and the answers.
 SEARCHED_KINDS = (
@@ -113,10 +113,12 @@ def quickly_best(entrants: dict[Candidate, Changes], sessions: int) -> tuple[Cha
     return entrants[best], races.quick_limit(best, sessions, may_halve)
 
 
-def best_changes(deployments: Deployments, changes: list[Change], sessions: int) -> tuple[Changes, int]:
+def best_changes(
+    deployments: Deployments, changes: list[Change], sessions: int
+) -> tuple[Changes, Sweep | None]:
     """One kind at a time, its moves race with the other kinds held at their best so far. It starts
-    with the largest tier and the first router, since few layouts do well without them. Also gives
-    the load at which the last race ended."""
+    with the largest tier and the first router, since few layouts do well without them. Under a
+    heavy load, the races' runs also give the winner's rough limit."""
     values = {kind: [one for one in changes if one.kind == kind] for kind in SEARCHED_KINDS}
     left = {kind: _moves(values[kind], values["layout"]) for kind in SEARCHED_KINDS}
     races, tier, router = Races(each=on_all_cores), values["tier"][-1:], values["routing"][:1]
@@ -143,7 +145,9 @@ def best_changes(deployments: Deployments, changes: list[Change], sessions: int)
     for change in best:
         others = tuple(one for one in best if one is not change)
         best = others if deployments.changed(best) in deployments.possible([others])[0] else best
-    return tuple(sorted(best, key=lambda change: KINDS.index(change.kind))), sessions
+    is_slow = is_heavy(start[0], sessions, HALVED_FROM_SHARE)
+    rough = races.rough(deployments.changed(best), sessions) if is_slow else None
+    return tuple(sorted(best, key=lambda change: KINDS.index(change.kind))), rough
 
 
 def _moves(values: list[Change], layouts: list[Change]) -> list[Changes]:

@@ -56,14 +56,17 @@ _LEAST_REPEATED_LOAD = 20
 
 
 def bracket(
-    candidate: Candidate, near: float = 0, run_at: Callable[[Candidate, int], Row] = short_run
+    candidate: Candidate,
+    near: float = 0,
+    run_at: Callable[[Candidate, int], Row] = short_run,
+    ratio: float = _BRACKET_RATIO,
 ) -> Sweep:
-    """Steps until the SLO is kept at one load and missed at another, and then closes in. It starts
-    from ``near`` sessions, or else from a guess."""
+    """Steps until the SLO is kept at one load and missed at another, and then closes in until they
+    are within ``ratio``. It starts from ``near`` sessions, or else from a guess."""
     pace, running = candidate[0].pace, _GUESSED_BATCH * candidate[1].cluster.replicas
     load, runs = near or running * min(pace.cycle_s / pace.mean_request_s, _MOST_GUESSED_IDLE), {}
     kept, missed = 0, pace.most_sessions + 1
-    while missed > kept + 1 and (missed > kept * _BRACKET_RATIO or missed not in runs):
+    while missed > kept + 1 and (missed > kept * ratio or missed not in runs):
         sessions = int(np.clip(round(load), kept + 1, missed - 1))
         runs[sessions] = run = run_at(candidate, sessions)
         kept, missed = (sessions, missed) if run["strain"] <= 1 else (kept, sessions)
@@ -91,7 +94,7 @@ def settle(
     if not rough.sessions or rough.is_cut_short:
         return rough
     (evaluator, scenario), is_slow = candidate, is_heavy(candidate[0], rough.sessions)
-    length = QUICK_LENGTH if is_quick and not is_slow else 1
+    length = QUICK_LENGTH if is_quick else 1
     needs_slowdown = with_slowdown = with_slowdown and not is_quick
 
     def run_at(load: int) -> Row:
