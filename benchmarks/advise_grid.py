@@ -153,7 +153,8 @@ def against_optuna(train, present, on_test, seeds):
     changes = changes_to(base, engine, experiment, evaluator.simulator.trace.input_tokens)
     sessions = round(bracket(deployments.changed(())).sessions)
     with mock.patch.object(race, "short_run", side_effect=short_run) as counted:
-        ours = on_test(deployments.applied(search.best_changes(deployments, changes, sessions))[1])
+        chosen, _ = search.best_changes(deployments, changes, sessions)
+        ours = on_test(deployments.applied(chosen)[1])
     budget = round(sum(call.kwargs["length"] for call in counted.call_args_list) / SHORT_LENGTH)
     for is_joint in (False, True):
         samplers = (optuna.samplers.TPESampler(seed=n, multivariate=is_joint) for n in range(seeds))

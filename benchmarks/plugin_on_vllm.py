@@ -52,7 +52,7 @@ def on_vllm(simulator, scenario, simulated, plugin):
         arguments, lambda call: cost.request_s + cost.prompt_token_s * call.input_tokens
     )
     order = arguments["session_order"]
-    calls = serve(clients, replica, order[~np.isin(order, simulated.steady[0])][-1])
+    calls = serve(clients, replica, order[~np.isin(order, simulated.steady.under_way)][-1])
     assert plugin is None or replica.scheduler.plugin, "the plug-in gave up"
     times = {
         n: np.array([getattr(c, n) for c in calls])

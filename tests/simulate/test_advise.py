@@ -126,7 +126,7 @@ def test_a_large_cluster_races_on_a_part_of_itself(monkeypatch):
         cluster = scenario.cluster
         return cluster.gpus * (12 if cluster.groups[0].plan.step_tokens == 2048 else 10)
 
-    monkeypatch.setattr(halves, "is_heavy", lambda evaluator, sessions, share: sessions >= 100)
+    monkeypatch.setattr(halves, "is_nearly_heavy", lambda evaluator, sessions: sessions >= 100)
     chosen = best_changes_given(most_sessions, loads := [], model="qwen3-32b", replicas=32)
     assert [change.name for change in chosen] == ["steps of 2,048 tokens"]
     assert np.median(loads) < 200 < 320 <= max(loads)
@@ -166,7 +166,8 @@ def test_the_plugin_is_found_under_the_layout_that_is_worst_without_it():
 
 
 def race_winner(sessions, **designs):
-    """Each design is its requests an hour at a load, the load at its limit, and strain's power."""
+    """Each design is its requests an hour at a load, the load at its limit, and strain's power.
+    The shortcuts of a heavy load must not change who wins."""
 
     def run(candidate, load, length):
         rate, limit, power = designs[candidate[1].design]
@@ -178,12 +179,18 @@ def race_winner(sessions, **designs):
         mock.Mock(replicas=1),
     )
     entrants = [(evaluator, mock.Mock(cluster=cluster, design=name)) for name in designs]
-    with (
-        mock.patch.object(race, "short_run", run),
-        mock.patch.object(race, "half_of", return_value=None),
-        mock.patch("agenttrace.studies.capacity.search.is_heavy", return_value=False),
-    ):
-        return race.winner(race.Races().run(entrants, sessions)[0])[1].design
+
+    def winner(is_heavy):
+        with (
+            mock.patch.object(race, "short_run", run),
+            mock.patch.object(race, "half_of", return_value=None),
+            mock.patch.object(race, "is_heavy", return_value=is_heavy),
+            mock.patch("agenttrace.studies.capacity.search.is_heavy", return_value=is_heavy),
+        ):
+            return race.winner(race.Races().run(entrants, sessions)[0])[1].design
+
+    assert winner(is_heavy=True) == (found := winner(is_heavy=False))
+    return found
 
 
 @pytest.mark.parametrize("sessions", [60, 100])
@@ -234,7 +241,7 @@ def test_one_round_names_only_the_changes_that_gain(pools_gain, kinds, monkeypat
         steps = 110 if group.plan.step_tokens == 16384 else 100
         return steps * (pools_gain if cluster.is_split else 1) * (1 if group.gpus == 4 else 0.5)
 
-    monkeypatch.setattr(search, "is_heavy", lambda *_: True)
+    monkeypatch.setattr(search, "is_nearly_heavy", lambda *_: True)
     chosen = best_changes_given(most_sessions, model="qwen3-32b", tensor_parallel=4, replicas=2)
     assert [change.kind for change in chosen] == kinds
 

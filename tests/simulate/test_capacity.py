@@ -294,6 +294,18 @@ def test_a_searchs_run_stops_early_only_where_it_has_collapsed(one_at_a_time, mo
         assert run.service()["requests_per_s"] == pytest.approx(1, rel=0.01)
 
 
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_a_run_that_closes_early_scores_less_and_finds_the_same(one_at_a_time, share):
+    """Eight sessions keep the server busy, and each request has its first token after 4 s."""
+    options = CapacityOptions.of({"cluster_file": one_at_a_time})
+    evaluator = Evaluator.open(sessions_of(2, 8), options)
+    scenario = replace(scenarios_of(options)[0], load=Load(8, steady=True), router="sticky")
+    run = evaluator.simulator_for(scenario).run(scenario, to_the_end=False, share=share)
+    assert run.is_scored.sum() == pytest.approx(share * steady.SCORED_REQUESTS, rel=0.05)
+    assert run.service()["requests_per_s"] == pytest.approx(1, rel=0.001)
+    assert run.service()["ttft_mean_s"] == pytest.approx(4, rel=0.01)
+
+
 def test_a_plan_that_falls_short_gives_the_slowdown_under_its_own_load(one_at_a_time, monkeypatch):
     """With 60 open, a session of two requests takes 120 s, where alone it takes 2 s and its gap."""
     monkeypatch.setattr(steady, "SCORED_REQUESTS", 20_000)

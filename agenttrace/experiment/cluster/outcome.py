@@ -38,6 +38,15 @@ def _mean(values: Array) -> float | None:
 
 
 @dataclass(frozen=True)
+class Steady:
+    # The sessions that opened the run in their midst.
+    under_way: Array
+    warm_up_s: float
+    # If given, the start of this session ends the scoring, and not that of the last whole one.
+    closing: int | None
+
+
+@dataclass(frozen=True)
 class ClusterOutcome:
     scenario: Scenario
     compiled: Compiled
@@ -46,8 +55,7 @@ class ClusterOutcome:
     # The core's Outcome, with NaN and -1 for what did not happen to a request.
     outcome: dict[str, Array]
     seconds: float
-    # Under a steady load: the sessions that opened the run in their midst, and its warm-up.
-    steady: tuple[Array, float] | None = None
+    steady: Steady | None = None
 
     @cached_property
     def is_served(self) -> Array:
@@ -78,11 +86,13 @@ class ClusterOutcome:
         """
         if self.steady:
             # Once the last whole session has begun, the load falls away.
-            end_s = float(np.delete(self._sessions["start_s"].to_numpy(), self.steady[0]).max())
+            start_s, closing = self._sessions["start_s"].to_numpy(), self.steady.closing
+            whole_s = np.delete(start_s, self.steady.under_way)
+            end_s = float(whole_s.max() if closing is None else start_s[closing])
             if np.isnan(end_s):
                 # It collapsed, and was stopped before then.
                 end_s = float(np.nanmax(self.outcome["finish_s"]))
-            return min(self.steady[1], end_s / 2), end_s
+            return min(self.steady.warm_up_s, end_s / 2), end_s
         return 0.0, float(np.quantile(self.outcome["finish_s"], _LOADED_SHARE, method="higher"))
 
     @property
@@ -145,7 +155,7 @@ class ClusterOutcome:
         that the run opened in the midst of."""
         total_s = np.where(self._sessions["is_whole"], self._sessions["total_s"], np.nan)
         if self.steady:
-            total_s[self.steady[0]] = np.nan
+            total_s[self.steady.under_way] = np.nan
         return total_s
 
     @cached_property
@@ -207,7 +217,7 @@ class ClusterOutcome:
         serving_s = self.session_s - self._sessions["idle_s"].to_numpy()
         has_deadline = np.isfinite(self.allowed_s)
         if self.steady:
-            has_deadline[self.steady[0]] = False
+            has_deadline[self.steady.under_way] = False
         slack_s = self.scenario.slo.ttft_s - (outcome["transferred_s"] - outcome["arrival_s"])
         slack_s = slack_s[outcome["decoder"] >= 0]
         return {

@@ -16,7 +16,7 @@ from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.cluster_file import ClusterPlan
 from agenttrace.experiment.cluster.dependencies import dependency_arguments
 from agenttrace.experiment.cluster.load import Load
-from agenttrace.experiment.cluster.outcome import ClusterOutcome
+from agenttrace.experiment.cluster.outcome import ClusterOutcome, Steady
 from agenttrace.experiment.cluster.predictions import Predictions
 from agenttrace.experiment.cluster.python_router import python_router_arguments
 from agenttrace.experiment.cluster.rules import RuleContext, expected_output
@@ -86,21 +86,32 @@ class Simulator:
         to_the_end: bool = True,
         is_rough: bool = False,
         may_give_up: bool = False,
+        share: float = 1,
     ) -> ClusterOutcome:
         """A steady load can stop once its scored requests have ended, or give up after its warm-up
-        once it has collapsed. Only the outcome's ``service`` then holds. For speed, a rough run
-        lets replies take their blocks late."""
+        once it has collapsed. Only the outcome's ``service`` then holds. One that stops is scored
+        until that ``share`` of its sessions have begun. For speed, a rough run lets replies take
+        their blocks late."""
         arguments = {**self.arguments(scenario), "cluster_grows_late": int(is_rough)}
         if may_give_up and self._draw:
             arguments |= {
                 "session_judged_s": self._draw.warm_up_s,
                 "session_hopeless_share": max(1 / 2, _HOPELESS_STRAIN * (1 - scenario.slo.share)),
             }
+        closing = None
         if not to_the_end:
             order = np.asarray(arguments["session_order"])
-            last_whole = order[~np.isin(order, self._under_way)][-1]
-            arguments = {**arguments, "session_closing": int(last_whole)}
-        return self._run(scenario, arguments)
+            whole = order[~np.isin(order, self._under_way)]
+            arguments["session_closing"] = closing = int(whole[math.ceil(share * len(whole)) - 1])
+        started = time.perf_counter()
+        outcome = run_routine("simulate", arguments)
+        seconds = time.perf_counter() - started
+        allowed_s, steady = np.asarray(arguments["session_allowed_s"]), None
+        if self._draw and scenario.load.steady:
+            steady = Steady(self._under_way, self._draw.warm_up_s, closing)
+        return ClusterOutcome(
+            scenario, self.compiled, self.trace, allowed_s, outcome, seconds, steady
+        )
 
     def arguments(self, scenario: Scenario) -> Arguments:
         return {**self.prepare(scenario), **self._load_arguments(scenario)}
@@ -136,18 +147,6 @@ class Simulator:
             "cluster_seed": scenario.seed,
             "cluster_grows_late": 0,
         }
-
-    def _run(self, scenario: Scenario, arguments: Arguments) -> ClusterOutcome:
-        started = time.perf_counter()
-        outcome = run_routine("simulate", arguments)
-        seconds = time.perf_counter() - started
-        allowed_s = np.asarray(arguments["session_allowed_s"])
-        steady = None
-        if self._draw and scenario.load.steady:
-            steady = self._under_way, self._draw.warm_up_s
-        return ClusterOutcome(
-            scenario, self.compiled, self.trace, allowed_s, outcome, seconds, steady
-        )
 
     def _load_arguments(self, scenario: Scenario) -> Arguments:
         load, count = scenario.load, len(self._first_rows)

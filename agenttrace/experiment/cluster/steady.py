@@ -103,10 +103,17 @@ class Pace:
                 "Simulate a part of the cluster under a part of the load."
             )
         under_way = math.ceil(2 ** (math.ceil(2 * math.log2(max(sessions, 1))) / 2))
-        warm_requests = under_way * self._warm_up_s / self.cycle_s
-        scored = max(SCORED_REQUESTS, (_LEAST_WARM_UPS - 1) * warm_requests)
-        copies = (warm_requests + length * scored) / len(self._age_s)
+        copies = self._copies(under_way, length)
         return DrawSize(under_way, math.ceil(copies) if copies > 1 / 2 else copies)
+
+    def needed_share(self, sessions: float, length: float) -> float:
+        """Of the draw's whole sessions, since its size is rounded up."""
+        return self._copies(sessions, length) / self.size(sessions, length).copies
+
+    def _copies(self, sessions: float, length: float) -> float:
+        warm_requests = sessions * self._warm_up_s / self.cycle_s
+        scored = max(SCORED_REQUESTS, (_LEAST_WARM_UPS - 1) * warm_requests)
+        return (warm_requests + length * scored) / len(self._age_s)
 
     def draw(self, size: DrawSize) -> Draw:
         session_s, last_s = (self._sessions[name].to_numpy() for name in ("session_s", "last_s"))

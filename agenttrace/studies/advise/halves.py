@@ -4,17 +4,14 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from agenttrace.studies.capacity.runs import Candidate, Sweep, is_heavy
-
-# A cluster is halved where the warm-up has this share of a full run's requests.
-HALVED_FROM_SHARE = 0.5
+from agenttrace.studies.capacity.runs import Candidate, Sweep, is_nearly_heavy
 
 
 def half_of(candidate: Candidate, sessions: int) -> Candidate | None:
     """Half of each kind of replica, if the load is large enough to halve, and that is the same
     design and leaves its router a choice."""
     evaluator, scenario = candidate
-    if sessions <= 1 or not is_heavy(evaluator, sessions, HALVED_FROM_SHARE):
+    if sessions <= 1 or not is_nearly_heavy(evaluator, sessions):
         return None
     cluster = scenario.cluster
     is_uneven = any(group.plan.count % 2 for group in cluster.groups)

@@ -14,10 +14,18 @@ from typing import Any
 import numpy as np
 
 from agenttrace.experiment.evaluator import Row
-from agenttrace.studies.advise.halves import HALVED_FROM_SHARE, doubled, half_of
+from agenttrace.studies.advise.halves import doubled, half_of
 from agenttrace.studies.capacity.limit import Limit
 from agenttrace.studies.capacity.peak import FALLEN_SHARE
-from agenttrace.studies.capacity.runs import SHORT_LENGTH, Candidate, Sweep, is_heavy, load_of, short_run
+from agenttrace.studies.capacity.runs import (
+    SHORT_LENGTH,
+    Candidate,
+    Sweep,
+    is_heavy,
+    is_nearly_heavy,
+    load_of,
+    short_run,
+)
 from agenttrace.studies.capacity.search import bracket, settle
 
 # Near the limit, strain grows as about this power of the rate of requests.
@@ -126,7 +134,7 @@ class Races:
             found = self.quick_limit(half, near // 2, may_halve)
             return Limit(*candidate, doubled(found.rough), [*map(doubled, found.sweeps)])
         rough = self.rough(candidate, near)
-        if is_heavy(candidate[0], rough.sessions, HALVED_FROM_SHARE):
+        if is_nearly_heavy(candidate[0], rough.sessions):
             sweep = bracket(candidate, near, self._run, _CLOSE_RATIO)
         else:
             sweep = settle(candidate, rough, is_quick=True)

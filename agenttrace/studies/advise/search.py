@@ -13,10 +13,9 @@ from agenttrace.experiment.cluster.cluster import Cluster
 from agenttrace.experiment.cluster.scenario import PARTS, Design, Scenario
 from agenttrace.experiment.evaluator import Evaluator
 from agenttrace.studies.advise.changes import KINDS, Change
-from agenttrace.studies.advise.halves import HALVED_FROM_SHARE
 from agenttrace.studies.advise.race import Races, winner
 from agenttrace.studies.capacity.limit import Limit
-from agenttrace.studies.capacity.runs import QUICK_LENGTH, Candidate, Sweep, is_heavy
+from agenttrace.studies.capacity.runs import QUICK_LENGTH, Candidate, Sweep, is_nearly_heavy
 
 # In the order in which a round settles them. They keep the GPUs, the agent and the answers.
 SEARCHED_KINDS = (
@@ -128,7 +127,7 @@ def best_changes(
     for turn, kind in enumerate(SEARCHED_KINDS * 2):
         if turn == len(SEARCHED_KINDS):
             # A second round settles close calls by longer runs. A heavy load has no time for it.
-            if is_heavy(start[0], sessions, HALVED_FROM_SHARE):
+            if is_nearly_heavy(start[0], sessions):
                 break
             races = Races(QUICK_LENGTH, on_all_cores)
         without = tuple(change for change in best if change.kind != kind)
@@ -145,7 +144,7 @@ def best_changes(
     for change in best:
         others = tuple(one for one in best if one is not change)
         best = others if deployments.changed(best) in deployments.possible([others])[0] else best
-    is_slow = is_heavy(start[0], sessions, HALVED_FROM_SHARE)
+    is_slow = is_nearly_heavy(start[0], sessions)
     rough = races.rough(deployments.changed(best), sessions) if is_slow else None
     return tuple(sorted(best, key=lambda change: KINDS.index(change.kind))), rough
 

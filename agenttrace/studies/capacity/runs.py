@@ -31,6 +31,11 @@ def is_heavy(evaluator: Evaluator, sessions: float, share: float = 1) -> bool:
     return copies * evaluator.workload.requests.height >= share * SCORED_REQUESTS
 
 
+def is_nearly_heavy(evaluator: Evaluator, sessions: float) -> bool:
+    """From half of a heavy load, rough searches take shortcuts."""
+    return is_heavy(evaluator, sessions, 1 / 2)
+
+
 def measure(
     candidate: Candidate,
     sessions: int,
@@ -44,8 +49,11 @@ def measure(
     collapsed, and says only that."""
     evaluator, sessions = candidate[0], min(sessions, candidate[0].pace.most_sessions)
     scenario = replace(candidate[1], load=Load(sessions, steady=True))
-    simulator = evaluator.simulator_for(scenario, length / (1 + is_heavy(evaluator, sessions)))
-    run, slo = simulator.run(scenario, to_the_end, is_rough, may_give_up), scenario.slo
+    length /= 1 + is_heavy(evaluator, sessions)
+    is_slow = (is_nearly_heavy if is_rough else is_heavy)(evaluator, sessions)
+    share = evaluator.pace.needed_share(sessions, length) if is_slow else 1
+    simulator = evaluator.simulator_for(scenario, length)
+    run, slo = simulator.run(scenario, to_the_end, is_rough, may_give_up, share), scenario.slo
     service = run.service()
     service["hit_rate"] = service.pop("offered_hit_rate")
     strains = slo.strain(service)
