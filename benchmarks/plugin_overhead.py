@@ -3,8 +3,9 @@
     .venv-conformance/bin/python benchmarks/plugin_overhead.py --models BUNDLE
 
 Synthetic sessions keep about twenty streams running and the caches evicting. The plug-in's share is
-the time inside its own methods over the rest of the scheduler's, in one run, step by step. Left out
-is a lookup of each running request's limit, which is quicker than the timer.
+the time inside its own methods over the rest of the scheduler's, in one run, step by step. It
+includes all the time in which blocks are taken or evicted, though stock spends some of that too.
+Left out is a lookup of each running request's limit, which is quicker than the timer.
 """
 
 # Smoke run: in conformance/test_plugin_benchmarks.py, which has vLLM
@@ -26,6 +27,7 @@ import numpy as np
 from vllm.v1.core.sched.scheduler import Scheduler
 
 from agenttrace.hardware.cost import Cost
+from agenttrace_predictors.plugin.internals import host_policy
 from virtual_replica import Call, VirtualReplica
 from vllm_scheduler import Layers
 
@@ -64,9 +66,10 @@ def run(options):
         timed(replica.scheduler, name, times_s[name])
     for name in ("arrive", "finish"):
         timed(replica.scheduler.plugin, name, times_s[name])
-    timed(replica.scheduler.plugin.memories.gpu, "victims", times_s["victims"])
+    free_blocks = replica.scheduler.kv_cache_manager.block_pool.free_block_queue
+    timed(free_blocks, "popleft_n", times_s["evict"])
     if options.host_tokens:
-        timed(replica.scheduler.plugin.memories.host, "victims", times_s["victims"])
+        timed(host_policy(replica.scheduler), "evict", times_s["evict"])
     sent, ended, now_s, firsts = 0, 0, 0.0, [n << 32 for n in range(SESSIONS)]
     lengths, coming, sessions = [PROMPT_TOKENS] * SESSIONS, dict.fromkeys(range(SESSIONS), 0.0), {}
     while ended < options.requests:
@@ -99,7 +102,7 @@ def main():
     times_s = run(options)
     whole_s = sum(sum(times_s[name]) for name in METHODS)
     # vLLM's own methods call back for these two.
-    own_s = whole_s - sum(times_s["inside vLLM"]) + sum(times_s["victims"]) + sum(times_s["finish"])
+    own_s = whole_s - sum(times_s["inside vLLM"]) + sum(times_s["evict"]) + sum(times_s["finish"])
     steps = len(times_s["schedule"])
     print(
         f"{1e6 * whole_s / steps:.0f} us a step; the plug-in adds {own_s / (whole_s - own_s):.1%}"
