@@ -51,8 +51,7 @@ def on_vllm(simulator, scenario, simulated, plugin):
     clients = Clients(
         arguments, lambda call: cost.request_s + cost.prompt_token_s * call.input_tokens
     )
-    order = arguments["session_order"]
-    calls = serve(clients, replica, order[~np.isin(order, simulated.steady.under_way)][-1])
+    calls = serve(clients, replica, simulated.steady.closing)
     assert plugin is None or replica.scheduler.plugin, "the plug-in gave up"
     times = {
         n: np.array([getattr(c, n) for c in calls])

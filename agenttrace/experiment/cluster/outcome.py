@@ -42,8 +42,8 @@ class Steady:
     # The sessions that opened the run in their midst.
     under_way: Array
     warm_up_s: float
-    # If given, the start of this session ends the scoring, and not that of the last whole one.
-    closing: int | None
+    # The start of this session ends the scoring. After the last whole one's, the load falls away.
+    closing: int
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,8 @@ class ClusterOutcome:
         requests have ended: the rest can be a few sessions that idle for hours on an empty cluster.
         """
         if self.steady:
-            # Once the last whole session has begun, the load falls away.
-            start_s, closing = self._sessions["start_s"].to_numpy(), self.steady.closing
-            whole_s = np.delete(start_s, self.steady.under_way)
-            end_s = float(whole_s.max() if closing is None else start_s[closing])
+            is_closing = self.trace.session == self.steady.closing
+            end_s = float(np.fmin.reduce(self.outcome["arrival_s"][is_closing]))
             if np.isnan(end_s):
                 # It collapsed, and was stopped before then.
                 end_s = float(np.nanmax(self.outcome["finish_s"]))
@@ -141,7 +139,6 @@ class ClusterOutcome:
             pl.DataFrame({"session": self.trace.session, **{n: self.outcome[n] for n in names}})
             .group_by("session")
             .agg(
-                start_s=pl.col("arrival_s").min(),
                 total_s=finish_s.max() - pl.col("arrival_s").min(),
                 idle_s=pl.col("idle_before_s").get(finish_s.arg_max()),
                 is_whole=pl.col("fate").max() == 0,

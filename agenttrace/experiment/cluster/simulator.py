@@ -89,26 +89,26 @@ class Simulator:
         share: float = 1,
     ) -> ClusterOutcome:
         """A steady load can stop once its scored requests have ended, or give up after its warm-up
-        once it has collapsed. Only the outcome's ``service`` then holds. One that stops is scored
-        until that ``share`` of its sessions have begun. For speed, a rough run lets replies take
-        their blocks late."""
+        once it has collapsed. Only the outcome's ``service`` then holds. It is scored until that
+        ``share`` of its sessions have begun. For speed, a rough run lets replies take their blocks
+        late."""
         arguments = {**self.arguments(scenario), "cluster_grows_late": int(is_rough)}
         if may_give_up and self._draw:
             arguments |= {
                 "session_judged_s": self._draw.warm_up_s,
                 "session_hopeless_share": max(1 / 2, _HOPELESS_STRAIN * (1 - scenario.slo.share)),
             }
-        closing = None
-        if not to_the_end:
+        steady = None
+        if self._draw and scenario.load.steady:
             order = np.asarray(arguments["session_order"])
             whole = order[~np.isin(order, self._under_way)]
-            arguments["session_closing"] = closing = int(whole[math.ceil(share * len(whole)) - 1])
+            closing = int(whole[math.ceil(share * len(whole)) - 1])
+            steady = Steady(self._under_way, self._draw.warm_up_s, closing)
+            arguments |= {} if to_the_end else {"session_closing": closing}
         started = time.perf_counter()
         outcome = run_routine("simulate", arguments)
         seconds = time.perf_counter() - started
-        allowed_s, steady = np.asarray(arguments["session_allowed_s"]), None
-        if self._draw and scenario.load.steady:
-            steady = Steady(self._under_way, self._draw.warm_up_s, closing)
+        allowed_s = np.asarray(arguments["session_allowed_s"])
         return ClusterOutcome(
             scenario, self.compiled, self.trace, allowed_s, outcome, seconds, steady
         )

@@ -51,7 +51,7 @@ def measure(
     scenario = replace(candidate[1], load=Load(sessions, steady=True))
     length /= 1 + is_heavy(evaluator, sessions)
     is_slow = (is_nearly_heavy if is_rough else is_heavy)(evaluator, sessions)
-    share = evaluator.pace.needed_share(sessions, length) if is_slow else 1
+    share = evaluator.pace.needed_share(sessions, length) if is_slow and not to_the_end else 1
     simulator = evaluator.simulator_for(scenario, length)
     run, slo = simulator.run(scenario, to_the_end, is_rough, may_give_up, share), scenario.slo
     service = run.service()
@@ -62,8 +62,8 @@ def measure(
     if strains["ttft_max_s"] <= 1:
         del strains["ttft_max_s"]
     has_ended = run.outcome["fate"] >= 0
-    alone_s = simulator.time_alone_s(scenario.cluster) if to_the_end and has_ended.all() else np.nan
-    slowdown = run.session_s / alone_s
+    is_whole = to_the_end and has_ended.all()
+    slowdown = run.session_s / simulator.time_alone_s(scenario.cluster) if is_whole else np.nan
     is_slow_to_start = ~(run.ttft_s <= slo.ttft_s)[run.is_scored]
     return {
         "seed": scenario.seed,
