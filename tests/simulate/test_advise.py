@@ -189,7 +189,8 @@ def race_winner(sessions, **designs):
         ):
             return race.winner(race.Races().run(entrants, sessions)[0])[1].design
 
-    assert winner(is_heavy=True) == (found := winner(is_heavy=False))
+    found = winner(is_heavy=False)
+    assert winner(is_heavy=True) == found
     return found
 
 
