@@ -105,7 +105,7 @@ def scenarios_of(experiment: Experiment) -> list[Scenario]:
     if experiment.noise and experiment.models is None:
         raise InputError("noise spoils the predictions of models, and none were given")
     loads = loads_of(experiment) if isinstance(experiment, LoadOptions) else [Load()]
-    slo, scale, seed = slo_of(experiment), experiment.deadline_scale, experiment.seed[0]
+    slo, scale, seed = slo_of(experiment), experiment.deadline_scale, (experiment.seed or [0])[0]
     axes = itertools.product(clusters_of(experiment), loads, experiment.noise or [0.0])
     return [Scenario(cluster, load, slo, scale, noise, seed) for cluster, load, noise in axes]
 

@@ -114,6 +114,7 @@ class TuneOptions(CapacityOptions, LoadedExperiment):
 
 
 class AdviseOptions(CapacityOptions):
+    seed: list[int] = seeds("Seeds to run. Default: 0,1,2, or 0 alone where runs are slow.", None)
     gpu_usd_per_hour: float | None = option(
         "PRICE", "The price of one GPU. Default: a usual rent for its kind.", None, (0.001, 1e6)
     )

@@ -79,6 +79,15 @@ def test_capacity_gives_the_best_deployments_figure_from_its_options(unseen_stor
     assert again["requests_per_hour"].item() == best["requests_per_hour"]
 
 
+@pytest.mark.parametrize(("given", "seeds"), [({}, "1 seed"), ({"seed": "3,4"}, "2 seeds")])
+def test_a_heavy_load_gets_one_seed_unless_more_are_given(given, seeds, unseen_store, monkeypatch):
+    monkeypatch.setattr(api, "is_heavy", lambda *_: True)
+    monkeypatch.setattr(api, "changes_to", lambda *each: changes_to(*each)[:1])
+    present = {name: value for name, value in PRESENT.items() if name != "seed"}
+    advice = agenttrace.advise(unseen_store, **present, **given)
+    assert f"A range is that of {seeds}" in str(advice)
+
+
 def best_changes_given(most_sessions, loads=None, power=6, **options):
     """The search's choice, where a made-up function of the scenario is its capacity."""
 

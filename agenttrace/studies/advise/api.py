@@ -19,6 +19,7 @@ from agenttrace.experiment.cluster.scenario import Design, Scenario
 from agenttrace.experiment.description import scenarios_of
 from agenttrace.experiment.designs import combined_designs, parts_of
 from agenttrace.experiment.evaluator import Evaluator, Row, for_each
+from agenttrace.experiment.options import CapacityOptions
 from agenttrace.studies.advise.changes import RISKY_KINDS, Change, changes_to
 from agenttrace.studies.advise.result import Advice
 from agenttrace.studies.advise.search import (
@@ -142,9 +143,10 @@ def _described_in_full(limit: Limit, seeds: list[int]) -> tuple[Limit, Row]:
 
 
 def _in_full(limit: Limit, seeds: list[int]) -> Limit:
-    if is_heavy(limit.evaluator, limit.rough.sessions, _ONE_SEED_FROM_SHARE):
-        return replace(limit, sweeps=[limit.sweep_of(seeds[0], with_slowdown=False)])
-    return replace(limit, sweeps=[*on_all_cores(limit.sweep_of, seeds)])
+    """``seeds`` are the user's, if any."""
+    if not seeds and is_heavy(limit.evaluator, limit.rough.sessions, _ONE_SEED_FROM_SHARE):
+        return replace(limit, sweeps=[limit.sweep_of(0, with_slowdown=False)])
+    return replace(limit, sweeps=[*on_all_cores(limit.sweep_of, seeds or CapacityOptions().seed)])
 
 
 def _beats(one: Limit, other: Limit, error: float = 0) -> bool:

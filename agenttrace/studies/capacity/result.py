@@ -50,7 +50,9 @@ def carried(row: Row) -> str:
     beyond = f"With more, {_RULES[row['binding_rule']]}. " if row["binding_rule"] else ""
     limit = _LIMITS[row["limit"]]
     if row["limit"] == "KV memory" and (ceiling := row["ceiling_requests_per_hour"]):
-        limit += f" With enough of it, the same GPUs would carry {ceiling:,.0f}."
+        # It comes from short runs, so further digits would be noise.
+        rounded = float(f"{ceiling:.2g}")
+        limit += f" With enough of it, the same GPUs would carry about {rounded:,.0f}."
     return (
         f"carries {row['requests_per_hour']:,.0f} requests an hour ({rate_range(row)}): about "
         f"{counted(round(row['concurrent_sessions']), 'open session')}. A request then takes "
