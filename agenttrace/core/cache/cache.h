@@ -31,7 +31,7 @@ typedef struct Run {
     int64_t last_use_us;
     int64_t last_use_order; /* counts releases, so it orders uses that share a time */
     int32_t last_request;
-    bool awaits_reply; /* last_request has not finished, and the policy must wait for that */
+    bool awaits_reply;     /* last_request has not finished, and the policy must wait for that */
     bool keeps_checkpoint; /* its checkpoint is tied to it, and does not age: see extras.h */
 
     /* Private to the cache: chains depend on the future. */

@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     int32_t index, in_flight;
     int64_t generated_tokens; /* counted only if ranks follow tenants */
-    Link contenders; /* its first waiting job on each replica, if ranks follow it */
+    Link contenders;          /* its first waiting job on each replica, if ranks follow it */
 } Tenant;
 
 /* One context on one model: the unit that comes back for its cached prompt. */
