@@ -110,8 +110,7 @@ void checkpoint_save(Cache *cache, int32_t request, int32_t depth, bool ends_pro
     if (!cache_is_hybrid(cache) || !depth || cache_match(cache, request) < depth) return;
     Run *run = cache_hold_prefix(cache, request, depth);
     int64_t blocks = checkpoint_blocks(cache, depth);
-    bool is_kept = run->keeps_checkpoint;
-    if (!is_kept && blocks <= cache_available_blocks(cache)) {
+    if (!run->keeps_checkpoint && blocks <= cache_available_blocks(cache)) {
         if (run->checkpoint) extra_remove(cache, run->checkpoint);
         cache_reserve(cache, blocks);
         cache_reserve(cache, -blocks);
