@@ -40,8 +40,8 @@ from agenttrace_predictors import Bundle
 
 # Enough for every predictor of one design, so that a larger draw asks none of them again.
 _ANSWERS_KEPT = 6
-# In the draws that are kept while another is made, at about 650 bytes each.
-_REQUESTS_KEPT = 600_000
+# In the draws that are kept and the one being made, at about 650 bytes each.
+_REQUESTS_KEPT = 900_000
 _USUAL_SESSIONS_PER_REPLICA = 16
 
 Row = dict[str, Any]
@@ -139,10 +139,8 @@ class Evaluator:
         """The draws used longest ago make room for a new one, but for the last."""
         draws = self._draws
         if (found := draws.pop((self, size), None)) is None:
-            while (
-                len(draws) > 1
-                and sum(len(d.trace.session) for d in draws.values()) > _REQUESTS_KEPT
-            ):
+            room = _REQUESTS_KEPT - self.pace.expected_requests(size)
+            while len(draws) > 1 and sum(len(d.trace.session) for d in draws.values()) > room:
                 del draws[next(iter(draws))]
             found = self._simulator_of(size)
         draws[self, size] = found

@@ -86,13 +86,18 @@ class Pace:
         self._warm_up_s = max(
             min(pause_s.max(), REST_S), _LEAST_WARM_REQUESTS * self.mean_request_s
         )
+        # The mean for a session that is under way.
+        requests = self._sessions["row"].list.len().to_numpy()
+        self._requests_left = float(np.average(requests, weights=session_s)) / 2
 
     @property
     def most_sessions(self) -> int:
         """The heaviest load that :meth:`size` takes."""
-        requests = self._sessions["row"].list.len().to_numpy()
-        left = np.average(requests, weights=self._sessions["session_s"]) / 2
-        return max(1, int(MAX_REQUESTS / (_LEAST_WARM_UPS * self._warm_up_s / self.cycle_s + left)))
+        requests = _LEAST_WARM_UPS * self._warm_up_s / self.cycle_s + self._requests_left
+        return max(1, int(MAX_REQUESTS / requests))
+
+    def expected_requests(self, size: DrawSize) -> float:
+        return size.copies * len(self._age_s) + size.under_way * self._requests_left
 
     def size(self, sessions: float, length: float) -> DrawSize:
         """The draw that keeps so many sessions open, for ``length`` times the usual run. Sizes are
