@@ -210,6 +210,20 @@ def test_under_a_loose_slo_the_higher_peak_wins_and_not_the_higher_rate_in_colla
     assert race_winner(sessions, early=early, late=late) == "late"
 
 
+@pytest.mark.parametrize("limit", [70, 110, 120, 400])
+def test_short_runs_alone_find_a_heavy_rows_cliff_within_seven_percent(limit, monkeypatch):
+    def run(candidate, load, length):
+        strain = 0.1 if load <= limit else 9
+        return {"concurrent_sessions": load, "requests_per_hour": load, "strain": strain}
+
+    monkeypatch.setattr(race, "short_run", run)
+    monkeypatch.setattr(race, "is_nearly_heavy", lambda *_: True)
+    monkeypatch.setattr("agenttrace.studies.capacity.search.is_heavy", lambda *_: True)
+    candidate = mock.Mock(pace=mock.Mock(most_sessions=10**6)), mock.MagicMock()
+    (rate,) = race.Races().quick_limit(candidate, 100, may_halve=False).rates
+    assert limit / 1.07 <= rate <= limit
+
+
 def test_more_requests_beat_more_room_for_sessions():
     """Both have filled their GPUs, so no load brings the first up to the second."""
     roomy, faster = (lambda load: 100, 1020, 25), (lambda load: 104, 975, 25)
