@@ -104,7 +104,8 @@ class Simulator:
             whole = order[~np.isin(order, self._under_way)]
             closing = int(whole[math.ceil(share * len(whole)) - 1])
             steady = Steady(self._under_way, self._draw.warm_up_s, closing)
-            arguments |= {} if to_the_end else {"session_closing": closing}
+            if not to_the_end:
+                arguments["session_closing"] = closing
         started = time.perf_counter()
         outcome = run_routine("simulate", arguments)
         seconds = time.perf_counter() - started

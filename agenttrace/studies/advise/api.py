@@ -131,7 +131,7 @@ def _searched(
     deployments: Deployments, changes: list[Change], sessions: int
 ) -> tuple[Changes, Limit]:
     """The best changes, with their rough limit. Under a light load that is found as `capacity`
-    finds it, so that both give the same figure."""
+    finds it, so that the same seeds give the same figure."""
     chosen, rough = best_changes(deployments, changes, sessions)
     candidate = deployments.changed(chosen)
     return chosen, Limit(*candidate, rough or bracket(candidate), [])

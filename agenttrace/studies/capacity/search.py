@@ -90,15 +90,17 @@ def settle(
     candidate: Candidate, rough: Sweep, is_quick: bool = False, with_slowdown: bool = True
 ) -> Sweep:
     """One seed's runs around the rough limit. Under a heavy load, and in a quick sweep, they need
-    not agree. Short runs would not do: they seldom see a cache thrash, so put a cliff too high."""
+    not agree. Under a light load, short runs seldom see a cache thrash, so put a cliff too high.
+    """
     if not rough.sessions or rough.is_cut_short:
         return rough
     (evaluator, scenario), is_slow = candidate, is_heavy(candidate[0], rough.sessions)
     length = QUICK_LENGTH if is_quick else 1
-    needs_slowdown = with_slowdown = with_slowdown and not is_quick
+    needs_slowdown = with_slowdown and not is_quick
+    peak_needs_slowdown = needs_slowdown and not is_slow
 
     def run_at(load: int) -> Row:
-        return measure(candidate, load, length, with_slowdown and not is_slow, is_quick)
+        return measure(candidate, load, length, peak_needs_slowdown, is_quick)
 
     heavier = min((run for run in rough.runs if load_of(run) > rough.sessions), key=load_of)
     if rough.is_peak:
